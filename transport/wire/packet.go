@@ -1,0 +1,211 @@
+// Package wire encodes and decodes RoCEv2: the InfiniBand transport headers
+// that follow a UDP header, and the invariant CRC (ICRC) that ends them.
+//
+// A datagram is built with [Packet.Append] and [Flow.Seal], and taken apart
+// with [Flow.Verify] and [Packet.Parse]. None of the four allocates. The
+// package knows nothing of queue pairs.
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+const (
+	// Port is the UDP port of RoCEv2.
+	Port = 4791
+	// MaxPayload is the largest path MTU.
+	MaxPayload = 4096
+	// MaxSize is the length of the longest packet: a WRITE Only with
+	// immediate that fills the largest MTU.
+	MaxSize = bthSize + 16 + 4 + MaxPayload + icrcSize
+	// DefaultPKey is the key of the default partition, with full membership.
+	DefaultPKey = 0xffff
+
+	bthSize  = 12
+	icrcSize = 4
+)
+
+// Errors from [Packet.Parse].
+var (
+	ErrLength  = errors.New("wire: length does not fit the opcode")
+	ErrVersion = errors.New("wire: unknown transport version")
+	ErrOpcode  = errors.New("wire: unknown opcode")
+)
+
+// A Packet is a decoded RoCEv2 packet. Op says which fields are on the wire;
+// the others are ignored by Append and zero after Parse.
+type Packet struct {
+	// The base transport header.
+	Op         Opcode
+	Solicited  bool
+	MigReq     bool
+	AckReq     bool
+	Congestion uint8 // FECN in bit 7, BECN in bit 6
+	Syndrome   Syndrome
+	PKey       uint16
+	DestQP     uint32
+	PSN        PSN
+
+	// The target of a WRITE, READ or atomic. Length is that of the whole
+	// message; atomics have none.
+	Addr   uint64
+	RKey   uint32
+	Length uint32
+
+	Swap     uint64 // the value to store, or to add
+	Compare  uint64
+	Original uint64 // in an atomic's acknowledgement, what the target held
+
+	MSN        uint32 // beside Syndrome, the count of finished requests
+	Imm        uint32
+	Invalidate uint32 // the rkey that a SEND invalidates
+
+	// The datagram header.
+	QKey  uint32
+	SrcQP uint32
+
+	Payload []byte // without padding
+}
+
+var be = binary.BigEndian
+
+func padding(payload int) int { return -payload & 3 }
+
+func bit(on bool, mask uint32) uint32 {
+	if on {
+		return mask
+	}
+	return 0
+}
+
+// Size returns the length of p as a UDP payload.
+func (p *Packet) Size() int {
+	return int(opcodes[p.Op].header) + len(p.Payload) + padding(len(p.Payload)) + icrcSize
+}
+
+// Append appends p to b as a UDP payload, with a zero ICRC for [Flow.Seal] to
+// fill in.
+func (p *Packet) Append(b []byte) []byte {
+	pad := padding(len(p.Payload))
+	b = be.AppendUint32(b, uint32(p.Op)<<24|bit(p.Solicited, 1<<23)|bit(p.MigReq, 1<<22)|uint32(pad)<<20|uint32(p.PKey))
+	b = be.AppendUint32(b, uint32(p.Congestion)<<24|p.DestQP&mask24)
+	b = be.AppendUint32(b, bit(p.AckReq, 1<<31)|p.PSN.n)
+	t := opcodes[p.Op].traits
+	if t&hasDETH != 0 {
+		b = be.AppendUint32(be.AppendUint32(b, p.QKey), p.SrcQP&mask24)
+	}
+	if t&(hasRETH|hasAtomicETH) != 0 {
+		b = be.AppendUint32(be.AppendUint64(b, p.Addr), p.RKey)
+	}
+	if t&hasRETH != 0 {
+		b = be.AppendUint32(b, p.Length)
+	}
+	if t&hasAtomicETH != 0 {
+		b = be.AppendUint64(be.AppendUint64(b, p.Swap), p.Compare)
+	}
+	if t&hasAETH != 0 {
+		b = be.AppendUint32(b, uint32(p.Syndrome)<<24|p.MSN&mask24)
+	}
+	if t&hasAtomicAckETH != 0 {
+		b = be.AppendUint64(b, p.Original)
+	}
+	if t&hasImm != 0 {
+		b = be.AppendUint32(b, p.Imm)
+	}
+	if t&hasIETH != 0 {
+		b = be.AppendUint32(b, p.Invalidate)
+	}
+	b = append(b, p.Payload...)
+	for range pad {
+		b = append(b, 0)
+	}
+	return be.AppendUint32(b, 0)
+}
+
+// Parse sets p from the UDP payload b, which p.Payload then points into. It
+// does not check the ICRC. After an error p is unchanged.
+func (p *Packet) Parse(b []byte) error {
+	if len(b) < bthSize+icrcSize || len(b)%4 != 0 {
+		return ErrLength
+	}
+	info := &opcodes[b[0]]
+	payload := len(b) - int(info.header) - int(b[1]>>4&3) - icrcSize
+	switch {
+	case b[1]&0x0f != 0:
+		return ErrVersion
+	case info.kind == 0:
+		return ErrOpcode
+	case payload < 0, payload > MaxPayload, info.traits&hasPayload == 0 && len(b) != int(info.header)+icrcSize:
+		return ErrLength
+	}
+	*p = Packet{
+		Op:         Opcode(b[0]),
+		Solicited:  b[1]&0x80 != 0,
+		MigReq:     b[1]&0x40 != 0,
+		PKey:       be.Uint16(b[2:]),
+		Congestion: b[4],
+		DestQP:     be.Uint32(b[4:]) & mask24,
+		AckReq:     b[8]&0x80 != 0,
+		PSN:        NewPSN(be.Uint32(b[8:])),
+	}
+	b = b[bthSize:]
+	t := info.traits
+	if t&hasDETH != 0 {
+		p.QKey, p.SrcQP, b = be.Uint32(b), be.Uint32(b[4:])&mask24, b[8:]
+	}
+	if t&(hasRETH|hasAtomicETH) != 0 {
+		p.Addr, p.RKey, b = be.Uint64(b), be.Uint32(b[8:]), b[12:]
+	}
+	if t&hasRETH != 0 {
+		p.Length, b = be.Uint32(b), b[4:]
+	}
+	if t&hasAtomicETH != 0 {
+		p.Swap, p.Compare, b = be.Uint64(b), be.Uint64(b[8:]), b[16:]
+	}
+	if t&hasAETH != 0 {
+		p.Syndrome, p.MSN, b = Syndrome(b[0]), be.Uint32(b)&mask24, b[4:]
+	}
+	if t&hasAtomicAckETH != 0 {
+		p.Original, b = be.Uint64(b), b[8:]
+	}
+	if t&hasImm != 0 {
+		p.Imm, b = be.Uint32(b), b[4:]
+	}
+	if t&hasIETH != 0 {
+		p.Invalidate, b = be.Uint32(b), b[4:]
+	}
+	if payload > 0 {
+		p.Payload = b[:payload:payload]
+	}
+	return nil
+}
+
+// String returns p's headers on one line, for people.
+func (p *Packet) String() string {
+	var s strings.Builder
+	fmt.Fprintf(&s, "%v qp=%#x psn=%v", p.Op, p.DestQP, p.PSN)
+	for _, f := range []struct {
+		on   bool
+		text string
+	}{
+		{p.Op.has(hasDETH), fmt.Sprintf("qkey=%#x srcqp=%#x", p.QKey, p.SrcQP)},
+		{p.Op.has(hasRETH | hasAtomicETH), fmt.Sprintf("addr=%#x rkey=%#x", p.Addr, p.RKey)},
+		{p.Op.has(hasRETH), fmt.Sprintf("length=%d", p.Length)},
+		{p.Op.has(hasAtomicETH), fmt.Sprintf("swap=%#x compare=%#x", p.Swap, p.Compare)},
+		{p.Op.has(hasAETH), fmt.Sprintf("%v msn=%d", p.Syndrome, p.MSN)},
+		{p.Op.has(hasAtomicAckETH), fmt.Sprintf("original=%#x", p.Original)},
+		{p.Op.has(hasImm), fmt.Sprintf("imm=%#x", p.Imm)},
+		{p.Op.has(hasIETH), fmt.Sprintf("invalidate=%#x", p.Invalidate)},
+		{p.Op.has(hasPayload), fmt.Sprintf("payload=%d", len(p.Payload))},
+		{p.Solicited, "solicited"},
+		{p.AckReq, "ackreq"},
+	} {
+		if f.on {
+			s.WriteString(" " + f.text)
+		}
+	}
+	return s.String()
+}
