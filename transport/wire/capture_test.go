@@ -97,19 +97,19 @@ func decodeCapture(t *testing.T, name string) []wire.Packet {
 // A codec that mixed up two fields would still encode back to the same bytes,
 // so compare fields with what the programs behind the captures asked for.
 func TestCapturedFieldsMeanWhatWasPosted(t *testing.T) {
-	const operand = 0x0102030405060708
+	const operand uint64 = 0x0102030405060708
 	atomics := decodeCapture(t, "rc-atomic.pcap")
 	assert.Equal(t, wire.FetchAdd, atomics[0].Op)
 	assert.Equal(t, wire.NewPSN(0x100000), atomics[0].PSN)
-	assert.EqualValues(t, operand, atomics[0].Swap)
-	assert.EqualValues(t, operand, atomics[3].Original-atomics[1].Original)
+	assert.Equal(t, operand, atomics[0].Swap)
+	assert.Equal(t, operand, atomics[3].Original-atomics[1].Original)
 	assert.Equal(t, wire.CompareSwap, atomics[4].Op)
 	assert.Equal(t, atomics[4].Compare, atomics[5].Original, "the compare that matches")
 	assert.Equal(t, atomics[4].Swap, atomics[7].Original)
 
 	write := decodeCapture(t, "rc-write-imm.pcap")[0]
 	assert.Equal(t, wire.WriteOnlyImm, write.Op)
-	assert.EqualValues(t, 0xdeadbeef, write.Imm)
+	assert.Equal(t, uint32(0xdeadbeef), write.Imm)
 	assert.EqualValues(t, 64, write.Length)
 	assert.Equal(t, []byte{0, 1, 2}, write.Payload[:3])
 	assert.True(t, write.AckReq)
@@ -126,7 +126,7 @@ func TestCapturedFieldsMeanWhatWasPosted(t *testing.T) {
 
 	mad := decodeCapture(t, "cm-reject.pcap")[0]
 	assert.Equal(t, "UD SEND Only", mad.Op.String())
-	assert.EqualValues(t, 0x80010000, mad.QKey)
+	assert.Equal(t, uint32(0x80010000), mad.QKey)
 	assert.EqualValues(t, 1, mad.SrcQP)
 	assert.Len(t, mad.Payload, 256)
 }

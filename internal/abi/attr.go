@@ -1,0 +1,134 @@
+package abi
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/mr"
+)
+
+// The limits of a device.
+const (
+	MaxQP        = 1 << 20
+	MaxWR        = 1 << 16
+	MaxSGE       = 32
+	MaxInline    = 1024
+	MaxCQE       = 1 << 22
+	MaxReadDepth = 128
+	MaxMessage   = 1 << 31
+)
+
+// CheckMTU tests a path MTU against the largest that the port carries.
+func CheckMTU(mtu, active int) error {
+	switch {
+	case mtu < 256 || mtu > 4096 || mtu&(mtu-1) != 0:
+		return errs.Invalid.Errorf("the MTU is %d, not 256, 512, 1024, 2048 or 4096", mtu)
+	case mtu > active:
+		return errs.Limit.Errorf("the MTU is %d, more than the port's ActiveMTU of %d", mtu, active)
+	}
+	return nil
+}
+
+// AckTimeout returns the duration for a value of [Attr.Timeout].
+func AckTimeout(code uint8) time.Duration { return 4096 * time.Nanosecond << code }
+
+// A State is a state of a QP.
+type State uint8
+
+// The states.
+const (
+	Reset State = iota
+	Init
+	RTR
+	RTS
+	SQD
+	SQE
+	Error
+)
+
+var stateNames = [...]string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}
+
+func (s State) String() string { return name(stateNames[:], s, "State") }
+
+// A Mask is a set of the fields of an [Attr].
+type Mask uint32
+
+// The fields.
+const (
+	AttrState Mask = 1 << iota
+	AttrCurState
+	AttrNotifyDrained
+	AttrAccess
+	AttrPKeyIndex
+	AttrPort
+	AttrQKey
+	AttrDest
+	AttrPathMTU
+	AttrTimeout
+	AttrRetryCount
+	AttrRNRRetry
+	AttrRecvPSN
+	AttrMaxReadAtomic
+	AttrAltPath
+	AttrMinRNRTimer
+	AttrSendPSN
+	AttrMaxDestReadAtomic
+	AttrPathMigState
+	_ // the capacities, which no transition may change
+	AttrDestQPN
+)
+
+var maskNames = [...]string{
+	"State", "CurState", "NotifyDrained", "Access", "PKeyIndex", "Port", "QKey", "Dest", "PathMTU",
+	"Timeout", "RetryCount", "RNRRetry", "RecvPSN", "MaxReadAtomic", "AltPath", "MinRNRTimer", "SendPSN",
+	"MaxDestReadAtomic", "PathMigState", "Cap", "DestQPN",
+}
+
+func (m Mask) String() string {
+	var names []string
+	for i, name := range maskNames {
+		if bit := Mask(1) << i; m&bit != 0 {
+			names, m = append(names, "Attr"+name), m&^bit
+		}
+	}
+	if m != 0 || len(names) == 0 {
+		names = append(names, fmt.Sprintf("%#x", uint32(m)))
+	}
+	return strings.Join(names, "|")
+}
+
+// An Attr is the attributes of a QP. Package verbs documents them.
+type Attr struct {
+	State             State
+	CurState          State
+	Access            mr.Access
+	PKeyIndex         uint16
+	Port              uint8
+	QKey              uint32
+	Dest              netip.AddrPort
+	DestQPN           uint32
+	PathMTU           int
+	RecvPSN           uint32
+	SendPSN           uint32
+	Timeout           uint8
+	RetryCount        uint8
+	RNRRetry          uint8
+	MinRNRTimer       uint8
+	MaxReadAtomic     int
+	MaxDestReadAtomic int
+}
+
+// A Change is one step through the state table.
+type Change struct {
+	Attr
+	Mask Mask
+	// Patient, beside AttrTimeout, lets the requester probe for loss before
+	// the timeout, and spend retries on timeouts alone.
+	Patient bool
+}
+
+// Caps are the sizes of a QP's queues.
+type Caps struct{ SendWR, RecvWR, SendSGE, RecvSGE, Inline int }

@@ -1,0 +1,55 @@
+// Package errs holds the kinds of error that goroce's packages share. Package
+// verbs exports and documents them.
+package errs
+
+import (
+	"fmt"
+	"io/fs"
+	"syscall"
+)
+
+// A Kind is a sentinel that also matches the errno libibverbs would give.
+type Kind struct {
+	text  string
+	match []error
+}
+
+func kind(text string, match ...error) *Kind { return &Kind{text, match} }
+
+// The kinds.
+var (
+	Invalid   = kind("invalid argument", syscall.EINVAL)
+	Limit     = kind("device limit exceeded", syscall.EINVAL)
+	Exhausted = kind("device is out of resources", Limit, syscall.ENOMEM)
+	State     = kind("wrong QP state", syscall.EINVAL)
+	QueueFull = kind("work queue is full", syscall.ENOMEM)
+	Busy      = kind("in use", syscall.EBUSY)
+	Closed    = kind("closed", fs.ErrClosed, syscall.EINVAL)
+	Overrun   = kind("completion queue overrun", syscall.EOVERFLOW)
+
+	UnknownKey = kind("unknown key", syscall.EINVAL)
+	StaleKey   = kind("stale key", syscall.EINVAL)
+	WrongPD    = kind("key of another protection domain", syscall.EINVAL)
+	Bounds     = kind("out of bounds", syscall.EINVAL)
+	Access     = kind("access not granted", syscall.EINVAL)
+
+	AddrInUse    = kind("address in use", fs.ErrExist, syscall.EADDRINUSE)
+	AddrNotLocal = kind("address is not local", syscall.EADDRNOTAVAIL)
+)
+
+// Errors that a busy caller meets routinely, and so are built once.
+var (
+	SendQueueFull = QueueFull.Errorf("the send queue is full: a slot is freed when its completion, " +
+		"or a later signaled one, is polled")
+	RecvQueueFull = QueueFull.Errorf("the receive queue is full: a slot is freed when its completion is polled")
+)
+
+func (k *Kind) Error() string { return k.text }
+
+// Unwrap gives the errno and whatever else k matches.
+func (k *Kind) Unwrap() []error { return k.match }
+
+// Errorf returns an error of kind k whose whole text is the formatted message.
+func (k *Kind) Errorf(format string, args ...any) error {
+	return kind(fmt.Sprintf(format, args...), k)
+}

@@ -1,0 +1,59 @@
+// Package mr is a device's memory-key table: protection domains, registered
+// regions, and the check that every access passes, which takes no lock.
+//
+// Programs register memory through package verbs and need not import this one.
+package mr
+
+import (
+	"fmt"
+	"strings"
+)
+
+// A Key names a region: a 24-bit index into the table, then 8 bits that change
+// each time the index is reused. Zero names nothing.
+type Key uint32
+
+func (k Key) index() uint32 { return uint32(k >> 8) }
+
+// Next returns k with its low byte incremented, wrapping within that byte.
+func (k Key) Next() Key { return k&^0xff | (k+1)&0xff }
+
+// String returns k in hexadecimal.
+func (k Key) String() string { return fmt.Sprintf("%#x", uint32(k)) }
+
+// Access is a set of rights, with the values of libibverbs. Reading locally
+// needs none.
+type Access uint32
+
+// The rights.
+const (
+	LocalWrite Access = 1 << iota
+	RemoteWrite
+	RemoteRead
+	RemoteAtomic
+
+	rights = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic
+	// libibverbs reserves these bits for hints that a device may ignore.
+	hints Access = 0x3ff << 20
+)
+
+// String returns the rights in a, joined by "|".
+func (a Access) String() string {
+	if a == 0 {
+		return "local read"
+	}
+	var names []string
+	for i, name := range []string{"LocalWrite", "RemoteWrite", "RemoteRead", "RemoteAtomic"} {
+		if bit := Access(1) << i; a&bit != 0 {
+			names, a = append(names, name), a&^bit
+		}
+	}
+	if a != 0 {
+		names = append(names, fmt.Sprintf("%#x", uint32(a)))
+	}
+	return strings.Join(names, "|")
+}
+
+// A PD identifies a protection domain within its [Table]. A key is good only
+// in the domain that it was registered in.
+type PD uint64

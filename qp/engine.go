@@ -1,0 +1,186 @@
+// Package qp is the protocol: queue pairs, their state table and work queues,
+// and the requester, completer and responder of the reliable connection.
+//
+// It is passive. Packets and the time go in, packets and a next deadline come
+// out, and a network drives it under the link's lock, which guards every field
+// here that names no other guard. The lock order is: the link, a work queue's
+// posting lock, a completion queue.
+//
+// It is the device's side of verbs.QP. Its functions take types that are
+// internal to the module; programs use package verbs.
+package qp
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/bell"
+	"github.com/goroce/goroce/internal/fifo"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/internal/timers"
+	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// A Device is the queue pairs that share one link and one key table.
+type Device struct{ engine }
+
+// NewDevice starts l with an engine that checks keys against keys.
+func NewDevice(l link.Link, keys *mr.Table, counters *stats.Set) *Device {
+	info := l.Info()
+	d := &Device{engine{
+		link: l, info: info, keys: keys, counters: counters,
+		rand:  rand.New(rand.NewPCG(info.Seed, 'q')),
+		qps:   map[uint32]*QP{},
+		peers: map[netip.AddrPort]*peer{},
+	}}
+	d.lastQPN = d.rand.Uint32N(maxQPN)
+	l.Start(driven{&d.engine})
+	return d
+}
+
+type engine struct {
+	link     link.Link
+	info     link.Info
+	keys     *mr.Table
+	counters *stats.Set
+	rand     *rand.Rand
+
+	// qps changes only with both the link's lock and qpsMu held, so either
+	// is enough to read it.
+	qpsMu   sync.Mutex
+	qps     map[uint32]*QP
+	lastQPN uint32
+	recent  *QP // the target of the last packet
+
+	peers  map[netip.AddrPort]*peer
+	timers timers.Heap[*QP]
+
+	// A turn visits only what is on these.
+	doorbells bell.Board[*QP]   // QPs with newly posted work; needs no lock
+	sending   fifo.Queue[*peer] // peers with requests that their window may admit
+	replying  fifo.Queue[*QP]   // QPs that owe READ or atomic responses
+	acking    fifo.Queue[*QP]   // QPs that owe an ACK or NAK
+}
+
+// driven is the engine as its link sees it.
+type driven struct{ *engine }
+
+func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) {
+	e.counters.Add(stats.ReceivedPackets, len(packets))
+	for i := range packets {
+		p := &packets[i].Packet
+		q, drop := e.route(from, p)
+		switch {
+		case q == nil:
+			e.counters.Inc(drop)
+		case p.Op.Kind()&(wire.KindAck|wire.KindAtomicAck|wire.KindReadResponse) != 0:
+			q.onResponse(now, p)
+		default:
+			q.onRequest(p)
+		}
+	}
+}
+
+// route returns the QP that may take p, or the reason why none may.
+func (e *engine) route(from netip.AddrPort, p *wire.Packet) (*QP, stats.Counter) {
+	const partition = 0x7fff // a limited member may talk to our full membership
+	switch {
+	case p.Op == wire.CNP:
+		return nil, stats.DropCNP
+	case p.PKey&partition != partition:
+		return nil, stats.DropPKey
+	}
+	q := e.recent
+	if q == nil || q.num != p.DestQP {
+		if q = e.qps[p.DestQP]; q == nil {
+			return nil, stats.DropUnknownQP
+		}
+		e.recent = q
+	}
+	switch state := q.State(); {
+	case p.Op.Service() != q.service:
+		return nil, stats.DropQPType
+	case state < abi.RTR || state == abi.Error:
+		return nil, stats.DropQPState
+	case !q.peer.sent(from):
+		return nil, stats.DropSource
+	}
+	return q, 0
+}
+
+func (e driven) Expire(now link.Instant) {
+	for e.timers.Next() <= now {
+		e.timers.Pop().onTimer(now)
+	}
+}
+
+func (e driven) Deadline() link.Instant { return e.timers.Next() }
+
+// Fill puts ACKs last because they are short: on UDP one can then ride as the
+// final segment of the send before it.
+func (e driven) Fill(now link.Instant, out *link.Batch) bool {
+	e.doorbells.Answer((*QP).onDoorbell)
+	e.fillReplies(out)
+	e.fillRequests(now, out)
+	if !out.HoldAcks {
+		e.fillAcks(out)
+	}
+	if n := len(out.Packets); n > 0 {
+		e.counters.Add(stats.SentPackets, n)
+	}
+	return e.sending.Len() > 0 || e.replying.Len() > 0 || e.acking.Len() > 0 && !out.HoldAcks || e.doorbells.Ringing()
+}
+
+// fillReplies leaves half of the batch to requests, if any wait.
+func (e *engine) fillReplies(out *link.Batch) {
+	for e.replying.Len() > 0 && !out.Full() && (e.sending.Len() == 0 || len(out.Packets) < link.BatchSize/2) {
+		q := e.replying.Pop()
+		q.inReplying = false
+		q.sendReplies(out)
+	}
+}
+
+func (e *engine) fillRequests(now link.Instant, out *link.Batch) {
+	for e.sending.Len() > 0 && !out.Full() {
+		p := e.sending.Pop()
+		p.inSending = false
+		p.serve(now, out)
+	}
+}
+
+// fillAcks may overfill the batch, so that no bulk sender starves an ACK.
+func (e *engine) fillAcks(out *link.Batch) {
+	for range min(e.acking.Len(), link.BatchSize) {
+		q := e.acking.Pop()
+		q.inAcking = false
+		q.sendAck(out)
+	}
+}
+
+func (e driven) SendFailed(to netip.AddrPort, err error) {
+	e.counters.Inc(stats.SendErrors)
+	if p := e.peers[to]; p != nil {
+		p.sendErr = err
+	}
+}
+
+func (e driven) Testify(qpn uint32) error {
+	e.qpsMu.Lock()
+	q := e.qps[qpn]
+	e.qpsMu.Unlock()
+	if q == nil {
+		return fmt.Errorf("it has no QP %#x", qpn)
+	}
+	if cause := q.failure.Load(); cause != nil {
+		return *cause
+	}
+	if state := q.State(); state < abi.RTR {
+		return fmt.Errorf("its QP %#x is in %v, not connected yet", qpn, state)
+	}
+	return nil
+}

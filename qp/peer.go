@@ -1,0 +1,151 @@
+package qp
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/goroce/goroce/internal/fifo"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+var (
+	fullPacket = link.Cost(1, wire.MaxPayload)
+	// firstWindow fits the receive buffer that Linux gives by default.
+	firstWindow = 32 * fullPacket
+	// Loss that the peer reports leaves more of the window than silence does:
+	// it shows that packets still get through.
+	floorAfterNAK     = 12 * fullPacket
+	floorAfterSilence = 4 * fullPacket
+)
+
+const (
+	firstProbeDelay = 10 * time.Millisecond
+	// shortestProbeDelay outlasts an ACK that a peer holds for its reply.
+	shortestProbeDelay = 3 * time.Millisecond
+)
+
+// A peer is a remote device. A socket drops in silence what its buffer cannot
+// take, so all QPs to one peer share one window, and take turns in it.
+type peer struct {
+	e     *engine
+	addr  netip.AddrPort
+	users int
+
+	waiting   fifo.Queue[*QP] // QPs with something to send
+	inSending bool
+
+	// In the units of link.Cost. A READ counts as the response it asks for.
+	window, inFlight int
+	shrunk           link.Instant // when the window last shrank
+
+	rtt, rttVar time.Duration // smoothed; zero before the first sample
+	sendErr     error         // the network's last refusal, until the peer answers
+}
+
+func (q *QP) joinPeer(addr netip.AddrPort) {
+	e := q.e
+	p := e.peers[addr]
+	if p == nil {
+		p = &peer{e: e, addr: addr, window: min(firstWindow, e.info.Window)}
+		e.peers[addr] = p
+	}
+	p.users++
+	q.peer = p
+}
+
+func (q *QP) leavePeer() {
+	if p := q.peer; p != nil {
+		if p.users--; p.users == 0 {
+			delete(q.e.peers, p.addr)
+		}
+		p.wake() // the QP may have been at the front, blocking the rest
+		q.peer, q.waitingAt = nil, nil
+	}
+}
+
+// sent reports whether a packet from the given source may be the peer's. Cards
+// and Linux listen on the standard port and send from any; a device on another
+// port is one of ours, and sends from that.
+func (p *peer) sent(from netip.AddrPort) bool {
+	return from.Addr() == p.addr.Addr() && (p.addr.Port() == wire.Port || from.Port() == p.addr.Port())
+}
+
+// schedule gives the QP a place in its peer's line if it has something to send.
+func (q *QP) schedule() {
+	if q.waitingAt == nil && q.sendable() {
+		q.waitingAt = q.peer
+		q.peer.waiting.Push(q)
+		q.peer.wake()
+	}
+}
+
+func (p *peer) wake() {
+	if !p.inSending && p.waiting.Len() > 0 {
+		p.inSending = true
+		p.e.sending.Push(p)
+	}
+}
+
+// serve gives one turn to the QP at the front of the line. If the window has no
+// room for it, everyone waits, so that small messages cannot starve large ones.
+func (p *peer) serve(now link.Instant, out *link.Batch) {
+	if p.waiting.Len() == 0 {
+		return
+	}
+	q := p.waiting.Front()
+	ready := q.waitingAt == p && q.sendable()
+	if ready && p.inFlight > 0 && p.inFlight+q.worthSending() > p.window {
+		return // release wakes the peer
+	}
+	p.waiting.Pop()
+	if q.waitingAt == p {
+		q.waitingAt = nil
+	}
+	if ready {
+		q.sendRequests(now, out, min(p.quantum(), p.window-p.inFlight))
+	}
+	p.wake()
+}
+
+// quantum is the most that one turn sends. Each turn asks for an ACK, so three
+// to a window keep it from draining.
+func (p *peer) quantum() int { return p.window / 3 }
+
+func (p *peer) release(cost int) {
+	p.inFlight -= cost
+	p.wake()
+}
+
+// grow widens the window by two full packets for each window acknowledged.
+func (p *peer) grow(acked int) {
+	if most := p.e.info.Window; p.window < most {
+		p.window = min(most, p.window+1+int(int64(acked)*int64(2*fullPacket)/int64(p.window)))
+	}
+}
+
+// shrink takes a quarter off the window, once for all the losses of a round trip.
+func (p *peer) shrink(now link.Instant, floor int) {
+	if p.window > floor && now.Sub(p.shrunk) >= p.rtt {
+		p.window, p.shrunk = max(floor, p.window-p.window/4), now
+	}
+}
+
+// measure takes a round-trip sample, with the gains of TCP's estimator.
+func (p *peer) measure(sample time.Duration) {
+	sample = max(sample, 1)
+	if p.rtt == 0 {
+		p.rtt, p.rttVar = sample, sample/2
+		return
+	}
+	p.rttVar += ((sample - p.rtt).Abs() - p.rttVar) / 4
+	p.rtt += (sample - p.rtt) / 8
+}
+
+// probeDelay is the silence after which a packet is probably lost.
+func (p *peer) probeDelay() time.Duration {
+	if p.rtt == 0 {
+		return firstProbeDelay
+	}
+	return max(shortestProbeDelay, 2*p.rtt, p.rtt+4*p.rttVar)
+}

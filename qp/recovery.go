@@ -1,0 +1,203 @@
+package qp
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+const (
+	rnrForever = 7
+
+	longestProbeDelay = time.Second
+	// A patient QP lengthens its RNR delay up to here, so that one that waits
+	// for minutes costs next to nothing.
+	longestRNRBackOff = 16 * time.Millisecond
+	// shortestShareHold is the least time for which a silent QP keeps its
+	// share of the window.
+	shortestShareHold = 10 * time.Millisecond
+)
+
+// recovery is how a requester finds and repairs loss.
+//
+// An exact QP follows its attributes: it resends on a NAK or a timeout, and
+// each spends a retry. A patient one has a long timeout, which alone spends
+// retries, and probes for loss on the scale of the round trip.
+type recovery struct {
+	patient             bool
+	retries, rnrRetries uint8 // what is left
+
+	wentBack bool  // since the last progress; further NAKs are old news
+	cautious bool  // one packet at a time until there is progress
+	blocked  bool  // entry cur is bad, and waits to be at the front
+	rnrWait  bool  // nothing is sent until resumeAt
+	probes   uint8 // the probe delay is doubled this many times
+	rnrs     uint8 // RNR NAKs since the last progress
+
+	// Deadlines run from transmission, not from posting.
+	timeoutAt link.Instant
+	resumeAt  link.Instant // the next probe, or the end of an RNR delay
+	releaseAt link.Instant // when silence costs the QP its share of the window
+
+	// One round trip is timed at a time, and never that of a packet sent twice.
+	timedEnd uint64 // the packets before this were sent at timedAt; 0 for none
+	timedAt  link.Instant
+	resent   uint64 // the end of the last packet sent again
+}
+
+func (r *recovery) stopTimers() {
+	r.timeoutAt, r.resumeAt, r.releaseAt = link.Never, link.Never, link.Never
+}
+
+// jitter spreads the retries of QPs that lost packets together.
+func (q *QP) jitter(d time.Duration) time.Duration {
+	return d + time.Duration(q.e.rand.Int64N(int64(d/4)+1))
+}
+
+func (q *QP) onTransmit(now link.Instant) {
+	r := &q.req
+	if r.timedEnd == 0 && r.next > r.resent {
+		r.timedEnd, r.timedAt = r.next, now
+	}
+	q.startTimers(now)
+}
+
+// startTimers starts those that are not running.
+func (q *QP) startTimers(now link.Instant) {
+	r := &q.req
+	delay := q.peer.probeDelay()
+	if r.timeoutAt == link.Never && q.attr.Timeout != 0 {
+		r.timeoutAt = now.Add(abi.AckTimeout(q.attr.Timeout))
+	}
+	if r.releaseAt == link.Never {
+		r.releaseAt = now.Add(max(shortestShareHold, 2*delay))
+	}
+	if r.resumeAt == link.Never && r.patient {
+		if r.probes > 0 {
+			delay = q.jitter(min(delay<<r.probes, max(delay, longestProbeDelay)))
+		}
+		r.resumeAt = now.Add(delay)
+	}
+	q.armTimer()
+}
+
+func (q *QP) armTimer() {
+	r := &q.req
+	q.e.timers.Advance(&q.timer, min(r.timeoutAt, r.resumeAt, r.releaseAt))
+}
+
+// onProgress follows every acknowledgement of something new.
+func (q *QP) onProgress(now link.Instant) {
+	r := &q.req
+	if r.timedEnd != 0 && r.acked >= r.timedEnd {
+		q.peer.measure(now.Sub(r.timedAt))
+		r.timedEnd, r.probes = 0, 0
+	}
+	r.retries, r.rnrRetries, r.rnrs = q.attr.RetryCount, q.attr.RNRRetry, 0
+	r.wentBack, r.cautious, r.blocked, r.rnrWait = false, false, false, false
+	q.peer.sendErr = nil
+	r.stopTimers()
+	if r.next != r.acked {
+		q.startTimers(now)
+	}
+}
+
+// goBack makes the oldest packet not acknowledged the next to send.
+func (q *QP) goBack() {
+	r := &q.req
+	q.releaseShare()
+	r.next, r.cur, r.fetches, r.timedEnd = r.acked, q.sq.head, 0, 0
+	r.wentBack, r.blocked = true, false
+	r.resumeAt, r.releaseAt = link.Never, link.Never
+	if !r.patient {
+		r.timeoutAt = link.Never
+	}
+}
+
+// onLoss follows a sequence NAK, explicit or implied.
+func (q *QP) onLoss(now link.Instant) {
+	r := &q.req
+	if r.wentBack || !r.patient && !q.spendRetry("kept missing packets") {
+		return
+	}
+	r.probes = 0 // the path loses packets, and so is not merely slow
+	q.peer.shrink(now, floorAfterNAK)
+	q.goBack()
+}
+
+// spendRetry fails the QP if it has none left, and reports whether it had.
+func (q *QP) spendRetry(deed string) bool {
+	r := &q.req
+	if r.retries == 0 {
+		q.e.counters.Inc(stats.RetriesExceeded)
+		q.failRemotely(abi.RetryExceeded, fmt.Sprintf("%s: PSN %v is unacknowledged after %d retries with a timeout of %v",
+			deed, r.psn(r.acked), q.attr.RetryCount, abi.AckTimeout(q.attr.Timeout)))
+		return false
+	}
+	r.retries--
+	q.e.counters.Inc(stats.Retries)
+	return true
+}
+
+func (q *QP) onRNR(now link.Instant, s wire.Syndrome) {
+	r := &q.req
+	if r.rnrWait {
+		return
+	}
+	if q.attr.RNRRetry != rnrForever {
+		if r.rnrRetries == 0 {
+			q.e.counters.Inc(stats.RNRRetriesExceeded)
+			q.failRemotely(abi.RNRRetryExceeded, fmt.Sprintf("had no receive posted in %d tries, %v apart", q.attr.RNRRetry+1, s.Delay()))
+			return
+		}
+		r.rnrRetries--
+	}
+	delay := s.Delay()
+	if r.patient {
+		r.retries, r.probes = q.attr.RetryCount, 0 // the peer is alive
+		r.rnrs = min(r.rnrs+1, 32)
+		delay = q.jitter(max(delay, min(delay<<(r.rnrs/4), longestRNRBackOff)))
+	}
+	q.goBack()
+	r.cautious, r.rnrWait = true, true
+	r.timeoutAt, r.resumeAt = link.Never, now.Add(delay)
+	q.armTimer()
+}
+
+// onTimer may run early, since deadlines move without telling the heap.
+func (q *QP) onTimer(now link.Instant) {
+	r := &q.req
+	switch {
+	case r.rnrWait && now >= r.resumeAt:
+		r.rnrWait, r.resumeAt = false, link.Never
+	case now >= r.timeoutAt:
+		if !q.spendRetry("does not answer") {
+			return
+		}
+		r.timeoutAt = link.Never
+		q.onSilence(now)
+	case now >= r.resumeAt:
+		q.e.counters.Inc(stats.LossProbes)
+		r.probes = min(r.probes+1, 10)
+		q.onSilence(now)
+	case now >= r.releaseAt:
+		// The QP must wait for its timeout, but others need not wait with it.
+		r.cautious, r.releaseAt = true, link.Never
+		q.releaseShare()
+	}
+	q.armTimer()
+	q.schedule()
+}
+
+func (q *QP) onSilence(now link.Instant) {
+	r := &q.req
+	if !r.wentBack {
+		q.peer.shrink(now, floorAfterSilence)
+	}
+	q.goBack()
+	r.cautious = true
+}

@@ -1,0 +1,201 @@
+package qp
+
+import (
+	"slices"
+
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// What the responder sends leaves in PSN order: the answers to READs and
+// atomics, then one ACK or NAK for all the rest. An ACK that overtook an answer
+// would tell the requester that the answer was lost.
+
+// An acknowledgement is the ACK or NAK that is due. A newer one replaces it.
+type acknowledgement struct {
+	due      bool
+	syndrome wire.Syndrome
+	psn      wire.PSN
+}
+
+// A reply is the record of a READ or atomic, kept to answer it and to answer
+// it again.
+type reply struct {
+	op       wire.Opcode // the request's
+	answered bool        // in full, at least once
+	psn      wire.PSN
+	msn      uint32
+	packets  uint32
+	// The answer under way runs from packet "from" and has reached "next".
+	from, next uint32
+
+	rkey     mr.Key
+	length   uint32
+	addr     uint64
+	original uint64
+}
+
+func (r *reply) unsent() bool { return r.next < r.packets }
+
+// replies is the newest records, as many as MaxDestReadAtomic, in a ring that
+// grows on demand.
+type replies struct {
+	ring   []reply
+	oldest int
+	unsent int // records with packets to send
+	owed   int // records not yet answered once
+}
+
+// at returns the i-th oldest record.
+func (s *replies) at(i int) *reply {
+	if i += s.oldest; i >= len(s.ring) {
+		i -= len(s.ring)
+	}
+	return &s.ring[i]
+}
+
+// add makes r the newest record. Fewer than depth are owed, and they are
+// answered in order, so one that has to go has been answered.
+func (s *replies) add(r reply, depth int) {
+	if len(s.ring) < depth {
+		s.ring = slices.Insert(s.ring, s.oldest, reply{})
+	}
+	slot := s.at(0)
+	if slot.unsent() {
+		s.unsent--
+	}
+	*slot = r
+	s.oldest = (s.oldest + 1) % len(s.ring)
+	s.unsent++
+	s.owed++
+}
+
+// replyQuantum is the most packets of answers that a QP sends in one turn.
+const replyQuantum = 32
+
+var readResponses = opcodeSet{wire.ReadResponseFirst, wire.ReadResponseMiddle, wire.ReadResponseLast, wire.ReadResponseOnly}
+
+func (q *QP) acknowledge() {
+	q.resp.ack = acknowledgement{true, wire.ACK, q.resp.written}
+	q.scheduleResponder()
+}
+
+func (q *QP) nak(s wire.Syndrome, psn wire.PSN) {
+	q.resp.ack, q.resp.silent = acknowledgement{true, s, psn}, true
+	q.scheduleResponder()
+}
+
+// owe records a READ or atomic that has been accepted.
+func (q *QP) owe(p *wire.Packet, packets uint32, original uint64) {
+	r := &q.resp
+	r.msn++
+	r.expect = p.PSN.Add(int(packets))
+	r.ack.due = false // the answer acknowledges all before it
+	r.replies.add(reply{
+		op: p.Op, psn: p.PSN, msn: r.msn, packets: packets,
+		rkey: mr.Key(p.RKey), length: p.Length, addr: p.Addr, original: original,
+	}, q.attr.MaxDestReadAtomic)
+	q.scheduleResponder()
+}
+
+// replay answers a duplicate READ, or the tail of one, from memory as it is
+// now, and a duplicate atomic with its saved result.
+func (q *QP) replay(p *wire.Packet) {
+	s := &q.resp.replies
+	for i := len(s.ring) - 1; i >= 0; i-- {
+		r := s.at(i)
+		skipped := uint32(p.PSN.Since(r.psn))
+		if r.op != p.Op || skipped >= r.packets {
+			continue
+		}
+		offset := skipped * uint32(q.attr.PathMTU)
+		if mr.Key(p.RKey) != r.rkey || p.Addr != r.addr+uint64(offset) || p.Length != r.length-offset {
+			break
+		}
+		if !r.unsent() {
+			s.unsent++
+		}
+		if skipped < r.next {
+			r.from, r.next = skipped, skipped
+		}
+		q.scheduleResponder()
+		return
+	}
+	q.e.counters.Inc(stats.DropNoReplay)
+}
+
+func (q *QP) scheduleResponder() {
+	switch r := &q.resp; {
+	case r.replies.unsent > 0:
+		if !q.inReplying {
+			q.inReplying = true
+			q.e.replying.Push(q)
+		}
+	case r.ack.due && !q.inAcking:
+		q.inAcking = true
+		q.e.acking.Push(q)
+	}
+}
+
+// sendReplies is one turn at answering, oldest record first.
+func (q *QP) sendReplies(out *link.Batch) {
+	s := &q.resp.replies
+	limit := len(out.Packets) + replyQuantum
+	for i := 0; s.unsent > 0 && len(out.Packets) < limit && !out.Full(); {
+		r := s.at(i)
+		if !r.unsent() {
+			i++
+			continue
+		}
+		if err := q.answer(out, r); err != nil {
+			// The key has died under the READ. Nothing after it is answered.
+			psn := r.psn.Add(int(r.next))
+			*s = replies{}
+			q.refuse(wire.ReadRequest, psn, &refusal{nak: wire.NAKAccess, cause: err})
+			return
+		}
+		if r.next++; !r.unsent() {
+			s.unsent--
+			if !r.answered {
+				r.answered = true
+				s.owed--
+			}
+		}
+	}
+	q.scheduleResponder()
+}
+
+// answer adds r's next packet.
+func (q *QP) answer(out *link.Batch, r *reply) error {
+	psn := r.psn.Add(int(r.next))
+	if r.op != wire.ReadRequest {
+		p := q.packet(out, wire.AtomicAck, psn)
+		p.Syndrome, p.MSN, p.Original = wire.ACK, r.msn, r.original
+		return nil
+	}
+	mtu := uint32(q.attr.PathMTU)
+	offset := r.next * mtu
+	n := min(mtu, r.length-offset)
+	payload, err := q.remote(r.rkey, mr.RemoteRead, r.addr+uint64(offset), n, int(n))
+	if err != nil {
+		return err
+	}
+	p := q.packet(out, readResponses.pick(r.next == r.from, r.next+1 == r.packets), psn)
+	p.Payload = payload
+	if p.Op != wire.ReadResponseMiddle {
+		p.Syndrome, p.MSN = wire.ACK, r.msn
+	}
+	return nil
+}
+
+func (q *QP) sendAck(out *link.Batch) {
+	r := &q.resp
+	if !r.ack.due || r.replies.unsent > 0 {
+		return // sendReplies schedules it again
+	}
+	r.ack.due = false
+	p := q.packet(out, wire.Ack, r.ack.psn)
+	p.Syndrome, p.MSN = r.ack.syndrome, r.msn
+}

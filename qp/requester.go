@@ -1,0 +1,239 @@
+package qp
+
+import (
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// requester is the sending half of a QP. It numbers packets from zero in 64
+// bits, and so meets the wrap of PSNs only where it reads or writes one.
+type requester struct {
+	base wire.PSN // the PSN of packet 0
+
+	// acked <= next <= high. Going back N sets next to acked.
+	acked uint64 // the oldest packet not acknowledged, which is in the send queue's front entry
+	next  uint64 // the next packet to send, which is in entry cur
+	high  uint64 // the first packet never sent
+
+	cur   position
+	fresh position // the first entry never started
+	tail  position // the end of the queue at the last doorbell
+
+	fetches int // READ and atomic requests between acked and next
+	charged int // the QP's share of its peer's window
+
+	recovery
+}
+
+func (r *requester) start(psn wire.PSN) {
+	r.base = psn
+	r.stopTimers()
+}
+
+func (r *requester) psn(packet uint64) wire.PSN { return r.base.Add(int(packet & 0xffffff)) }
+
+// drained reports whether every request that was started has completed.
+func (q *QP) drained() bool { return q.sq.head == q.req.fresh }
+
+// stopRequester gives up the QP's timer and its share of the window.
+func (q *QP) stopRequester() {
+	q.releaseShare()
+	q.req.stopTimers()
+	q.e.timers.Stop(&q.timer)
+}
+
+func (q *QP) releaseShare() {
+	if q.peer != nil {
+		q.peer.release(q.req.charged)
+		q.req.charged = 0
+	}
+}
+
+// sendable reports whether anything but the window keeps the next packet back.
+func (q *QP) sendable() bool {
+	r := &q.req
+	state := q.State()
+	switch {
+	case r.cur == r.tail, state != abi.RTS && (state != abi.SQD || r.cur == r.fresh):
+		return false
+	case r.rnrWait, (r.cautious || r.blocked) && r.next != r.acked:
+		return false
+	}
+	w := q.sq.at(r.cur)
+	if w.Fence && r.fetches > 0 && (r.cur == r.fresh || r.next == w.First) {
+		return false
+	}
+	// A depth lowered to zero in SQD still lets what was posted before go.
+	return !w.Op.Fetches() || r.fetches < max(1, q.attr.MaxReadAtomic)
+}
+
+// cost returns the window that w's packets from i up to end take.
+func (q *QP) cost(w *abi.Send, i, end uint32) int {
+	mtu := uint64(q.attr.PathMTU)
+	return link.Cost(int(end-i), int(min(uint64(end)*mtu, uint64(w.Length))-uint64(i)*mtu))
+}
+
+// readChunk is the number of packets that one READ request asks for. Nothing
+// paces a response, so it must fit the local buffer. The chunks of a READ never
+// move: the responder replays only what matches its records.
+func (q *QP) readChunk() uint32 {
+	return uint32(max(1, min(q.e.info.Window/2, firstWindow)/link.Cost(1, q.attr.PathMTU)))
+}
+
+// chunkEnd returns the end of the chunk that holds packet i of a READ or atomic.
+func (q *QP) chunkEnd(w *abi.Send, i uint32) uint32 {
+	if w.Packets == 1 {
+		return 1
+	}
+	chunk := q.readChunk()
+	return min(w.Packets, (i/chunk+1)*chunk)
+}
+
+// current returns the entry to send from, and the index of its next packet.
+func (q *QP) current() (*abi.Send, uint32) {
+	r := &q.req
+	w := q.sq.at(r.cur)
+	if r.cur == r.fresh {
+		w.First, w.Packets = r.next, q.packets(w.Length)
+	}
+	return w, uint32(r.next - w.First)
+}
+
+// worthSending returns the room for which the QP should wait. Taking every
+// scrap of window would cut a stream into small sends, each with its own ACK.
+func (q *QP) worthSending() int {
+	w, i := q.current()
+	if w.Op.Fetches() {
+		return q.cost(w, i, q.chunkEnd(w, i))
+	}
+	if q.req.cautious {
+		return q.cost(w, i, i+1)
+	}
+	return min(q.peer.quantum(), q.cost(w, i, min(w.Packets, i+link.BatchSize)))
+}
+
+// sendRequests is one turn: at least a packet, and then what budget allows.
+func (q *QP) sendRequests(now link.Instant, out *link.Batch, budget int) {
+	r := &q.req
+	before, spent := len(out.Packets), 0
+	for {
+		w, i := q.current()
+		end := i + 1
+		if w.Op.Fetches() {
+			end = q.chunkEnd(w, i)
+		}
+		cost := q.cost(w, i, end)
+		if spent > 0 && spent+cost > budget {
+			break
+		}
+		if fault := q.request(out, w, i, end); fault != nil {
+			if r.next == r.acked {
+				q.failRequest(fault.Status, fault.Cause)
+				return
+			}
+			// Earlier requests complete first. The key is checked again then.
+			r.blocked = true
+			break
+		}
+		spent += cost
+		q.advance(w, end-i)
+		if out.Full() || !q.sendable() {
+			break
+		}
+	}
+	if len(out.Packets) > before {
+		out.Packets[len(out.Packets)-1].AckReq = true
+		r.charged += spent
+		q.peer.inFlight += spent
+		q.onTransmit(now)
+	}
+	q.schedule()
+}
+
+// advance moves past n packets of w that have just been sent or asked for.
+func (q *QP) advance(w *abi.Send, n uint32) {
+	r := &q.req
+	if r.next < r.high {
+		q.e.counters.Inc(stats.ResentPackets)
+		r.resent = r.next + uint64(n)
+	}
+	r.next += uint64(n)
+	r.high = max(r.high, r.next)
+	if w.Op.Fetches() {
+		r.fetches++
+	}
+	if r.cur == r.fresh {
+		r.fresh = q.sq.after(r.fresh)
+	}
+	if r.next == w.First+uint64(w.Packets) {
+		r.cur = q.sq.after(r.cur)
+	}
+}
+
+// request adds the packet that stands for w's packets from i up to end.
+func (q *QP) request(out *link.Batch, w *abi.Send, i, end uint32) *abi.Fault {
+	if w.Fault != nil {
+		return w.Fault
+	}
+	mtu := uint32(q.attr.PathMTU)
+	offset, psn := i*mtu, q.req.psn(q.req.next)
+	n := min(w.Length-offset, (end-i)*mtu)
+	if w.Op.Fetches() {
+		p := q.packet(out, requestOpcodes[w.Op].only, psn)
+		p.Addr, p.RKey, p.AckReq = w.RemoteAddr+uint64(offset), uint32(w.RKey), true
+		if w.Op == abi.OpRead {
+			p.Length = n
+		} else {
+			p.Swap, p.Compare = w.Swap, w.Compare
+		}
+		return nil
+	}
+
+	first, last := i == 0, end == w.Packets
+	payload, err := q.gather(w, offset, int(n), out)
+	if err == nil && first && !last {
+		err = q.checkSGL(w.SGL)
+	}
+	if err != nil {
+		return &abi.Fault{Status: abi.LocalProtection, Cause: err}
+	}
+	p := q.packet(out, requestOpcodes[w.Op].pick(first, last), psn)
+	p.Payload, p.AckReq = payload, last
+	if first && p.Op.Kind() == wire.KindWrite {
+		p.Addr, p.RKey, p.Length = w.RemoteAddr, uint32(w.RKey), w.Length
+	}
+	if last && w.Op != abi.OpWrite {
+		p.Solicited = w.Solicited
+		if p.Op.HasImm() {
+			p.Imm = w.Imm
+		}
+	}
+	return nil
+}
+
+// opcodeSet is the opcodes of one operation, by their place in a message.
+type opcodeSet struct{ first, middle, last, only wire.Opcode }
+
+func (s *opcodeSet) pick(first, last bool) wire.Opcode {
+	switch {
+	case first && last:
+		return s.only
+	case first:
+		return s.first
+	case last:
+		return s.last
+	}
+	return s.middle
+}
+
+var requestOpcodes = [...]opcodeSet{
+	abi.OpSend:        {wire.SendFirst, wire.SendMiddle, wire.SendLast, wire.SendOnly},
+	abi.OpSendImm:     {wire.SendFirst, wire.SendMiddle, wire.SendLastImm, wire.SendOnlyImm},
+	abi.OpWrite:       {wire.WriteFirst, wire.WriteMiddle, wire.WriteLast, wire.WriteOnly},
+	abi.OpWriteImm:    {wire.WriteFirst, wire.WriteMiddle, wire.WriteLastImm, wire.WriteOnlyImm},
+	abi.OpRead:        {only: wire.ReadRequest},
+	abi.OpFetchAdd:    {only: wire.FetchAdd},
+	abi.OpCompareSwap: {only: wire.CompareSwap},
+}

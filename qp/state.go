@@ -1,0 +1,207 @@
+package qp
+
+import (
+	"errors"
+	"net/netip"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// A rule is the attributes that one transition takes on one service.
+type rule struct{ required, optional abi.Mask }
+
+type transition struct{ from, to abi.State }
+
+// transitions is the state table, but for the moves to RESET and ERR, which
+// take no attributes. It leaves out AttrAltPath: RoCE has no alternate paths.
+var transitions = func() map[transition]map[wire.Service]rule {
+	const (
+		cur, acc, qkey, mig = abi.AttrCurState, abi.AttrAccess, abi.AttrQKey, abi.AttrPathMigState
+		pkey, port, rnr     = abi.AttrPKeyIndex, abi.AttrPort, abi.AttrMinRNRTimer
+
+		path    = abi.AttrDest | abi.AttrPathMTU | abi.AttrDestQPN | abi.AttrRecvPSN
+		retries = abi.AttrTimeout | abi.AttrRetryCount | abi.AttrRNRRetry | abi.AttrMaxReadAtomic
+	)
+	type rules = map[wire.Service]rule
+	running := rules{wire.RC: {0, cur | acc | rnr | mig}, wire.UC: {0, cur | acc | mig}, wire.UD: {0, cur | qkey}}
+	drain := rule{0, abi.AttrNotifyDrained}
+	return map[transition]rules{
+		{abi.Reset, abi.Init}: {
+			wire.RC: {pkey | port | acc, 0}, wire.UC: {pkey | port | acc, 0}, wire.UD: {pkey | port | qkey, 0},
+		},
+		{abi.Init, abi.Init}: {
+			wire.RC: {0, pkey | port | acc}, wire.UC: {0, pkey | port | acc}, wire.UD: {0, pkey | port | qkey},
+		},
+		{abi.Init, abi.RTR}: {
+			wire.RC: {path | abi.AttrMaxDestReadAtomic | rnr, acc | pkey},
+			wire.UC: {path, acc | pkey},
+			wire.UD: {0, pkey | qkey},
+		},
+		{abi.RTR, abi.RTS}: {
+			wire.RC: {abi.AttrSendPSN | retries, cur | acc | rnr | mig},
+			wire.UC: {abi.AttrSendPSN, cur | acc | mig},
+			wire.UD: {abi.AttrSendPSN, cur | qkey},
+		},
+		{abi.RTS, abi.RTS}: running,
+		{abi.SQD, abi.RTS}: running,
+		{abi.RTS, abi.SQD}: {wire.RC: drain, wire.UC: drain, wire.UD: drain},
+		{abi.SQD, abi.SQD}: {
+			wire.RC: {0, port | abi.AttrDest | retries | abi.AttrMaxDestReadAtomic | acc | pkey | rnr | mig},
+			wire.UC: {0, abi.AttrDest | acc | pkey | mig},
+			wire.UD: {0, pkey | qkey},
+		},
+		{abi.SQE, abi.RTS}: {wire.UC: {0, cur | acc}, wire.UD: {0, cur | qkey}},
+	}
+}()
+
+// checkTransition tests a move and its mask against the state table.
+func checkTransition(service wire.Service, from, to abi.State, mask abi.Mask) error {
+	r, ok := transitions[transition{from, to}][service]
+	if !ok && to != abi.Reset && (to != abi.Error || from == abi.Reset) {
+		return errs.State.Errorf("%v QPs cannot move from %v to %v", service, from, to)
+	}
+	if missing := r.required &^ mask; missing != 0 {
+		return errs.Invalid.Errorf("%v to %v on %v needs %v", from, to, service, missing)
+	}
+	if surplus := mask &^ (abi.AttrState | r.required | r.optional); surplus != 0 {
+		return errs.Invalid.Errorf("%v to %v on %v does not take %v", from, to, service, surplus)
+	}
+	return nil
+}
+
+// Modify calls plan with the QP's state and makes the changes that it returns:
+// all of them or, if one is refused, none.
+func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
+	q.lockAll()
+	defer q.unlockAll()
+	if q.closed {
+		return q.errClosed()
+	}
+	state := q.State()
+	changes, err := plan(state)
+	if err != nil {
+		return err
+	}
+	for i := range changes {
+		c := &changes[i]
+		if c.Mask&abi.AttrState == 0 {
+			c.State = state
+		}
+		c.Dest = canonical(c.Dest)
+		if err := checkTransition(q.service, state, c.State, c.Mask); err != nil {
+			return err
+		}
+		if err := q.checkValues(state, c); err != nil {
+			return err
+		}
+		state = c.State
+	}
+	for i := range changes {
+		q.apply(&changes[i])
+	}
+	return nil
+}
+
+// canonical gives a destination the form in which links report senders.
+func canonical(a netip.AddrPort) netip.AddrPort {
+	port := a.Port()
+	if port == 0 {
+		port = wire.Port
+	}
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), port)
+}
+
+func (q *QP) checkValues(state abi.State, c *abi.Change) error {
+	const qpAccess = mr.LocalWrite | mr.RemoteWrite | mr.RemoteRead | mr.RemoteAtomic
+	has := func(m abi.Mask) bool { return c.Mask&m != 0 }
+	local, dest := q.e.info.Addr.Addr(), c.Dest.Addr()
+	switch {
+	case has(abi.AttrCurState) && c.CurState != state:
+		return errs.State.Errorf("CurState is %v, but the QP is in %v", c.CurState, state)
+	case state == abi.SQD && c.State == abi.SQD && !q.drained():
+		return errs.Busy.Errorf("the send queue is still draining")
+	case has(abi.AttrAccess) && c.Access&^qpAccess != 0:
+		return errs.Invalid.Errorf("Access has %v, which a QP cannot grant", c.Access&^qpAccess)
+	case has(abi.AttrPKeyIndex) && c.PKeyIndex != 0:
+		return errs.Invalid.Errorf("PKeyIndex is %d, but the only partition is 0", c.PKeyIndex)
+	case has(abi.AttrPort) && c.Port != 1:
+		return errs.Invalid.Errorf("Port is %d, but the only port is 1", c.Port)
+	case has(abi.AttrDest) && (!dest.IsValid() || dest.IsUnspecified() || dest.IsMulticast()):
+		return errs.Invalid.Errorf("the destination (%v) is not the address of one device", dest)
+	case has(abi.AttrDest) && dest.Is4() != local.Is4():
+		return errs.Invalid.Errorf("the destination %v and the device's address %v differ in IP version", dest, local)
+	case has(abi.AttrDestQPN) && (c.DestQPN < minQPN || c.DestQPN > maxQPN):
+		return errs.Invalid.Errorf("the destination QPN %#x is not in %#x..%#x", c.DestQPN, minQPN, maxQPN)
+	}
+	if has(abi.AttrPathMTU) {
+		if err := abi.CheckMTU(c.PathMTU, q.e.info.MTU); err != nil {
+			return err
+		}
+	}
+	for _, f := range []struct {
+		mask       abi.Mask
+		name       string
+		value, max int
+	}{
+		{abi.AttrTimeout, "Timeout", int(c.Timeout), 31},
+		{abi.AttrMinRNRTimer, "MinRNRTimer", int(c.MinRNRTimer), 31},
+		{abi.AttrRetryCount, "RetryCount", int(c.RetryCount), 7},
+		{abi.AttrRNRRetry, "RNRRetry", int(c.RNRRetry), 7},
+		{abi.AttrMaxReadAtomic, "MaxReadAtomic", c.MaxReadAtomic, abi.MaxReadDepth},
+		{abi.AttrMaxDestReadAtomic, "MaxDestReadAtomic", c.MaxDestReadAtomic, abi.MaxReadDepth},
+	} {
+		if has(f.mask) && (f.value < 0 || f.value > f.max) {
+			return errs.Invalid.Errorf("%s is %d, not in 0..%d", f.name, f.value, f.max)
+		}
+	}
+	return nil
+}
+
+var errMovedToError = errors.New("it was moved there by Modify")
+
+func set[T any](c *abi.Change, mask abi.Mask, dst *T, v T) {
+	if c.Mask&mask != 0 {
+		*dst = v
+	}
+}
+
+// apply makes a change that has been checked.
+func (q *QP) apply(c *abi.Change) {
+	a := &q.attr
+	set(c, abi.AttrAccess, &a.Access, c.Access)
+	set(c, abi.AttrPort, &a.Port, c.Port)
+	set(c, abi.AttrQKey, &a.QKey, c.QKey)
+	set(c, abi.AttrDest, &a.Dest, c.Dest)
+	set(c, abi.AttrDestQPN, &a.DestQPN, c.DestQPN)
+	set(c, abi.AttrPathMTU, &a.PathMTU, c.PathMTU)
+	set(c, abi.AttrTimeout, &a.Timeout, c.Timeout)
+	set(c, abi.AttrRetryCount, &a.RetryCount, c.RetryCount)
+	set(c, abi.AttrRNRRetry, &a.RNRRetry, c.RNRRetry)
+	set(c, abi.AttrMinRNRTimer, &a.MinRNRTimer, c.MinRNRTimer)
+	set(c, abi.AttrMaxReadAtomic, &a.MaxReadAtomic, c.MaxReadAtomic)
+	set(c, abi.AttrMaxDestReadAtomic, &a.MaxDestReadAtomic, c.MaxDestReadAtomic)
+	set(c, abi.AttrTimeout, &q.req.patient, c.Patient)
+	set(c, abi.AttrRetryCount, &q.req.retries, c.RetryCount)
+	set(c, abi.AttrRNRRetry, &q.req.rnrRetries, c.RNRRetry)
+	if c.Mask&abi.AttrDest != 0 {
+		q.leavePeer()
+		q.joinPeer(c.Dest)
+	}
+	if c.Mask&abi.AttrRecvPSN != 0 {
+		q.resp.start(wire.NewPSN(c.RecvPSN))
+	}
+	if c.Mask&abi.AttrSendPSN != 0 {
+		q.req.start(wire.NewPSN(c.SendPSN))
+	}
+	switch c.State {
+	case abi.Reset:
+		q.reset()
+	case abi.Error:
+		q.fail(errMovedToError)
+	default:
+		q.state.Store(uint32(c.State))
+	}
+}

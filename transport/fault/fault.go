@@ -1,0 +1,121 @@
+// Package fault wraps a network, real or simulated, and makes it lose,
+// duplicate, reorder and corrupt packets by rule:
+//
+//	faults := fault.New(sim.New(nil), seed)
+//	dev, err := verbs.Open("10.0.0.1", &verbs.Config{Network: faults})
+//	h := faults.Add(fault.Rule{Match: fault.Match{Kind: fault.Write}, Skip: 2, Count: 1, Do: fault.Drop()})
+//
+// The rules see each packet once: as it leaves a device opened on the wrapper,
+// or as it arrives at one from elsewhere, such as a Linux host.
+//
+// Chance is a hash of the seed, the rule, the packet's addresses, QP and PSN,
+// and how often that packet has been sent. Other traffic does not change it.
+package fault
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport"
+)
+
+// A Network is a transport.Network with faults. It is safe for concurrent use.
+type Network struct {
+	inner   transport.Network
+	seed    uint64
+	rules   atomic.Pointer[[]*Handle] // replaced, never changed
+	members sync.Map                  // the netip.AddrPort of each device opened on it
+
+	mu    sync.Mutex // held to replace rules
+	added uint64
+}
+
+// New wraps inner, with no rules yet.
+func New(inner transport.Network, seed uint64) *Network {
+	return &Network{inner: inner, seed: seed}
+}
+
+// Add puts r in force. Rules are tried in the order added, and the first that
+// acts on a packet is the only one to.
+func (n *Network) Add(r Rule) *Handle {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.added++
+	r.Match.From, r.Match.To = plain(r.Match.From), plain(r.Match.To)
+	h := &Handle{net: n, rule: r, salt: mix(n.seed, n.added)}
+	rules := append(slices.Clone(n.current()), h)
+	n.rules.Store(&rules)
+	return h
+}
+
+func plain(a netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+}
+
+func (n *Network) current() []*Handle {
+	if rules := n.rules.Load(); rules != nil {
+		return *rules
+	}
+	return nil
+}
+
+// A Handle is a rule in force.
+type Handle struct {
+	net          *Network
+	rule         Rule
+	salt         uint64
+	matched, hit atomic.Int64
+}
+
+// Hits returns the number of packets that the rule has acted on.
+func (h *Handle) Hits() int {
+	hits := int(h.hit.Load())
+	if h.rule.Count > 0 {
+		return min(hits, h.rule.Count)
+	}
+	return hits
+}
+
+// Remove ends the rule. Packets that it holds back are still delivered.
+func (h *Handle) Remove() {
+	n := h.net
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	rules := slices.DeleteFunc(slices.Clone(n.current()), func(other *Handle) bool { return other == h })
+	n.rules.Store(&rules)
+}
+
+// Attach implements transport.Network.
+func (n *Network) Attach(req link.Request) (link.Link, error) {
+	if n == nil || n.inner == nil {
+		return nil, errs.Invalid.Errorf("the fault network wraps nothing: give fault.New a udp.New or a sim.New")
+	}
+	inner, err := n.inner.Attach(req)
+	if err != nil {
+		return nil, err
+	}
+	l := &faultyLink{Link: inner, filter: filter{net: n, local: inner.Info().Addr, counters: req.Counters}}
+	n.members.Store(l.filter.local, l)
+	return l, nil
+}
+
+// A faultyLink puts its filter between the engine and the real link.
+type faultyLink struct {
+	link.Link
+	filter filter
+}
+
+func (l *faultyLink) Start(e link.Engine) {
+	l.filter.Engine = e
+	l.Link.Start(&l.filter)
+}
+
+func (l *faultyLink) Close() error {
+	err := l.Link.Close()
+	l.filter.net.members.CompareAndDelete(l.filter.local, l)
+	return err
+}

@@ -1,0 +1,91 @@
+package sim
+
+import (
+	"net/netip"
+
+	"github.com/goroce/goroce/internal/bell"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/internal/timers"
+)
+
+// A node is one device's link to the fabric.
+type node struct {
+	f        *Fabric
+	info     link.Info
+	counters *stats.Set
+	button   bell.Button[*node]
+
+	// Guarded by the fabric's gate; engine changes with nodesMu held too.
+	engine   link.Engine // nil before Start and after Close
+	timer    timers.Timer[*node]
+	queued   bool
+	neighbor *node // where the last packet went
+}
+
+func (n *node) Info() link.Info { return n.info }
+func (n *node) Lock()           { n.f.gate.Lock() }
+func (n *node) Unlock()         { n.f.gate.Unlock() }
+func (n *node) Rest()           {}
+
+func (n *node) Start(e link.Engine) {
+	n.Lock()
+	defer n.Unlock()
+	n.f.nodesMu.Lock()
+	defer n.f.nodesMu.Unlock()
+	n.engine = e
+}
+
+func (n *node) Kick() {
+	f := n.f
+	if !f.gate.TryLock() {
+		f.doorbells.Ring(&n.button)
+		f.gate.Kick()
+		return
+	}
+	f.enqueue(n)
+	f.turn()
+	f.gate.Unlock()
+}
+
+func (n *node) Poll() uint32 {
+	if n.f.backlog.Load() {
+		n.f.gate.Kick()
+	}
+	return n.f.activity.Load()
+}
+
+// Flush leaves n queued, so the alarm is set for whatever the batch causes.
+func (n *node) Flush() {
+	if n.queued {
+		n.f.step(n.f.clock.Now(), n)
+	}
+}
+
+func (n *node) Witness(addr netip.AddrPort) link.Witness {
+	n.f.nodesMu.Lock()
+	defer n.f.nodesMu.Unlock()
+	if other := n.f.nodes[addr]; other != nil && other.engine != nil {
+		return other.engine
+	}
+	return nil
+}
+
+func (n *node) Close() error {
+	f := n.f
+	n.Lock()
+	defer n.Unlock()
+	f.nodesMu.Lock()
+	defer f.nodesMu.Unlock()
+	if f.nodes[n.info.Addr] != n {
+		return nil
+	}
+	delete(f.nodes, n.info.Addr)
+	n.engine, n.neighbor = nil, nil
+	f.timers.Stop(&n.timer)
+	if len(f.nodes) == 0 && f.alarm != nil {
+		f.alarm.Stop()
+		f.alarmAt = link.Never
+	}
+	return nil
+}

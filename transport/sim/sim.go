@@ -1,0 +1,210 @@
+// Package sim is a network inside the process. It needs no socket, and any
+// address will do:
+//
+//	fabric := sim.New(nil)
+//	a, err := verbs.Open("10.0.0.1", &verbs.Config{Network: fabric})
+//	b, err := verbs.Open("10.0.0.2", &verbs.Config{Network: fabric})
+//
+// The devices run the same protocol as on UDP, packet by packet, but on the
+// goroutine that posts, and a payload is copied once, from region to region.
+// The fabric loses nothing and has no latency; package fault adds trouble.
+//
+// Its timers are those of package time, so they run in virtual time inside a
+// testing/synctest bubble. Create the fabric in the bubble that uses it.
+package sim
+
+import (
+	"errors"
+	"hash/fnv"
+	"math"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goroce/goroce/internal/bell"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/fifo"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/timers"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// Config holds a fabric's options. The zero value works.
+type Config struct {
+	// Seed decides, with a device's address, its keys, QPNs and first PSNs.
+	Seed uint64
+}
+
+// A Fabric is a transport.Network that joins the devices opened on it. It is
+// safe for concurrent use, and holds nothing once they are closed.
+type Fabric struct {
+	seed  uint64
+	clock link.Clock
+
+	doorbells bell.Board[*node]
+	backlog   atomic.Bool // the last turn left work undone
+	activity  atomic.Uint32
+
+	gate     link.Gate // one for all the devices; guards what follows
+	runnable fifo.Queue[*node]
+	timers   timers.Heap[*node]
+	alarm    *time.Timer
+	alarmAt  link.Instant
+	batch    link.Batch
+
+	// nodes changes only with both the gate and nodesMu held, so either is
+	// enough to read it.
+	nodesMu sync.Mutex
+	nodes   map[netip.AddrPort]*node
+}
+
+// New returns an empty fabric. cfg may be nil.
+func New(cfg *Config) *Fabric {
+	f := &Fabric{clock: link.NewClock(), alarmAt: link.Never, nodes: map[netip.AddrPort]*node{}}
+	if cfg != nil {
+		f.seed = cfg.Seed
+	}
+	f.gate.Turn = f.turn
+	f.gate.HandOff = func() { go f.gate.Kick() }
+	return f
+}
+
+// Attach implements transport.Network.
+func (f *Fabric) Attach(req link.Request) (link.Link, error) {
+	if f == nil || f.nodes == nil {
+		return nil, errs.Invalid.Errorf("the fabric was not made by sim.New")
+	}
+	f.gate.Lock()
+	defer f.gate.Unlock()
+	ip, port := req.Addr.Addr().WithZone(""), req.Addr.Port()
+	addr := netip.AddrPortFrom(ip, port)
+	if port == 0 {
+		const firstDynamicPort = 49152
+		for addr = netip.AddrPortFrom(ip, firstDynamicPort); f.nodes[addr] != nil && addr.Port() < math.MaxUint16; {
+			addr = netip.AddrPortFrom(ip, addr.Port()+1)
+		}
+	}
+	if f.nodes[addr] != nil {
+		return nil, errs.AddrInUse.Errorf("%v is taken by another device on this fabric: "+
+			"close that one, choose another address, or give port 0 for a free port", addr)
+	}
+	hash := fnv.New64a()
+	hash.Write([]byte(addr.String()))
+	n := &node{f: f, counters: req.Counters, info: link.Info{
+		Addr: addr, MTU: wire.MaxPayload, Seed: f.seed ^ hash.Sum64(),
+		// There is no buffer to overflow: a turn of a third fills a batch.
+		Window: 3 * link.BatchSize * link.Cost(1, wire.MaxPayload),
+		Spin:   32,
+	}}
+	n.button.Owner, n.timer.Owner = n, n
+	f.nodesMu.Lock()
+	f.nodes[addr] = n
+	f.nodesMu.Unlock()
+	return n, nil
+}
+
+// A turn runs at most longestTurn batches, and gives way after shortestTurn to
+// a goroutine that waits for the gate.
+const shortestTurn, longestTurn = 4, 128
+
+// turn runs the devices that have work. It delivers before it expires timers,
+// so that a pause of the process is not taken for loss.
+func (f *Fabric) turn() {
+	now := f.clock.Now()
+	f.doorbells.Answer(f.enqueue)
+	for steps := 0; ; {
+		for f.runnable.Len() > 0 && steps < longestTurn && (steps < shortestTurn || !f.gate.Wanted()) {
+			n := f.runnable.Pop()
+			n.queued = false
+			f.step(now, n)
+			steps++
+		}
+		if f.timers.Next() > now {
+			break
+		}
+		for f.timers.Next() <= now {
+			n := f.timers.Pop()
+			n.engine.Expire(now)
+			f.enqueue(n)
+		}
+	}
+	f.setAlarm(now)
+}
+
+func (f *Fabric) enqueue(n *node) {
+	if !n.queued {
+		n.queued = true
+		f.runnable.Push(n)
+	}
+}
+
+// step delivers one batch from n. What that causes is queued, never nested.
+func (f *Fabric) step(now link.Instant, n *node) {
+	if n.engine == nil {
+		return
+	}
+	more := n.engine.Fill(now, &f.batch)
+	if len(f.batch.Packets) > 0 {
+		f.activity.Add(1)
+	}
+	for rest := f.batch.Packets; len(rest) > 0; {
+		run := 1
+		for run < len(rest) && rest[run].To == rest[0].To && rest[run].Damage|rest[0].Damage == 0 {
+			run++
+		}
+		f.deliver(now, n, rest[:run])
+		rest = rest[run:]
+	}
+	f.batch.Reset()
+	if more {
+		f.enqueue(n)
+	}
+	f.timers.Advance(&n.timer, n.engine.Deadline())
+}
+
+var errNoDevice = errors.New("no device on the fabric has that address")
+
+func (f *Fabric) deliver(now link.Instant, from *node, packets []link.Packet) {
+	first := &packets[0]
+	to := from.neighbor
+	if to == nil || to.engine == nil || to.info.Addr != first.To {
+		if to = f.nodes[first.To]; to == nil || to.engine == nil {
+			from.engine.SendFailed(first.To, errNoDevice)
+			return
+		}
+		from.neighbor = to
+	}
+	if first.Damage == 0 || first.Transcode(wire.Flow{Src: from.info.Addr, Dst: first.To}, to.counters) {
+		to.engine.Receive(now, from.info.Addr, packets)
+		f.enqueue(to)
+	}
+}
+
+// setAlarm sees to it that a turn runs when one is needed, if nobody polls.
+func (f *Fabric) setAlarm(now link.Instant) {
+	at, backlog := f.timers.Next(), f.runnable.Len() > 0
+	if backlog != f.backlog.Load() {
+		f.backlog.Store(backlog)
+	}
+	if backlog {
+		// In virtual time, a nanosecond lets the caller block first.
+		at = now.Add(time.Nanosecond)
+	}
+	if at >= f.alarmAt || len(f.nodes) == 0 {
+		return
+	}
+	f.alarmAt = at
+	if f.alarm == nil {
+		f.alarm = time.AfterFunc(at.Sub(now), f.onAlarm)
+	} else {
+		f.alarm.Reset(at.Sub(now))
+	}
+}
+
+func (f *Fabric) onAlarm() {
+	f.gate.Lock()
+	defer f.gate.Unlock()
+	f.alarmAt = link.Never
+	f.turn()
+}

@@ -1,0 +1,219 @@
+package udp
+
+import (
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/link"
+)
+
+// A watcher is who attends to the socket.
+type watcher uint8
+
+const (
+	// The goroutine sleeps until a packet or the engine's deadline.
+	sleeper watcher = iota
+	// The goroutine is awake and reads the socket itself.
+	server
+	// The program polls. The goroutine only looks in every tick, to take
+	// over if the polling has stopped.
+	poller
+)
+
+const (
+	tick = time.Millisecond
+	// A poller that stays away this long has stopped.
+	pollerGone = 200 * time.Microsecond
+	// linger is how long the goroutine spins after its last packet. It cuts
+	// the latency to a passive target to a third.
+	linger = 20 * time.Microsecond
+	// waitSpin is about 60 µs of empty polls.
+	waitSpin = 200
+
+	// An ACK for at most this many packets waits for the reply that they may
+	// cause. On its own it doubles the latency of a ping-pong; as the last
+	// segment of the reply it is nearly free.
+	fewPackets = 4
+
+	// drainBatches bounds the reading that comes before timers expire.
+	drainBatches = 1024
+)
+
+// native is the link on Linux.
+type native struct {
+	device
+	sock    socket
+	bed     *bed
+	resting atomic.Bool // the poller has gone to sleep
+
+	// Guarded by the gate.
+	rx       *receiver
+	tx       *sender
+	watcher  watcher
+	alarm    link.Instant
+	lastPoll link.Instant
+	// A program that polls, stops, and then needs the device (one goroutine
+	// that drives both ends, say) would lose a tick each time. strandings
+	// scores how often that has happened; until distrustUntil, polling does
+	// not relieve the goroutine.
+	strandings    int
+	distrustUntil link.Instant
+}
+
+func openNative(req link.Request, iface localInterface, cfg Config) (link.Link, error) {
+	sock, err := openSocket(req.Addr, iface, cfg)
+	if err != nil {
+		return nil, err
+	}
+	l := &native{sock: sock, alarm: link.Never}
+	if l.bed, err = newBed(sock.fd); err != nil {
+		_ = unix.Close(sock.fd)
+		return nil, err
+	}
+	l.init(req, iface, sock.local.Port(), sock.room(), waitSpin)
+	l.rx, l.tx = newReceiver(&l.sock, &l.device), newSender(&l.sock, &l.device)
+	l.gate.Turn, l.gate.HandOff = l.turn, func() { l.bed.setAlarm(l.clock.Time(0)) }
+	return l, nil
+}
+
+func (l *native) Start(e link.Engine) { l.start(e, l.serve) }
+
+// turn is the gate's: it follows a post, or a poller's going to sleep.
+func (l *native) turn() {
+	if l.closed {
+		return
+	}
+	now := l.clock.Now()
+	l.step(now, false)
+	if l.resting.Load() {
+		l.resting.Store(false)
+		if l.watcher == poller {
+			l.handTo(sleeper, now)
+		}
+	}
+}
+
+func (l *native) Rest() {
+	l.resting.Store(true)
+	l.Kick()
+}
+
+func (l *native) Flush() {
+	if l.heldAcks || l.unsent {
+		l.turn()
+	}
+}
+
+func (l *native) Poll() uint32 {
+	if l.gate.TryLock() {
+		if !l.closed {
+			l.poll()
+		}
+		l.gate.Unlock()
+	}
+	return l.activity.Load()
+}
+
+func (l *native) poll() {
+	now := l.clock.Now()
+	l.lastPoll = now
+	got := l.rx.receive(now)
+	if (l.watcher == server || l.watcher == sleeper && got > 0) && now >= l.distrustUntil {
+		l.handTo(poller, now)
+	}
+	l.step(now, l.watcher == poller && got > 0 && got <= fewPackets && !l.heldAcks)
+}
+
+// step runs the timers and transmits. It reads the socket dry before a timer
+// expires, so that a pause of this process is not taken for loss.
+func (l *native) step(now link.Instant, holdAcks bool) {
+	if now >= l.engine.Deadline() {
+		for i := 0; i < drainBatches && l.rx.receive(now) > 0; i++ {
+		}
+		l.engine.Expire(now)
+	}
+	l.transmit(now, holdAcks, l.tx.send)
+	if l.watcher == sleeper {
+		if at := l.due(now); at < l.alarm {
+			l.setAlarm(at)
+		}
+	}
+}
+
+func (l *native) setAlarm(at link.Instant) {
+	l.alarm = at
+	l.bed.setAlarm(l.clock.Time(at))
+}
+
+// handTo makes w the watcher, and sets the alarm that goes with that.
+func (l *native) handTo(w watcher, now link.Instant) {
+	l.watcher = w
+	switch err := l.bed.watch(w == sleeper); {
+	case w == poller, err != nil: // with a socket that cannot be watched, ticks must do
+		l.setAlarm(now.Add(tick))
+	case w == sleeper:
+		l.setAlarm(l.due(now))
+	}
+}
+
+// serve is the device's goroutine. It serves one-sided traffic and timers
+// while nobody polls.
+func (l *native) serve() {
+	for {
+		l.bed.sleep()
+		lastWork := link.Instant(-linger)
+		for i, awake := 0, true; awake; i++ {
+			l.Lock()
+			if l.closed {
+				l.Unlock()
+				return
+			}
+			awake = l.attend(&lastWork)
+			l.Unlock()
+			if awake && i%64 == 0 {
+				runtime.Gosched() // to a goroutine that a completion has woken
+			}
+		}
+	}
+}
+
+// attend is one pass of the goroutine. It reports whether to stay awake.
+func (l *native) attend(lastWork *link.Instant) bool {
+	now := l.clock.Now()
+	away := now.Sub(l.lastPoll)
+	if l.watcher == poller && away < pollerGone {
+		l.strandings = max(0, l.strandings-1)
+		l.setAlarm(now.Add(tick))
+		return false
+	}
+	got := l.rx.receive(now)
+	if l.watcher == poller && (got > 0 || l.heldAcks) {
+		const penalty, worst = 8, 64
+		l.distrustUntil = now.Add(time.Duration(l.strandings) * tick)
+		l.strandings = min(l.strandings+penalty, worst)
+	}
+	l.step(now, false)
+	if got > 0 || l.unsent {
+		now = l.clock.Now()
+		*lastWork = now
+	}
+	if now.Sub(*lastWork) < linger && away > linger {
+		l.handTo(server, now)
+		return true
+	}
+	l.handTo(sleeper, now)
+	return false
+}
+
+func (l *native) Close() error {
+	if !l.stop() {
+		return nil
+	}
+	err := l.bed.file.Close()
+	<-l.done
+	return errors.Join(err, unix.Close(l.sock.fd))
+}

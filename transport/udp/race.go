@@ -1,0 +1,29 @@
+//go:build race
+
+package udp
+
+import (
+	"net/netip"
+	"runtime"
+	"unsafe"
+
+	"github.com/goroce/goroce/internal/link"
+)
+
+// The race detector cannot see that a packet is received after it is sent, and
+// would report two devices of one process that share memory correctly. These
+// edges show it. There is one per destination QP: a single edge would order all
+// the devices and hide real races.
+var edges [1 << 16]uint64
+
+func edge(to netip.AddrPort, qpn uint32) unsafe.Pointer {
+	return unsafe.Pointer(&edges[uint16(qpn)^to.Port()])
+}
+
+func raceRelease(packets []link.Packet) {
+	for i := range packets {
+		runtime.RaceReleaseMerge(edge(packets[i].To, packets[i].DestQP))
+	}
+}
+
+func raceAcquire(to netip.AddrPort, qpn uint32) { runtime.RaceAcquire(edge(to, qpn)) }

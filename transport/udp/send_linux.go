@@ -1,0 +1,136 @@
+package udp
+
+import (
+	"encoding/binary"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+const (
+	maxDatagram = 65507
+	maxSegments = 64 // of one send, on the oldest kernels that segment
+	maxMessages = 32 // of one system call
+	// flushAt sends what is staged while it is still in the cache, and lets
+	// the peer start on it.
+	flushAt = 32 << 10
+)
+
+// A sender stages packets and sends them, a run to a message.
+//
+// Payloads are copied, not gathered by the kernel: the ICRC then covers what is
+// really sent, even if the program stores to a region while a peer reads it.
+type sender struct {
+	*socket
+	dev *device
+
+	staged    []byte
+	queued    int
+	headers   [maxMessages]mmsghdr
+	envelopes [maxMessages]envelope
+}
+
+func newSender(sock *socket, dev *device) *sender {
+	s := &sender{socket: sock, dev: dev, staged: make([]byte, 0, flushAt+maxDatagram)}
+	for i := range s.envelopes {
+		e := &s.envelopes[i]
+		e.attach(&s.headers[i])
+		e.control.Level, e.control.Type = unix.IPPROTO_UDP, unix.UDP_SEGMENT
+		e.control.SetLen(unix.CmsgLen(2))
+	}
+	return s
+}
+
+func (s *sender) send(packets []link.Packet) {
+	for len(packets) > 0 {
+		n := s.runLength(packets)
+		s.stage(packets[:n])
+		packets = packets[n:]
+		if len(packets) == 0 || s.queued == maxMessages || len(s.staged) >= flushAt {
+			s.flush()
+		}
+	}
+}
+
+// runLength returns how many packets one segmented send can take: they have one
+// destination and one size, but for a shorter last one.
+func (s *sender) runLength(packets []link.Packet) int {
+	if !s.gso || len(packets) == 1 {
+		return 1
+	}
+	size := packets[0].Size()
+	n, total := 1, size
+	for n < min(len(packets), maxSegments) && packets[n].To == packets[0].To {
+		next := packets[n].Size()
+		if total += next; next > size || total > maxDatagram {
+			break
+		}
+		if n++; next < size {
+			break
+		}
+	}
+	return n
+}
+
+func (s *sender) stage(run []link.Packet) {
+	m, e := &s.headers[s.queued], &s.envelopes[s.queued]
+	s.queued++
+	flow, start := wire.Flow{Src: s.local, Dst: run[0].To}, len(s.staged)
+	for i := range run {
+		at := len(s.staged)
+		s.staged = run[i].Append(s.staged)
+		run[i].Seal(s.staged[at:], flow, uint16(i)) // segment i leaves with identification i
+	}
+	e.packets = run
+	e.setData(s.staged[start:])
+	m.Namelen = e.name.set(flow.Dst, s.scope)
+	m.SetControllen(0)
+	if len(run) > 1 {
+		binary.NativeEndian.PutUint16(e.control.data[:], uint16(run[0].Size()))
+		m.SetControllen(unix.CmsgSpace(2))
+	}
+}
+
+func (s *sender) flush() {
+	for i := 0; i < s.queued; {
+		n, errno := s.mmsg(unix.SYS_SENDMMSG, s.headers[i:s.queued])
+		if i += n; errno != 0 {
+			s.recoverFrom(errno, i)
+			i++
+		}
+	}
+	s.queued, s.staged = 0, s.staged[:0]
+}
+
+// recoverFrom deals with the failure of message i. Kernels and drivers refuse
+// segmentation with several errnos that have other meanings too, so the test is
+// whether the same packets go through one by one.
+func (s *sender) recoverFrom(errno unix.Errno, i int) {
+	m, e := s.headers[i:i+1], &s.envelopes[i]
+	flow := wire.Flow{Src: s.local, Dst: e.packets[0].To}
+	if len(e.packets) == 1 || errno == unix.EAGAIN || errno == unix.ENOBUFS {
+		s.dev.engine.SendFailed(flow.Dst, errno)
+		return
+	}
+	m[0].SetControllen(0)
+	rest, allSent := e.data, true
+	for j := range e.packets {
+		p := &e.packets[j]
+		size := p.Size()
+		b := p.Append(rest[:0:size])
+		p.Seal(b, flow, 0)
+		e.setData(b)
+		rest = rest[size:]
+		if _, errno := s.mmsg(unix.SYS_SENDMMSG, m); errno != 0 {
+			s.dev.engine.SendFailed(flow.Dst, errno)
+			allSent = false
+		}
+	}
+	if allSent && s.gso {
+		s.gso = false
+		s.dev.counters.Inc(stats.OffloadFallbacks)
+	}
+}

@@ -1,0 +1,160 @@
+package udp
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/link"
+)
+
+// bufferAccounting is how many bytes of buffer Linux grants for each one asked
+// for.
+const bufferAccounting = 2
+
+// A socket is a bound, non-blocking descriptor that Go's poller does not watch.
+type socket struct {
+	fd       int
+	local    netip.AddrPort
+	scope    uint32
+	buffer   int // of receive buffer granted
+	gso, gro bool
+}
+
+func openSocket(addr netip.AddrPort, iface localInterface, cfg Config) (s socket, err error) {
+	ip, port := addr.Addr(), int(addr.Port())
+	family, name := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: ip.As16(), Port: port, ZoneId: uint32(iface.scope)})
+	// Linux's rxe sends zero checksums, which IPv6 sockets drop unless told.
+	level, option, value := unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1
+	if ip.Is4() {
+		family, name = unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
+		// An unconnected socket that forbids fragments sends identification
+		// 0, which is the only way to know what the ICRC must cover.
+		level, option, value = unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO
+	}
+	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return s, fmt.Errorf("open a UDP socket: %w", err)
+	}
+	defer func() {
+		if err != nil {
+			_ = unix.Close(fd)
+		}
+	}()
+	// A sandbox may refuse any of these. Two of our devices need none of them.
+	set := func(level, option, value int) bool { return unix.SetsockoptInt(fd, level, option, value) == nil }
+	set(level, option, value)
+	set(unix.SOL_SOCKET, unix.SO_RCVBUF, cfg.ReceiveBuffer/bufferAccounting)
+	set(unix.SOL_SOCKET, unix.SO_SNDBUF, 2<<20)
+	s = socket{
+		fd: fd, scope: uint32(iface.scope),
+		gso: !cfg.DisableOffloads && set(unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0),
+		gro: !cfg.DisableOffloads && set(unix.IPPROTO_UDP, unix.UDP_GRO, 1),
+	}
+	if s.buffer, err = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF); err != nil {
+		return s, fmt.Errorf("read the socket's buffer size: %w", err)
+	}
+	if err = unix.Bind(fd, name); err != nil {
+		return s, bindError(addr, err)
+	}
+	if name, err = unix.Getsockname(fd); err != nil {
+		return s, fmt.Errorf("read the socket's port: %w", err)
+	}
+	switch name := name.(type) {
+	case *unix.SockaddrInet4:
+		port = name.Port
+	case *unix.SockaddrInet6:
+		port = name.Port
+	}
+	s.local = netip.AddrPortFrom(ip.WithZone(""), uint16(port))
+	return s, nil
+}
+
+// room returns what the receive buffer takes, in the units of link.Cost.
+func (s *socket) room() int {
+	if s.gso && s.gro {
+		return s.buffer
+	}
+	return s.buffer / 2 // a datagram on its own is rounded up to a power of two
+}
+
+// Package unix wraps neither sendmmsg nor recvmmsg, and its wrappers of sendmsg
+// and recvmsg allocate an address on every call. The types below and the unsafe
+// in this package's data path replace them; BenchmarkSendReceive compares the
+// result with the portable path.
+
+type mmsghdr struct {
+	unix.Msghdr
+	n uint32
+}
+
+// A sockaddr is a sockaddr_in or a sockaddr_in6.
+type sockaddr struct {
+	_ [0]uint32
+	b [unix.SizeofSockaddrInet6]byte
+}
+
+func (a *sockaddr) set(to netip.AddrPort, scope uint32) (size uint32) {
+	*a = sockaddr{}
+	binary.BigEndian.PutUint16(a.b[2:], to.Port())
+	if to.Addr().Is4() {
+		binary.NativeEndian.PutUint16(a.b[:], unix.AF_INET)
+		*(*[4]byte)(a.b[4:]) = to.Addr().As4()
+		return unix.SizeofSockaddrInet4
+	}
+	binary.NativeEndian.PutUint16(a.b[:], unix.AF_INET6)
+	*(*[16]byte)(a.b[8:]) = to.Addr().As16()
+	binary.NativeEndian.PutUint32(a.b[24:], scope)
+	return unix.SizeofSockaddrInet6
+}
+
+func (a *sockaddr) get() netip.AddrPort {
+	port := binary.BigEndian.Uint16(a.b[2:])
+	if binary.NativeEndian.Uint16(a.b[:]) == unix.AF_INET {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(a.b[4:])), port)
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16([16]byte(a.b[8:])), port)
+}
+
+// A control is one control message with at most eight bytes of data.
+type control struct {
+	unix.Cmsghdr
+	data [8]byte
+}
+
+// An envelope is what one mmsghdr points to, but for the data.
+type envelope struct {
+	name    sockaddr
+	iov     unix.Iovec
+	control control
+	packets []link.Packet // of a message being sent
+	data    []byte
+}
+
+func (e *envelope) attach(m *mmsghdr) {
+	m.Name, m.Iov, m.Control = &e.name.b[0], &e.iov, (*byte)(unsafe.Pointer(&e.control))
+	m.SetIovlen(1)
+}
+
+func (e *envelope) setData(b []byte) {
+	e.data, e.iov.Base = b, &b[0]
+	e.iov.SetLen(len(b))
+}
+
+// mmsg makes a sendmmsg or recvmmsg call. Neither blocks, so the scheduler need
+// not be told.
+func (s *socket) mmsg(call uintptr, m []mmsghdr) (int, unix.Errno) {
+	for {
+		n, _, errno := unix.RawSyscall6(call, uintptr(s.fd), uintptr(unsafe.Pointer(&m[0])), uintptr(len(m)), 0, 0, 0)
+		switch errno {
+		case 0:
+			return int(n), 0
+		case unix.EINTR:
+		default:
+			return 0, errno
+		}
+	}
+}

@@ -1,0 +1,187 @@
+// Package udp carries RoCEv2 over ordinary, unprivileged UDP sockets. It is the
+// network that verbs.Open uses unless told otherwise; import it to set options
+// or to wrap it with package fault.
+//
+// On Linux the goroutine that posts transmits and the one that polls receives,
+// in batches, with segmentation and receive offloads where the kernel grants
+// them. Elsewhere a portable path uses package net alone. It is slower, and
+// since it cannot control the IPv4 identification that the ICRC covers, over
+// IPv4 it can talk only to other goroce devices.
+package udp
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// Config holds the options of a [Network]. The zero value works.
+type Config struct {
+	// ReceiveBuffer is the size in bytes of each socket's receive buffer, as
+	// the kernel accounts it; Linux's default is 208 KiB. Zero asks for 4 MiB.
+	// The system may grant less.
+	ReceiveBuffer int
+	// DisableOffloads keeps Linux from segmenting and merging datagrams, so
+	// that a capture on this host shows the packets as a wire would.
+	DisableOffloads bool
+	// Portable uses on Linux the path that other systems use.
+	Portable bool
+}
+
+// A Network is a transport.Network that gives each device a UDP socket. Its
+// zero value has the default options.
+type Network struct{ cfg Config }
+
+// New returns a network with the given options. cfg may be nil.
+func New(cfg *Config) *Network {
+	if cfg == nil {
+		return &Network{}
+	}
+	return &Network{*cfg}
+}
+
+// Attach implements transport.Network.
+func (n *Network) Attach(req link.Request) (link.Link, error) {
+	if n == nil {
+		return nil, errs.Invalid.Errorf("the network is a nil *udp.Network")
+	}
+	const smallest, usual, largest = 16 << 10, 4 << 20, 1 << 30
+	cfg := n.cfg
+	if cfg.ReceiveBuffer == 0 {
+		cfg.ReceiveBuffer = usual
+	}
+	if cfg.ReceiveBuffer < smallest || cfg.ReceiveBuffer > largest {
+		return nil, errs.Invalid.Errorf("ReceiveBuffer is %d, not in %d..%d", cfg.ReceiveBuffer, smallest, largest)
+	}
+	iface, err := findInterface(req.Addr.Addr())
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Portable {
+		return openPortable(req, iface, cfg)
+	}
+	return openNative(req, iface, cfg)
+}
+
+// devices maps the addresses bound in this process to their link.Witness.
+var devices sync.Map
+
+// device is what the two kinds of link have in common.
+type device struct {
+	info     link.Info
+	counters *stats.Set
+	clock    link.Clock
+	activity atomic.Uint32
+	done     chan struct{} // closed when the goroutine has ended
+
+	gate     link.Gate // guards what follows
+	engine   link.Engine
+	closed   bool
+	out      link.Batch
+	in       []link.Packet
+	unsent   bool // the engine has more to send
+	heldAcks bool
+}
+
+// init sets d up for a bound socket whose buffer takes room, in the units of
+// link.Cost.
+func (d *device) init(req link.Request, iface localInterface, port uint16, room, spin int) {
+	// More than this in flight gains under 10%, and leaves the cache.
+	window := min(room, 128*link.Cost(1, wire.MaxPayload))
+	addr := netip.AddrPortFrom(req.Addr.Addr().WithZone(""), port)
+	d.info = link.Info{Addr: addr, MTU: link.PathMTU(iface.mtu, addr.Addr()), Window: window, Spin: spin, Seed: rand.Uint64()}
+	d.counters, d.clock, d.done = req.Counters, link.NewClock(), make(chan struct{})
+}
+
+func (d *device) Info() link.Info { return d.info }
+func (d *device) Kick()           { d.gate.Kick() }
+func (d *device) Lock()           { d.gate.Lock() }
+func (d *device) Unlock()         { d.gate.Unlock() }
+
+func (d *device) start(e link.Engine, serve func()) {
+	d.engine = e
+	devices.Store(d.info.Addr, link.Witness(e))
+	go func() {
+		defer close(d.done)
+		serve()
+	}()
+}
+
+func (d *device) Witness(addr netip.AddrPort) link.Witness {
+	v, _ := devices.Load(addr)
+	w, _ := v.(link.Witness)
+	return w
+}
+
+// stop keeps the engine from being called again, and reports whether this is
+// the first call.
+func (d *device) stop() bool {
+	d.Lock()
+	defer d.Unlock()
+	first := !d.closed
+	if first {
+		d.closed = true
+		devices.Delete(d.info.Addr)
+	}
+	return first
+}
+
+// deliver gives the engine a datagram, or several that the kernel has merged,
+// of segment bytes each but the last. It returns their number.
+func (d *device) deliver(now link.Instant, from netip.AddrPort, data []byte, segment int) (count int) {
+	flow := wire.Flow{Src: from, Dst: d.info.Addr}
+	good := 0
+	for more := true; more; count++ {
+		n := min(segment, len(data))
+		if good == len(d.in) {
+			d.in = append(d.in, link.Packet{})
+		}
+		// Linux numbers the segments of one send from zero.
+		if p := &d.in[good]; p.Decode(data[:n], flow, uint16(count), d.counters) {
+			raceAcquire(d.info.Addr, p.DestQP)
+			good++
+		}
+		data = data[n:]
+		more = len(data) > 0
+	}
+	if good > 0 {
+		d.engine.Receive(now, from, d.in[:good])
+	}
+	d.activity.Add(1)
+	return count
+}
+
+// longestTurn is the most batches that one caller sends.
+const longestTurn = 4
+
+// transmit has send take what the engine has ready.
+func (d *device) transmit(now link.Instant, holdAcks bool, send func([]link.Packet)) {
+	d.heldAcks = holdAcks
+	for range longestTurn {
+		d.out.HoldAcks = holdAcks
+		d.unsent = d.engine.Fill(now, &d.out)
+		if packets := d.out.Packets; len(packets) > 0 {
+			raceRelease(packets)
+			send(packets)
+			d.activity.Add(1)
+			d.out.Reset()
+		}
+		if !d.unsent || d.gate.Wanted() {
+			return
+		}
+	}
+}
+
+// due returns when the engine next needs a turn, if no packet arrives.
+func (d *device) due(now link.Instant) link.Instant {
+	if d.unsent {
+		return now
+	}
+	return d.engine.Deadline()
+}

@@ -1,0 +1,78 @@
+package verbs
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// ConnectConfig holds the options of [QP.Connect].
+type ConnectConfig struct {
+	// Deny is the remote rights that the QP withholds from its peer. By
+	// default it grants them all, and the regions' rights decide.
+	Deny Access
+	// Timeout is how long the peer may be silent before a request fails with
+	// [StatusRetryExceeded]. It is rounded up, to less than double. Zero
+	// means 30 s.
+	Timeout time.Duration
+}
+
+// Connect takes a QP from RESET or INIT to RTS, connected to peer: the result
+// of [QP.Endpoint] on the other side, which must connect too. It sends nothing
+// and does not block. After an error the QP is unchanged. cfg may be nil.
+//
+// The QP uses the smaller of the two MTUs and of the two read depths. It waits
+// without limit for the peer to post a receive. It resends a lost packet after
+// a few round trips, and gives up only after the timeout.
+func (q *QP) Connect(peer Endpoint, cfg *ConnectConfig) error {
+	if cfg == nil {
+		cfg = &ConnectConfig{}
+	}
+	return failed("connect "+q.String(), q.inner.Modify(func(state abi.State) ([]abi.Change, error) {
+		return q.planConnect(state, peer, cfg)
+	}))
+}
+
+func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]abi.Change, error) {
+	const (
+		retries  = 7
+		rnrTimer = 12 // 640 µs
+		remote   = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
+	)
+	switch {
+	case state > abi.Init:
+		return nil, errs.State.Errorf("it is in %v: move it to RESET first", state)
+	case cfg.Timeout < 0:
+		return nil, errs.Invalid.Errorf("Timeout is negative (%v)", cfg.Timeout)
+	case cfg.Deny&^remote != 0:
+		return nil, errs.Invalid.Errorf("Deny has %v, which is not a remote right", cfg.Deny&^remote)
+	case peer.ReadDepth < 0:
+		return nil, errs.Invalid.Errorf("the peer's ReadDepth is negative (%d)", peer.ReadDepth)
+	}
+	self := q.Endpoint()
+	mtu := cmp.Or(peer.MTU, self.MTU)
+	if err := abi.CheckMTU(int(mtu), wire.MaxPayload); err != nil {
+		return nil, err
+	}
+	attr := QPAttr{
+		Access: remote &^ cfg.Deny, Port: 1,
+		Dest: peer.Addr, DestQPN: peer.QPN, PathMTU: min(mtu, self.MTU), RecvPSN: peer.PSN, SendPSN: self.PSN,
+		Timeout: 1, RetryCount: retries, RNRRetry: 7, MinRNRTimer: rnrTimer,
+		MaxReadAtomic: min(self.ReadDepth, cmp.Or(peer.ReadDepth, 1)), MaxDestReadAtomic: self.ReadDepth,
+	}
+	for attr.Timeout < 31 && (retries+1)*abi.AckTimeout(attr.Timeout) < cmp.Or(cfg.Timeout, 30*time.Second) {
+		attr.Timeout++
+	}
+	step := func(to State, mask AttrMask) abi.Change {
+		attr.State = to
+		return abi.Change{Attr: attr.internal(), Mask: abi.Mask(AttrState | mask), Patient: true}
+	}
+	return []abi.Change{
+		step(StateInit, AttrPKeyIndex|AttrPort|AttrAccess),
+		step(StateRTR, AttrDest|AttrDestQPN|AttrPathMTU|AttrRecvPSN|AttrMaxDestReadAtomic|AttrMinRNRTimer),
+		step(StateRTS, AttrSendPSN|AttrTimeout|AttrRetryCount|AttrRNRRetry|AttrMaxReadAtomic),
+	}, nil
+}

@@ -1,0 +1,159 @@
+package verbs
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"sync"
+
+	"github.com/goroce/goroce/cq"
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// Config holds the options of a device.
+type Config struct {
+	// Network carries the device's packets. Nil means UDP.
+	Network transport.Network
+	// DeferKeyErrors makes a bad local key fail the request's completion, and
+	// with it the QP, as on a card. By default it fails the post, and the QP
+	// carries on.
+	DeferKeyErrors bool
+}
+
+// A Device is an RDMA adapter with one port, bound to one IP address and UDP
+// port. While idle it uses no CPU.
+type Device struct {
+	cfg      Config
+	link     link.Link
+	info     link.Info
+	keys     *mr.Table
+	qps      *qp.Device
+	poller   *cq.Poller
+	counters stats.Set
+	objects  registry
+	close    func() error
+}
+
+// Open opens a device at addr: an IP address, with or without a port, such as
+// "192.0.2.1", "127.0.0.1:0" or "[::1]:5000". The default port is 4791, the
+// only one that Linux and cards can talk to; port 0 picks a free one. On UDP
+// the address must be one of this host's. cfg may be nil.
+func Open(addr string, cfg *Config) (*Device, error) {
+	d := &Device{}
+	if cfg != nil {
+		d.cfg = *cfg
+	}
+	if d.cfg.Network == nil {
+		d.cfg.Network = udp.New(nil)
+	}
+	local, err := parseAddr(addr)
+	if err == nil {
+		d.link, err = d.cfg.Network.Attach(link.Request{Addr: local, Counters: &d.counters})
+	}
+	if err != nil {
+		return nil, failed(fmt.Sprintf("open %q", addr), err)
+	}
+	d.info = d.link.Info()
+	d.keys = mr.NewTable(d.info.Seed)
+	d.qps = qp.NewDevice(d.link, d.keys, &d.counters)
+	d.poller = cq.NewPoller(d.link, d.info.Spin)
+	d.close = sync.OnceValue(func() error {
+		d.objects.closeAll()
+		return failed("close device", d.link.Close())
+	})
+	return d, nil
+}
+
+// parseAddr reads the address of one device.
+func parseAddr(s string) (netip.AddrPort, error) {
+	const example = `such as "127.0.0.1", "127.0.0.1:0" or "[::1]:4791"`
+	s = strings.TrimSpace(s)
+	a, err := netip.ParseAddrPort(s)
+	if err != nil {
+		bare := s
+		if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") {
+			bare = s[1 : len(s)-1]
+		}
+		var ip netip.Addr
+		ip, err = netip.ParseAddr(bare)
+		a = netip.AddrPortFrom(ip, wire.Port)
+	}
+	ip := a.Addr().Unmap()
+	switch {
+	case err == nil && ip.WithZone("").IsUnspecified(), err != nil && strings.LastIndex(s, ":") == 0:
+		return a, errs.Invalid.Errorf("a device cannot use a wildcard address, because each packet's ICRC covers "+
+			"its source and destination: give one IP address, %s", example)
+	case err != nil:
+		return a, errs.Invalid.Errorf("want an IP address and an optional port up to 65535, %s", example)
+	case ip.IsMulticast(), ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
+		return a, errs.Invalid.Errorf("%v names a group: give the IP address of one host, %s", ip, example)
+	}
+	return netip.AddrPortFrom(ip, a.Port()), nil
+}
+
+// Close closes everything that was made on the device, wakes those who wait on
+// it, and frees its address. Work in progress is dropped without completions.
+// Once Close returns, the device touches no registered memory.
+func (d *Device) Close() error { return d.close() }
+
+// Addr returns the device's IP address, which is its GID, and its UDP port.
+func (d *Device) Addr() netip.AddrPort { return d.info.Addr }
+
+// DeviceAttr is the limits of a device.
+type DeviceAttr struct {
+	MaxQP        int // QPs
+	MaxMR        int // regions
+	MaxWR        int // requests in one work queue
+	MaxSGE       int // SGEs in one request
+	MaxInline    int // bytes in one inline request
+	MaxCQE       int // entries in one CQ
+	MaxReadDepth int // READs and atomics outstanding on one QP, each way
+}
+
+// Attr returns the device's limits.
+func (d *Device) Attr() DeviceAttr {
+	return DeviceAttr{
+		MaxQP: abi.MaxQP, MaxMR: mr.MaxRegions, MaxWR: abi.MaxWR, MaxSGE: abi.MaxSGE,
+		MaxInline: abi.MaxInline, MaxCQE: abi.MaxCQE, MaxReadDepth: abi.MaxReadDepth,
+	}
+}
+
+// An MTU is the most bytes of payload in one packet.
+type MTU int
+
+// The MTUs.
+const (
+	MTU256  MTU = 256
+	MTU512  MTU = 512
+	MTU1024 MTU = 1024
+	MTU2048 MTU = 2048
+	MTU4096 MTU = 4096
+)
+
+// PortAttr describes a device's port.
+type PortAttr struct {
+	GID netip.Addr
+	// ActiveMTU is the largest that the port's network interface carries:
+	// 1024 on ordinary Ethernet, 4096 with jumbo frames and on loopback.
+	ActiveMTU  MTU
+	MaxMessage uint32 // bytes
+	PKey       uint16 // of the only partition
+}
+
+// Port returns the attributes of the device's only port, whose number is 1.
+func (d *Device) Port() PortAttr {
+	return PortAttr{GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU), MaxMessage: abi.MaxMessage, PKey: wire.DefaultPKey}
+}
+
+// Counters returns the device's counters by name. Those that Linux's rxe has
+// too bear its names, such as "sent_pkts"; each reason to drop a packet has one
+// that begins with "drop_". docs/counters.md lists them.
+func (d *Device) Counters() map[string]uint64 { return d.counters.Snapshot() }

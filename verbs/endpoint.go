@@ -1,0 +1,101 @@
+package verbs
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/goroce/goroce/internal/errs"
+)
+
+// An Endpoint is what a peer needs to know to connect to a QP. It is plain
+// data, to be passed by any means. Its text form, which encoding/json and
+// flag.TextVar use, is
+//
+//	127.0.0.1:4791,qpn=0x12ab,psn=0x34cd56,mtu=4096,reads=16,qkey=0x0
+//
+// where the fields after the address may come in any order, and all but qpn and
+// psn may be left out.
+type Endpoint struct {
+	Addr netip.AddrPort // of the device; port 0 means 4791
+	QPN  QPN
+	PSN  PSN // of the first packet that the QP sends
+	// MTU is the largest that the QP takes. Zero means whatever the other
+	// side takes.
+	MTU MTU
+	// ReadDepth is the most outstanding READs and atomics that the QP takes.
+	// Zero means 1.
+	ReadDepth int
+	QKey      uint32 // for datagrams
+}
+
+// Endpoint returns the QP's endpoint, for the peer's [QP.Connect]. It stays the
+// same for the life of the QP. Its PSN is random; a QP set up with [QP.Modify]
+// must be given that as its SendPSN for the endpoint to hold.
+func (q *QP) Endpoint() Endpoint {
+	return Endpoint{Addr: q.pd.dev.Addr(), QPN: q.QPN(), PSN: PSN(q.inner.FirstPSN()), MTU: q.cfg.MTU, ReadDepth: q.cfg.ReadDepth}
+}
+
+// String returns e's text form.
+func (e Endpoint) String() string {
+	return fmt.Sprintf("%v,qpn=%v,psn=%#x,mtu=%d,reads=%d,qkey=%#x", e.Addr, e.QPN, uint32(e.PSN&0xffffff), e.MTU, e.ReadDepth, e.QKey)
+}
+
+// MarshalText returns e's text form. It fails if that could not be read back.
+func (e Endpoint) MarshalText() ([]byte, error) {
+	text := e.String()
+	if _, err := parseEndpoint(text); err != nil {
+		return nil, failed(fmt.Sprintf("write endpoint %q", text), err)
+	}
+	return []byte(text), nil
+}
+
+// UnmarshalText sets e from its text form. After an error e is unchanged.
+func (e *Endpoint) UnmarshalText(text []byte) error {
+	parsed, err := parseEndpoint(string(text))
+	if err != nil {
+		return failed(fmt.Sprintf("read endpoint %q", text), err)
+	}
+	*e = parsed
+	return nil
+}
+
+func parseEndpoint(text string) (Endpoint, error) {
+	names := []string{"qpn", "psn", "mtu", "reads", "qkey"}
+	widths := []int{24, 24, 16, 16, 32}
+	fields := strings.Split(text, ",")
+	addr, err := parseAddr(fields[0])
+	if err != nil {
+		return Endpoint{}, err
+	}
+	values := map[string]uint64{}
+	for _, field := range fields[1:] {
+		name, number, _ := strings.Cut(strings.ToLower(field), "=")
+		name, number = strings.TrimSpace(name), strings.TrimSpace(number)
+		i := slices.Index(names, name)
+		if i < 0 {
+			return Endpoint{}, errs.Invalid.Errorf("unknown field %q: want %s", name, strings.Join(names, ", "))
+		}
+		if _, twice := values[name]; twice {
+			return Endpoint{}, errs.Invalid.Errorf("%s is given twice", name)
+		}
+		digits, base := number, 10
+		if hex, ok := strings.CutPrefix(number, "0x"); ok {
+			digits, base = hex, 16
+		}
+		if values[name], err = strconv.ParseUint(digits, base, widths[i]); err != nil {
+			return Endpoint{}, errs.Invalid.Errorf("%s is %q, not a number of up to %d bits", name, number, widths[i])
+		}
+	}
+	for _, name := range names[:2] {
+		if _, ok := values[name]; !ok {
+			return Endpoint{}, errs.Invalid.Errorf("%s is missing", name)
+		}
+	}
+	return Endpoint{
+		Addr: addr, QPN: QPN(values["qpn"]), PSN: PSN(values["psn"]),
+		MTU: MTU(values["mtu"]), ReadDepth: int(values["reads"]), QKey: uint32(values["qkey"]),
+	}, nil
+}

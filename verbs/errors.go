@@ -1,0 +1,101 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/goroce/goroce/internal/errs"
+)
+
+// Sentinels for [errors.Is]. Each also matches the errno named beside it.
+var (
+	// ErrInvalid is an argument that is wrong in itself (EINVAL).
+	ErrInvalid error = errs.Invalid
+	// ErrLimit is a size beyond a limit of the device or the QP (EINVAL), or
+	// one object too many (ENOMEM).
+	ErrLimit error = errs.Limit
+	// ErrState is a call that the QP's state does not allow (EINVAL).
+	ErrState error = errs.State
+	// ErrQueueFull is a post to a queue with no free slot (ENOMEM).
+	ErrQueueFull error = errs.QueueFull
+	// ErrBusy is the closing or changing of something in use (EBUSY).
+	ErrBusy error = errs.Busy
+	// ErrClosed is the use of a closed handle (EINVAL, and fs.ErrClosed).
+	ErrClosed error = errs.Closed
+	// ErrOverrun is a CQ that has lost a completion for lack of room (EOVERFLOW).
+	ErrOverrun error = errs.Overrun
+
+	// ErrUnknownKey is a key that the device never issued (EINVAL).
+	ErrUnknownKey error = errs.UnknownKey
+	// ErrStaleKey is a key that is no longer its region's (EINVAL).
+	ErrStaleKey error = errs.StaleKey
+	// ErrWrongPD is a key from another protection domain (EINVAL).
+	ErrWrongPD error = errs.WrongPD
+	// ErrBounds is a range that is not all within its key's region (EINVAL).
+	ErrBounds error = errs.Bounds
+	// ErrAccess is a key that lacks the right needed (EINVAL).
+	ErrAccess error = errs.Access
+
+	// ErrAddrInUse is an address that is taken (EADDRINUSE, and fs.ErrExist).
+	ErrAddrInUse error = errs.AddrInUse
+	// ErrAddrNotLocal is an address that this host does not have (EADDRNOTAVAIL).
+	ErrAddrNotLocal error = errs.AddrNotLocal
+)
+
+// A PostError is what a failed post returns. The requests before Index are
+// posted; that one and the rest are not, and the QP is unharmed. It may be
+// shared between calls, so do not change it.
+type PostError struct {
+	Index int
+	Err   error
+}
+
+func (e *PostError) Error() string {
+	return fmt.Sprintf("verbs: post of request at index %d: %v", e.Index, e.Err)
+}
+
+// Unwrap returns e.Err.
+func (e *PostError) Unwrap() error { return e.Err }
+
+// queueFull holds the errors of posts to a full queue, which a caller that
+// keeps its queue busy meets all the time.
+type queueFull [64]PostError
+
+var sendQueueFull, recvQueueFull = newQueueFull(errs.SendQueueFull), newQueueFull(errs.RecvQueueFull)
+
+func newQueueFull(err error) *queueFull {
+	var t queueFull
+	for i := range t {
+		t[i] = PostError{i, err}
+	}
+	return &t
+}
+
+func (t *queueFull) postError(index int, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case index < len(t) && errors.Is(err, t[index].Err):
+		return &t[index]
+	}
+	return &PostError{index, err}
+}
+
+// failed names the operation in an error.
+func failed(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("verbs: %s: %w", op, err)
+}
+
+// inRange tests a size against the limit with the given name.
+func inRange(name string, value, least int, limit string, most int) error {
+	switch {
+	case value < least:
+		return errs.Invalid.Errorf("%s is %d, less than %d", name, value, least)
+	case value > most:
+		return errs.Limit.Errorf("%s is %d, more than the device's %s of %d", name, value, limit, most)
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package verbs
+
+import (
+	"net/netip"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/mr"
+)
+
+// A State is a state of a QP, with the numbers of libibverbs.
+type State uint8
+
+// The states.
+const (
+	StateReset = State(abi.Reset) // takes no posts
+	StateInit  = State(abi.Init)  // queues receives
+	StateRTR   = State(abi.RTR)   // ready to receive: serves the peer's requests
+	StateRTS   = State(abi.RTS)   // ready to send
+	StateSQD   = State(abi.SQD)   // finishes the requests begun, and holds back the rest
+	StateSQE   = State(abi.SQE)   // send queue error, which RC never enters
+	StateError = State(abi.Error) // flushes all requests
+)
+
+// String returns the name that libibverbs gives s, such as "RTS".
+func (s State) String() string { return abi.State(s).String() }
+
+// A PSN is a packet sequence number. Only its low 24 bits count.
+type PSN uint32
+
+// QPAttr is the attributes of a QP, after struct ibv_qp_attr.
+type QPAttr struct {
+	State State
+	// CurState must be the state that the QP is in.
+	CurState State
+	// Access is the remote rights that the QP grants its peer.
+	Access    Access
+	PKeyIndex uint16 // must be 0
+	Port      uint8  // must be 1
+	QKey      uint32 // for datagrams
+
+	// Dest is the peer's device. Port 0 means 4791.
+	Dest    netip.AddrPort
+	DestQPN QPN
+	// PathMTU must be the same on both sides.
+	PathMTU MTU
+	// RecvPSN must be the peer's SendPSN.
+	RecvPSN, SendPSN PSN
+
+	// Timeout, up to 31, makes the QP wait 4.096 µs × 2^Timeout for an ACK:
+	// 14 is 67 ms. Zero waits for ever.
+	Timeout uint8
+	// RetryCount, up to 7, is the resends allowed after timeouts and
+	// sequence errors. Progress refills it.
+	RetryCount uint8
+	// RNRRetry is the resends allowed when the peer has no receive posted;
+	// 7 is unlimited.
+	RNRRetry uint8
+	// MinRNRTimer is the code for how long the peer should wait when this QP
+	// has no receive: 1 is 10 µs, 12 is 640 µs, 31 is 492 ms, and 0 is 655 ms.
+	MinRNRTimer uint8
+
+	// MaxReadAtomic is the most READs and atomics that the QP has outstanding.
+	// Keep it at or below the peer's MaxDestReadAtomic, the most that it takes.
+	MaxReadAtomic, MaxDestReadAtomic int
+}
+
+// An AttrMask says which fields of a [QPAttr] to use. It has the values of
+// libibverbs.
+type AttrMask uint32
+
+// The bits of an AttrMask.
+const (
+	AttrState             = AttrMask(abi.AttrState)
+	AttrCurState          = AttrMask(abi.AttrCurState)
+	AttrAccess            = AttrMask(abi.AttrAccess)
+	AttrPKeyIndex         = AttrMask(abi.AttrPKeyIndex)
+	AttrPort              = AttrMask(abi.AttrPort)
+	AttrQKey              = AttrMask(abi.AttrQKey)
+	AttrDest              = AttrMask(abi.AttrDest)
+	AttrDestQPN           = AttrMask(abi.AttrDestQPN)
+	AttrPathMTU           = AttrMask(abi.AttrPathMTU)
+	AttrRecvPSN           = AttrMask(abi.AttrRecvPSN)
+	AttrSendPSN           = AttrMask(abi.AttrSendPSN)
+	AttrTimeout           = AttrMask(abi.AttrTimeout)
+	AttrRetryCount        = AttrMask(abi.AttrRetryCount)
+	AttrRNRRetry          = AttrMask(abi.AttrRNRRetry)
+	AttrMinRNRTimer       = AttrMask(abi.AttrMinRNRTimer)
+	AttrMaxReadAtomic     = AttrMask(abi.AttrMaxReadAtomic)
+	AttrMaxDestReadAtomic = AttrMask(abi.AttrMaxDestReadAtomic)
+)
+
+// String returns the names of the bits in m, joined by "|".
+func (m AttrMask) String() string { return abi.Mask(m).String() }
+
+// Modify changes the QP's state and the attributes that mask names, by the
+// rules of ibv_modify_qp: a missing attribute, a surplus one or a bad value is
+// an error that changes nothing. A mask without AttrState keeps the state. On
+// the way to RTS, an RC QP needs:
+//
+//	to INIT  AttrPKeyIndex AttrPort AttrAccess
+//	to RTR   AttrDest AttrDestQPN AttrPathMTU AttrRecvPSN AttrMaxDestReadAtomic AttrMinRNRTimer
+//	to RTS   AttrSendPSN AttrTimeout AttrRetryCount AttrRNRRetry AttrMaxReadAtomic
+//
+// Timeouts and retry counts given here are followed exactly. The move to ERR
+// flushes all requests. The move to RESET discards them, and the QP's unpolled
+// completions.
+func (q *QP) Modify(attr QPAttr, mask AttrMask) error {
+	return failed("modify "+q.String(), q.inner.Modify(func(abi.State) ([]abi.Change, error) {
+		return []abi.Change{{Attr: attr.internal(), Mask: abi.Mask(mask)}}, nil
+	}))
+}
+
+func (a *QPAttr) internal() abi.Attr {
+	return abi.Attr{
+		State: abi.State(a.State), CurState: abi.State(a.CurState), Access: mr.Access(a.Access),
+		PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: a.QKey,
+		Dest: a.Dest, DestQPN: uint32(a.DestQPN), PathMTU: int(a.PathMTU),
+		RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
+		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,
+		MaxReadAtomic: a.MaxReadAtomic, MaxDestReadAtomic: a.MaxDestReadAtomic,
+	}
+}

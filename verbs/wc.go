@@ -1,0 +1,110 @@
+package verbs
+
+import (
+	"fmt"
+
+	"github.com/goroce/goroce/internal/abi"
+)
+
+// A Status is the outcome of a request, with the numbers of libibverbs. It is
+// an error so that [errors.Is] can find it in a [WC.Err].
+type Status uint8
+
+// The statuses. Any but success moves the QP to the error state.
+const (
+	StatusSuccess = Status(abi.Success)
+	// StatusLocalLength is a message longer than its receive, or an atomic
+	// whose buffer is not 8 bytes.
+	StatusLocalLength = Status(abi.LocalLength)
+	// StatusLocalProtection is an SGE that its lkey does not allow.
+	StatusLocalProtection = Status(abi.LocalProtection)
+	// StatusFlushed is a request that the QP's error state cut off. It may
+	// have run in part or in full.
+	StatusFlushed = Status(abi.Flushed)
+	// StatusBadResponse is an answer that does not fit its request.
+	StatusBadResponse = Status(abi.BadResponse)
+	// StatusLocalAccess is a receive used by a WRITE with immediate that its
+	// rkey did not allow.
+	StatusLocalAccess = Status(abi.LocalAccess)
+	// StatusRemoteInvalidRequest is a request that the peer's QP does not
+	// allow, or one of the wrong length or alignment.
+	StatusRemoteInvalidRequest = Status(abi.RemoteInvalidRequest)
+	// StatusRemoteAccess is a request that its rkey does not allow.
+	StatusRemoteAccess = Status(abi.RemoteAccess)
+	// StatusRemoteOperation is a request that failed through the peer's own
+	// fault, such as a receive with a bad lkey.
+	StatusRemoteOperation = Status(abi.RemoteOperation)
+	// StatusRetryExceeded is a peer that does not answer.
+	StatusRetryExceeded = Status(abi.RetryExceeded)
+	// StatusRNRRetryExceeded is a peer that posted no receive in time.
+	StatusRNRRetryExceeded = Status(abi.RNRRetryExceeded)
+)
+
+// Error returns s in words.
+func (s Status) Error() string { return abi.Status(s).String() }
+
+// A Queue is one of the two work queues of a QP.
+type Queue uint8
+
+// The queues.
+const (
+	SendQueue Queue = iota + 1
+	RecvQueue
+)
+
+// String returns "send" or "receive".
+func (q Queue) String() string {
+	switch q {
+	case SendQueue:
+		return "send"
+	case RecvQueue:
+		return "receive"
+	}
+	return fmt.Sprintf("Queue(%d)", uint8(q))
+}
+
+// A WC is a work completion. Op, HasImm, ByteLen and Imm are zero unless the
+// request succeeded; the other fields are always valid.
+type WC struct {
+	ID     uint64 // of the request
+	Status Status
+	Queue  Queue
+	// Op is the request's. For a receive it is OpRecv or OpRecvWriteImm.
+	Op     Op
+	HasImm bool
+	// ByteLen is the length of a message received, of the WRITE behind an
+	// OpRecvWriteImm, or of a READ or atomic. It is zero for a SEND or WRITE.
+	ByteLen uint32
+	Imm     uint32
+	QPN     QPN // of the local QP
+	Context any // that QP's QPConfig.Context
+	// Cause says why the request failed: which key and which check, and the
+	// peer's side too if its device is in this process.
+	Cause error
+}
+
+func (wc *WC) set(e *abi.Completion) {
+	wc.ID, wc.Status, wc.Queue, wc.Op = e.ID, Status(e.Status), SendQueue, Op(e.Op)
+	wc.HasImm, wc.ByteLen, wc.Imm = e.HasImm, e.Length, e.Imm
+	wc.QPN, wc.Context, wc.Cause = QPN(e.Source.QPN), e.Source.Context, e.Cause
+	if e.Source.Receive {
+		wc.Queue = RecvQueue
+	}
+}
+
+// Err returns nil if the request succeeded, and otherwise an error that wraps
+// its Status and its Cause.
+func (wc WC) Err() error {
+	if wc.Status == StatusSuccess {
+		return nil
+	}
+	return wc.err()
+}
+
+func (wc WC) err() error {
+	err := fmt.Errorf("verbs: %v request %d on QP %v: %w", wc.Queue, wc.ID, wc.QPN, wc.Status)
+	if wc.Cause != nil {
+		err = fmt.Errorf("%w: %w", err, wc.Cause)
+	}
+	return err
+}
