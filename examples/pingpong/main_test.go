@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+)
+
+// onLoopback returns a server's options, with free ports.
+func onLoopback(t *testing.T, flags string) options {
+	t.Helper()
+	opt, err := parseFlags(strings.Fields("-addr 127.0.0.1:0 -p 0 "+flags), io.Discard)
+	require.NoError(t, err)
+	return opt
+}
+
+func calling(server netip.AddrPort, opt options) options {
+	opt.server, opt.tcpPort = server.Addr().String(), int(server.Port())
+	return opt
+}
+
+// startServer returns where the server listens, and a channel for its result.
+func startServer(t *testing.T, opt options) (netip.AddrPort, <-chan error) {
+	t.Helper()
+	r, w := io.Pipe()
+	result := make(chan error, 1)
+	go func() {
+		defer w.Close()
+		result <- run(opt, w)
+	}()
+	for lines := bufio.NewScanner(r); lines.Scan(); {
+		if addr, ok := strings.CutPrefix(lines.Text(), "waiting for a client on TCP "); ok {
+			go func() { _, _ = io.Copy(io.Discard, r) }()
+			return netip.MustParseAddrPort(addr), result
+		}
+	}
+	require.FailNow(t, "the server did not listen", "%v", <-result)
+	return netip.AddrPort{}, nil
+}
+
+// connectedPlayer returns a client that has made the exchange and no more.
+func connectedPlayer(t *testing.T, opt options) *player {
+	t.Helper()
+	dev, err := verbs.Open(opt.addr, nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
+	p, err := newPlayer(dev, opt)
+	require.NoError(t, err)
+	require.NoError(t, exchangeAsClient(opt, p.qp.Endpoint(), func(peer verbs.Endpoint) error { return p.qp.Connect(peer, nil) }))
+	return p
+}
+
+func TestBothEnds(t *testing.T) {
+	t.Parallel()
+	for flags, want := range map[string]string{
+		"":                       "1000 rounds of 4096 bytes",
+		"-n 1 -s 0":              "1 rounds of 0 bytes",
+		"-n 20 -s 100001 -m 256": "20 rounds of 100001 bytes",
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			opt := onLoopback(t, flags)
+			addr, server := startServer(t, opt)
+			var out strings.Builder
+			require.NoError(t, run(calling(addr, opt), &out))
+			require.NoError(t, <-server)
+			assert.Contains(t, out.String(), want)
+		})
+	}
+}
+
+func TestClientOutlivesItsLostLastAck(t *testing.T) {
+	t.Parallel()
+	opt := onLoopback(t, "-n 1 -s 8")
+	addr, server := startServer(t, opt)
+	faults := fault.New(udp.New(nil), 1)
+	opt.device.Network = faults
+	opt = calling(addr, opt)
+
+	// A rule needs the device's address, so find a free port beforehand.
+	dev, err := verbs.Open(opt.addr, nil)
+	require.NoError(t, err)
+	opt.addr = dev.Addr().String()
+	lost := faults.Add(fault.Rule{Match: fault.Match{From: dev.Addr(), Kind: fault.Ack}, Count: 1, Do: fault.Drop()})
+	require.NoError(t, dev.Close())
+
+	require.NoError(t, run(opt, io.Discard))
+	require.NoError(t, <-server)
+	assert.Equal(t, 1, lost.Hits())
+}
+
+func TestAChangedMessageFailsTheRun(t *testing.T) {
+	t.Parallel()
+	opt := onLoopback(t, "-n 2")
+	addr, server := startServer(t, opt)
+	p := connectedPlayer(t, calling(addr, opt))
+	require.NoError(t, p.lead(1))
+	p.ball[4000]++
+	require.NoError(t, p.qp.PostSend(p.send))
+	assert.ErrorContains(t, <-server, "round 2: the message that came back is not the one sent")
+}
+
+func TestDifferentSizesFailTheRun(t *testing.T) {
+	t.Parallel()
+	for flags, want := range map[string]string{"-s 99": "received 99 bytes, not 100", "-s 101": verbs.StatusLocalLength.Error()} {
+		addr, server := startServer(t, onLoopback(t, "-s 100"))
+		p := connectedPlayer(t, calling(addr, onLoopback(t, flags)))
+		require.NoError(t, p.qp.PostSend(p.send))
+		err := <-server
+		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, "the same -n, -s and -m")
+	}
+}
+
+func TestASilentPeerEndsTheRun(t *testing.T) {
+	t.Parallel()
+	impatient := onLoopback(t, "")
+	impatient.patience = 50 * time.Millisecond
+
+	t.Run("a client, in the exchange", func(t *testing.T) {
+		addr, server := startServer(t, impatient)
+		conn, err := net.Dial("tcp", addr.String())
+		require.NoError(t, err)
+		defer conn.Close()
+		assert.ErrorIs(t, <-server, os.ErrDeadlineExceeded)
+	})
+	t.Run("a server, in the exchange", func(t *testing.T) {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer listener.Close()
+		err = run(calling(netip.MustParseAddrPort(listener.Addr().String()), impatient), io.Discard)
+		assert.ErrorContains(t, err, "i/o timeout")
+	})
+	t.Run("in the game", func(t *testing.T) {
+		addr, server := startServer(t, onLoopback(t, "-n 1"))
+		p := connectedPlayer(t, calling(addr, onLoopback(t, "-n 2")))
+		require.NoError(t, p.lead(1))
+		require.NoError(t, <-server)
+		p.opt.patience = impatient.patience
+		assert.ErrorContains(t, p.lead(2), "nothing from the peer")
+	})
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// A player is one end of the game. The client makes up the ball, and each end
+// must get back what it sent. That holds against the stock tool too, which
+// sends from the buffer that it receives into.
+type player struct {
+	opt options
+	cq  *verbs.CQ
+	qp  *verbs.QP
+
+	ball, inbox    []byte
+	send           verbs.SendWR // of ball
+	recv           verbs.RecvWR // into inbox
+	sent, received int          // completions so far
+}
+
+// newPlayer returns a player with its first receive posted. Closing dev frees it.
+func newPlayer(dev *verbs.Device, opt options) (*player, error) {
+	buf := make([]byte, 2*opt.size)
+	p := &player{opt: opt, ball: buf[:opt.size], inbox: buf[opt.size:]}
+	for i := range p.ball {
+		if i%4096 != 0 { // ibv_rc_pingpong -c wants each page to start with zero
+			p.ball[i] = byte(i % 251)
+		}
+	}
+
+	pd, err := dev.AllocPD(nil)
+	if err != nil {
+		return nil, err
+	}
+	mr, err := pd.RegMR(buf, verbs.AccessLocalWrite)
+	if err != nil {
+		return nil, err
+	}
+	p.send = verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled, SGL: []verbs.SGE{mr.SGE(0, opt.size)}}
+	p.recv = verbs.RecvWR{SGL: []verbs.SGE{mr.SGE(opt.size, opt.size)}}
+	if p.cq, err = dev.CreateCQ(2, nil); err != nil {
+		return nil, err
+	}
+	p.qp, err = pd.CreateQP(verbs.QPConfig{
+		Type: verbs.RC, SendCQ: p.cq, RecvCQ: p.cq, MaxSendWR: 1, MaxRecvWR: 1, MTU: opt.mtu,
+	})
+	if err != nil {
+		return nil, err
+	}
+	// In INIT a QP takes receives, so one is there before the peer can send.
+	err = p.qp.Modify(verbs.QPAttr{State: verbs.StateInit, Port: 1},
+		verbs.AttrState|verbs.AttrPKeyIndex|verbs.AttrPort|verbs.AttrAccess)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.qp.PostRecv(p.recv)
+}
+
+func (p *player) play() error {
+	turn := p.answer
+	if p.opt.isClient() {
+		turn = p.lead
+	}
+	for round := 1; round <= p.opt.rounds; round++ {
+		if err := turn(round); err != nil {
+			return fmt.Errorf("round %d: %w", round, err)
+		}
+	}
+	return p.await(p.opt.rounds, p.opt.rounds)
+}
+
+// lead is the client's round.
+func (p *player) lead(round int) error {
+	if err := p.qp.PostSend(p.send); err != nil {
+		return err
+	}
+	if err := p.await(round, round); err != nil {
+		return err
+	}
+	return p.catch()
+}
+
+// answer is the server's round.
+func (p *player) answer(round int) error {
+	if err := p.await(round-1, round); err != nil {
+		return err
+	}
+	if round == 1 {
+		copy(p.ball, p.inbox)
+	}
+	if err := p.catch(); err != nil {
+		return err
+	}
+	return p.qp.PostSend(p.send)
+}
+
+// catch checks the message in the inbox, and makes room for the next.
+func (p *player) catch() error {
+	if !bytes.Equal(p.inbox, p.ball) {
+		return errors.New("the message that came back is not the one sent")
+	}
+	clear(p.inbox) // or bytes that never arrive would pass next time
+	return p.qp.PostRecv(p.recv)
+}
+
+// await waits until that many sends and receives have completed in all.
+func (p *player) await(sent, received int) error {
+	const hint = "do both ends have the same -n, -s and -m?"
+	// The transport notices a dead peer only while a send is outstanding.
+	ctx, cancel := context.WithTimeout(context.Background(), p.opt.patience)
+	defer cancel()
+	var wcs [1]verbs.WC
+	for p.sent < sent || p.received < received {
+		_, err := p.cq.Wait(ctx, wcs[:])
+		switch wc := wcs[0]; {
+		case errors.Is(err, context.DeadlineExceeded):
+			return fmt.Errorf("nothing from the peer for %v: is it alive, and %s", p.opt.patience, hint)
+		case err != nil:
+			return err
+		case wc.Status != verbs.StatusSuccess:
+			return fmt.Errorf("%w; %s", wc.Err(), hint)
+		case wc.Queue == verbs.SendQueue:
+			p.sent++
+		case int(wc.ByteLen) != p.opt.size:
+			return fmt.Errorf("received %d bytes, not %d; %s", wc.ByteLen, p.opt.size, hint)
+		default:
+			p.received++
+		}
+	}
+	return nil
+}
