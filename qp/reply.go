@@ -182,6 +182,9 @@ func (q *QP) answer(out *link.Batch, r *reply) error {
 	if err != nil {
 		return err
 	}
+	if r.answered {
+		payload = reread(payload, out)
+	}
 	p := q.packet(out, readResponses.pick(r.next == r.from, r.next+1 == r.packets), psn)
 	p.Payload = payload
 	if p.Op != wire.ReadResponseMiddle {

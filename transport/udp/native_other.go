@@ -2,7 +2,11 @@
 
 package udp
 
-import "github.com/goroce/goroce/internal/link"
+import (
+	"net"
+
+	"github.com/goroce/goroce/internal/link"
+)
 
 // bufferAccounting is how many bytes of buffer the system grants for each one
 // asked for.
@@ -11,3 +15,6 @@ const bufferAccounting = 1
 func openNative(req link.Request, iface localInterface, cfg Config) (link.Link, error) {
 	return openPortable(req, iface, cfg)
 }
+
+// acceptZeroChecksums has no socket option to set here.
+func acceptZeroChecksums(*net.UDPConn) {}

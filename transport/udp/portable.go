@@ -34,6 +34,7 @@ func openPortable(req link.Request, iface localInterface, cfg Config) (link.Link
 	if err != nil {
 		return nil, bindError(req.Addr, err)
 	}
+	acceptZeroChecksums(conn)
 	// Some systems refuse a size that others would trim.
 	size := cfg.ReceiveBuffer
 	for size > wire.MaxSize && conn.SetReadBuffer(size/bufferAccounting) != nil {

@@ -3,6 +3,7 @@ package udp
 import (
 	"encoding/binary"
 	"fmt"
+	"net"
 	"net/netip"
 	"unsafe"
 
@@ -71,6 +72,14 @@ func openSocket(addr netip.AddrPort, iface localInterface, cfg Config) (s socket
 	}
 	s.local = netip.AddrPortFrom(ip.WithZone(""), uint16(port))
 	return s, nil
+}
+
+// acceptZeroChecksums does for the portable path what openSocket does for IPv6.
+// A socket that will not take the option still serves two of our devices.
+func acceptZeroChecksums(conn *net.UDPConn) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1) })
+	}
 }
 
 // room returns what the receive buffer takes, in the units of link.Cost.

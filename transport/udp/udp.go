@@ -4,9 +4,10 @@
 //
 // On Linux the goroutine that posts transmits and the one that polls receives,
 // in batches, with segmentation and receive offloads where the kernel grants
-// them. Elsewhere a portable path uses package net alone. It is slower, and
-// since it cannot control the IPv4 identification that the ICRC covers, over
-// IPv4 it can talk only to other goroce devices.
+// them. Elsewhere a portable path uses package net alone. It is slower, and is
+// meant for talking to other goroce devices: it cannot control the IPv4
+// identification that the ICRC covers, and only on Linux can it take the zero
+// checksums that RoCE devices send over IPv6.
 package udp
 
 import (

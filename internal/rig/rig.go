@@ -1,0 +1,271 @@
+// Package rig sets up devices and connections for this module's tests.
+package rig
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+)
+
+// AllAccess is every right.
+const AllAccess = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
+
+// A Net is a network, and an address on it that any number of devices can open.
+type Net struct {
+	transport.Network
+	Addr string
+}
+
+// Sim returns a new fabric.
+func Sim() Net { return Net{sim.New(nil), "10.0.0.1:0"} }
+
+// UDP returns IPv4 loopback with the given options.
+func UDP(cfg udp.Config) Net { return Net{udp.New(&cfg), "127.0.0.1:0"} }
+
+// UDP6 returns IPv6 loopback, or skips the test on a host that has none.
+func UDP6(t testing.TB, cfg udp.Config) Net {
+	c, err := net.ListenUDP("udp6", &net.UDPAddr{IP: net.IPv6loopback})
+	if err != nil {
+		t.Skipf("no IPv6 loopback: %v", err)
+	}
+	require.NoError(t, c.Close())
+	return Net{udp.New(&cfg), "[::1]:0"}
+}
+
+// Faulty wraps n.
+func (n Net) Faulty(seed uint64) (Net, *fault.Network) {
+	f := fault.New(n.Network, seed)
+	return Net{f, n.Addr}, f
+}
+
+// Everywhere runs test on the fabric, in virtual time, and on each UDP path.
+func Everywhere(t *testing.T, test func(*testing.T, Net)) {
+	t.Run("sim", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, Sim()) }) })
+	t.Run("udp4", func(t *testing.T) { test(t, UDP(udp.Config{})) })
+	t.Run("udp6", func(t *testing.T) { test(t, UDP6(t, udp.Config{})) })
+	t.Run("udp-no-offloads", func(t *testing.T) { test(t, UDP(udp.Config{DisableOffloads: true})) })
+	t.Run("udp-portable", func(t *testing.T) { test(t, UDP(udp.Config{Portable: true})) })
+}
+
+// Options shape an [End]. The zero value suits most tests.
+type Options struct {
+	DeferKeyErrors bool
+	Size           int // of the buffer; 64 KiB if zero
+	CQDepth        int // 256 if zero
+	// QP's type and CQs are filled in. Its queues hold 32 requests of 4 SGEs
+	// unless they are given.
+	QP verbs.QPConfig
+}
+
+// An End is a device with one of everything.
+type End struct {
+	T   testing.TB
+	Dev *verbs.Device
+	PD  *verbs.PD
+	CQ  *verbs.CQ
+	QP  *verbs.QP
+	MR  *verbs.MR // all of Buf, with every right
+	Buf []byte    // random at first
+
+	qp verbs.QPConfig
+}
+
+// NewEnd opens a device that closes with the test. Its QP is in RESET.
+func NewEnd(t testing.TB, n Net, o Options) *End {
+	t.Helper()
+	orDefault := func(v *int, d int) {
+		if *v == 0 {
+			*v = d
+		}
+	}
+	orDefault(&o.Size, 64<<10)
+	orDefault(&o.CQDepth, 256)
+	orDefault(&o.QP.MaxSendWR, 32)
+	orDefault(&o.QP.MaxRecvWR, 32)
+	orDefault(&o.QP.MaxSendSGE, 4)
+	orDefault(&o.QP.MaxRecvSGE, 4)
+
+	e := &End{T: t, Buf: make([]byte, o.Size), qp: o.QP}
+	var err error
+	e.Dev, err = verbs.Open(n.Addr, &verbs.Config{Network: n.Network, DeferKeyErrors: o.DeferKeyErrors})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, e.Dev.Close()) })
+	port := e.Dev.Addr().Port()
+	Fill(e.Buf, uint64(port))
+	e.PD = e.NewPD()
+	e.CQ, err = e.Dev.CreateCQ(o.CQDepth, nil)
+	require.NoError(t, err)
+	e.MR, e.QP = e.Register(e.Buf, AllAccess), e.NewQP()
+	return e
+}
+
+// Fill makes b the random bytes of a seed.
+func Fill(b []byte, seed uint64) {
+	var key [32]byte
+	for i := range 8 {
+		key[i] = byte(seed >> (8 * i))
+	}
+	_, _ = rand.NewChaCha8(key).Read(b) // never fails
+}
+
+// NewPair returns two ends that are connected with the defaults of Connect.
+func NewPair(t testing.TB, n Net, o Options) (a, b *End) {
+	t.Helper()
+	a, b = NewEnd(t, n, o), NewEnd(t, n, o)
+	Connect(t, a.QP, b.QP)
+	return a, b
+}
+
+// Connect connects two QPs with the defaults.
+func Connect(t testing.TB, a, b *verbs.QP) {
+	t.Helper()
+	require.NoError(t, a.Connect(b.Endpoint(), nil))
+	require.NoError(t, b.Connect(a.Endpoint(), nil))
+}
+
+// The masks that take an RC QP to each state.
+const (
+	ToInit = verbs.AttrState | verbs.AttrPKeyIndex | verbs.AttrPort | verbs.AttrAccess
+	ToRTR  = verbs.AttrState | verbs.AttrDest | verbs.AttrDestQPN | verbs.AttrPathMTU | verbs.AttrRecvPSN |
+		verbs.AttrMaxDestReadAtomic | verbs.AttrMinRNRTimer
+	ToRTS = verbs.AttrState | verbs.AttrSendPSN | verbs.AttrTimeout | verbs.AttrRetryCount | verbs.AttrRNRRetry |
+		verbs.AttrMaxReadAtomic
+)
+
+// Attr returns attributes that connect e's QP to peer, with a timeout of a
+// second, for a test to adjust and give to Walk.
+func (e *End) Attr(peer verbs.Endpoint) verbs.QPAttr {
+	return verbs.QPAttr{
+		Access: AllAccess, Port: 1, Dest: peer.Addr, DestQPN: peer.QPN, PathMTU: peer.MTU,
+		RecvPSN: peer.PSN, SendPSN: e.QP.Endpoint().PSN,
+		Timeout: 18, RetryCount: 7, RNRRetry: 7, MinRNRTimer: 1, MaxReadAtomic: 4, MaxDestReadAtomic: 4,
+	}
+}
+
+// Walk moves e's QP on with Modify, step by step, until it is in state to.
+func (e *End) Walk(attr verbs.QPAttr, to verbs.State) {
+	e.T.Helper()
+	masks := map[verbs.State]verbs.AttrMask{verbs.StateInit: ToInit, verbs.StateRTR: ToRTR, verbs.StateRTS: ToRTS}
+	for attr.State = e.QP.State() + 1; attr.State <= to; attr.State++ {
+		require.NoError(e.T, e.QP.Modify(attr, masks[attr.State]))
+	}
+}
+
+// Move changes the state of e's QP and nothing else.
+func (e *End) Move(to verbs.State) {
+	e.T.Helper()
+	require.NoError(e.T, e.QP.Modify(verbs.QPAttr{State: to}, verbs.AttrState))
+}
+
+// NewPD allocates another PD on e's device.
+func (e *End) NewPD() *verbs.PD {
+	e.T.Helper()
+	pd, err := e.Dev.AllocPD(nil)
+	require.NoError(e.T, err)
+	return pd
+}
+
+// NewQP creates another QP like e's.
+func (e *End) NewQP() *verbs.QP {
+	e.T.Helper()
+	cfg := e.qp
+	cfg.Type, cfg.SendCQ, cfg.RecvCQ = verbs.RC, e.CQ, e.CQ
+	q, err := e.PD.CreateQP(cfg)
+	require.NoError(e.T, err)
+	return q
+}
+
+// Register registers buf in e's PD.
+func (e *End) Register(buf []byte, access verbs.Access) *verbs.MR {
+	e.T.Helper()
+	m, err := e.PD.RegMR(buf, access)
+	require.NoError(e.T, err)
+	return m
+}
+
+// SGL names n bytes of e's buffer from offset on.
+func (e *End) SGL(offset, n int) []verbs.SGE { return []verbs.SGE{e.MR.SGE(offset, n)} }
+
+// WR returns a signaled request between the first n bytes of two ends' buffers.
+func (e *End) WR(id uint64, op verbs.Op, n int, peer *End) verbs.SendWR {
+	return verbs.SendWR{ID: id, Op: op, Flags: verbs.SendSignaled, SGL: e.SGL(0, n), RemoteAddr: peer.MR.Addr(), RKey: peer.MR.RKey()}
+}
+
+// Post posts requests that must be accepted.
+func (e *End) Post(wrs ...verbs.SendWR) {
+	e.T.Helper()
+	require.NoError(e.T, e.QP.PostSend(wrs...))
+}
+
+// Recv posts a receive that must be accepted.
+func (e *End) Recv(id uint64, sgl ...verbs.SGE) {
+	e.T.Helper()
+	require.NoError(e.T, e.QP.PostRecv(verbs.RecvWR{ID: id, SGL: sgl}))
+}
+
+// patience ends a test that would otherwise hang.
+const patience = 2 * time.Minute
+
+// Next waits for a completion.
+func (e *End) Next() verbs.WC {
+	e.T.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var wcs [1]verbs.WC
+	if _, err := e.CQ.Wait(ctx, wcs[:]); err != nil {
+		require.NoError(e.T, err, "counters: %v", e.Dev.Counters())
+	}
+	return wcs[0]
+}
+
+// Expect waits for the completion of request id, with the given status.
+func (e *End) Expect(id uint64, status verbs.Status) verbs.WC {
+	e.T.Helper()
+	wc := e.Next()
+	require.Equal(e.T, status, wc.Status, "request %d: %v", wc.ID, wc.Err())
+	require.Equal(e.T, id, wc.ID)
+	return wc
+}
+
+// Done waits for request id to succeed.
+func (e *End) Done(id uint64) verbs.WC {
+	e.T.Helper()
+	return e.Expect(id, verbs.StatusSuccess)
+}
+
+// Quiet asserts that e has no completion, once its current batch has ended.
+func (e *End) Quiet() {
+	e.T.Helper()
+	e.MR.Do(func() {})
+	var wcs [1]verbs.WC
+	n, err := e.CQ.Poll(wcs[:])
+	require.NoError(e.T, err)
+	require.Zero(e.T, n, "unexpected completion %+v", wcs[0])
+}
+
+// Counter returns one of the device's counters.
+func (e *End) Counter(name string) uint64 {
+	e.T.Helper()
+	n, ok := e.Dev.Counters()[name]
+	require.True(e.T, ok, "no counter %q", name)
+	return n
+}
+
+// Await waits until a counter has reached least.
+func (e *End) Await(name string, least uint64) {
+	e.T.Helper()
+	for start := time.Now(); e.Counter(name) < least; time.Sleep(200 * time.Microsecond) {
+		require.Less(e.T, time.Since(start), patience, "%s stays below %d: %v", name, least, e.Dev.Counters())
+	}
+}

@@ -1,0 +1,78 @@
+package udp_test
+
+import (
+	"net/netip"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+)
+
+func spiedPair(t *testing.T) (spy *udp.Spy, a, b *rig.End) {
+	spy = &udp.Spy{}
+	a = rig.NewEnd(t, rig.Net{Network: spy, Addr: "127.0.0.1:0"}, rig.Options{})
+	b = rig.NewEnd(t, rig.UDP(udp.Config{}), rig.Options{})
+	rig.Connect(t, a.QP, b.QP)
+	return spy, a, b
+}
+
+func TestRefusedSegmentationFallsBack(t *testing.T) {
+	spy, a, b := spiedPair(t)
+	// Linux will not segment for a socket that sends no checksums.
+	require.NoError(t, unix.SetsockoptInt(spy.FD(), unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
+	for range 2 {
+		rig.Fill(a.Buf, uint64(a.Buf[0]))
+		a.Post(a.WR(1, verbs.OpWrite, len(a.Buf), b))
+		a.Done(1)
+		assert.Equal(t, a.Buf, b.Buf)
+	}
+	assert.EqualValues(t, 1, a.Counter("offload_fallbacks"))
+	assert.Zero(t, a.Counter("send_err"))
+	assert.Zero(t, b.Counter("out_of_seq_request")+b.Counter("drop_icrc"), "nothing was lost on the way")
+}
+
+func TestSendErrorIsTheCauseOfTheTimeout(t *testing.T) {
+	a := rig.NewEnd(t, rig.UDP(udp.Config{}), rig.Options{})
+	// The kernel refuses loopback's broadcast address to a socket that has not asked.
+	peer := verbs.Endpoint{Addr: netip.MustParseAddrPort("127.255.255.255:4791"), QPN: 2}
+	require.NoError(t, a.QP.Connect(peer, &verbs.ConnectConfig{Timeout: time.Millisecond}))
+	a.Post(a.WR(1, verbs.OpWrite, 20000, a))
+	assert.ErrorIs(t, a.Expect(1, verbs.StatusRetryExceeded).Err(), unix.EACCES)
+	assert.Zero(t, a.Counter("offload_fallbacks"), "segmentation was not to blame")
+}
+
+func TestDeviceTakesOverFromItsPollerAndThenSleeps(t *testing.T) {
+	spy, a, b := spiedPair(t)
+	for range 50 {
+		a.Recv(1)
+		b.Post(b.WR(2, verbs.OpSend, 0, a))
+		a.Done(1)
+		b.Done(2) // the ACK that a held for a reply
+		b.Post(b.WR(3, verbs.OpRead, 8, a))
+		b.Done(3)
+	}
+	require.Eventually(t, spy.Asleep, time.Minute, time.Millisecond)
+}
+
+func TestNoDescriptorLeaks(t *testing.T) {
+	count := func() int {
+		fds, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(fds)
+	}
+	before := count()
+	for _, cfg := range paths {
+		e := rig.NewEnd(t, rig.UDP(cfg), rig.Options{})
+		_, err := verbs.Open(e.Dev.Addr().String(), &verbs.Config{Network: udp.New(&cfg)})
+		require.ErrorIs(t, err, verbs.ErrAddrInUse)
+		require.NoError(t, e.Dev.Close())
+	}
+	assert.Equal(t, before, count())
+}

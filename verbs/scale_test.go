@@ -1,0 +1,101 @@
+package verbs_test
+
+import (
+	"bytes"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+)
+
+// With a window per QP, most of these would run out of retries.
+func TestThousandsOfQPsShareAStockBuffer(t *testing.T) {
+	const qps, size, stock = 3000, 8 << 10, 208 << 10
+	for name, cfg := range map[string]udp.Config{
+		"offloads": {ReceiveBuffer: stock}, "plain": {ReceiveBuffer: stock, DisableOffloads: true}, "portable": {ReceiveBuffer: stock, Portable: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := rig.Options{Size: qps * size, CQDepth: qps, QP: verbs.QPConfig{MaxSendWR: 1, MaxRecvWR: 1}}
+			a, b := rig.NewPair(t, rig.UDP(cfg), o)
+			goroutines, senders := runtime.NumGoroutine(), make([]*verbs.QP, qps)
+			for i := range senders {
+				senders[i] = a.NewQP()
+				rig.Connect(t, senders[i], b.NewQP())
+			}
+			assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
+			a.MR.Do(func() { // so that all start at once
+				for i, q := range senders {
+					wr := a.WR(0, []verbs.Op{verbs.OpWrite, verbs.OpRead}[i/100%2], 0, b)
+					wr.SGL, wr.RemoteAddr = a.SGL(i*size, size), wr.RemoteAddr+uint64(i*size)
+					assert.NoError(t, q.PostSend(wr))
+				}
+			})
+			for range qps {
+				require.NoError(t, a.Next().Err())
+			}
+			assert.True(t, bytes.Equal(a.Buf, b.Buf))
+			assert.Zero(t, a.Counter("completer_retry_err"))
+			t.Logf("%d of %d packets were sent again", a.Counter("resent_pkts"), a.Counter("sent_pkts"))
+		})
+	}
+}
+
+func TestGoroutinesShareOneQP(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		const goroutines, each = 4, 250
+		a, b := rig.NewPair(t, net, rig.Options{CQDepth: goroutines * each, QP: verbs.QPConfig{MaxSendWR: goroutines * each}})
+		clear(b.Buf)
+		var wg sync.WaitGroup
+		ids := make([][]uint64, goroutines)
+		for g := range goroutines {
+			wg.Go(func() {
+				wcs := make([]verbs.WC, 1)
+				for i := range each {
+					wr := a.WR(uint64(g*each+i), verbs.OpFetchAdd, 0, b)
+					wr.SGL, wr.Add = a.SGL(8*int(wr.ID), 8), 1
+					check(a.QP.PostSend(wr))
+					must(a.CQ.Wait(t.Context(), wcs))
+					assert.NoError(t, wcs[0].Err())
+					ids[g] = append(ids[g], wcs[0].ID)
+				}
+			})
+		}
+		wg.Wait()
+		all := slices.Concat(ids...)
+		slices.Sort(all)
+		assert.Len(t, slices.Compact(all), goroutines*each)
+		olds := slices.Collect(slices.Chunk(a.Buf[:8*goroutines*each], 8))
+		slices.SortFunc(olds, bytes.Compare)
+		assert.Len(t, slices.CompactFunc(olds, bytes.Equal), goroutines*each, "each add found a value of its own")
+	})
+}
+
+// The SGEs repeat one buffer, so the message needs 128 MiB and not 4 GiB.
+func TestLongestMessage(t *testing.T) {
+	if testing.Short() || raceDetector {
+		t.Skip("moves 2 GiB")
+	}
+	t.Parallel()
+	const piece = 64 << 20
+	o := rig.Options{Size: piece, QP: verbs.QPConfig{MaxSendSGE: 32, MaxRecvSGE: 32, MTU: verbs.MTU256}} // 2^23 PSNs
+	a, b := rig.NewPair(t, rig.Sim(), o)
+	tail := make([]byte, piece)
+	from, to := slices.Repeat(a.SGL(0, piece), 32), slices.Repeat(b.SGL(0, piece), 32)
+	to[31] = b.Register(tail, verbs.AccessLocalWrite).SGE(0, piece)
+	b.Recv(1, to...)
+	a.Post(verbs.SendWR{ID: 2, Op: verbs.OpSend, Flags: verbs.SendSignaled, SGL: from})
+	a.Done(2)
+	assert.Equal(t, uint32(math.MaxInt32+1), b.Done(1).ByteLen)
+	assert.True(t, bytes.Equal(a.Buf, b.Buf) && bytes.Equal(a.Buf, tail))
+
+	from[0] = a.Register(make([]byte, piece+1), 0).SGE(0, piece+1)
+	requirePostError(t, a.QP.PostSend(verbs.SendWR{Op: verbs.OpSend, SGL: from}), 0, verbs.ErrLimit)
+}
