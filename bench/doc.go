@@ -1,0 +1,85 @@
+// Bench measures goroce's latency, message rate and bandwidth.
+//
+// # Usage
+//
+//	go run ./bench [-duration D] [-json]
+//	go run ./bench TEST [flags]
+//
+// Without a test it prints an overview of both networks, with plain UDP, TCP
+// and memmove beside them. The tests are:
+//
+//	send_lat    SEND ping-pong, half the round trip
+//	write_lat   WRITE ping-pong, each end polling its memory; half the round trip
+//	read_lat    one READ at a time, the whole round trip
+//	atomic_lat  one fetch-and-add at a time, the whole round trip
+//	send_bw     a stream of SENDs
+//	write_bw    a stream of WRITEs
+//	read_bw     a stream of READs
+//	keys        mr.Table.Check on one hot key, then on random keys among a million
+//
+// The flags are:
+//
+//	-net udp|sim  two processes on loopback (the default), or the in-process fabric
+//	-size N       bytes in a message: 64 for latency and 1MiB for streams by default;
+//	              k, M, G, KiB, MiB and GiB are powers of 1024, and kB, MB and GB of 1000
+//	-mtu N        256, 512, 1024, 2048 or 4096 (the default)
+//	-qps N        queue pairs, which take turns
+//	-chain N      requests in one call of PostSend, for streams
+//	-duration D   time measured for each result
+//	-json         one JSON object a line, in place of the table
+//
+// An atomic is always 8 bytes. The keys test uses no network, so it ignores
+// -net and takes only -duration and -json. The exit status is 2 for a bad
+// command line and 1 for a run that fails.
+//
+// # Results
+//
+// A JSON result has those of these fields that apply, even if they are zero:
+//
+//	test, net, size, mtu, qps, chain  what was run
+//	regions                           live regions, for keys
+//	p50_us, p99_us                    latency, in microseconds
+//	gb_per_s                          payload, in 1e9 bytes a second
+//	mmsg_per_s                        millions of messages a second
+//	ns_per_op                         mean time of a message or a key check
+//	allocs_per_op                     heap allocations of both processes, to three decimals
+//
+// # Method
+//
+// A test has a client, which keeps the time, and a server. Over UDP the server
+// is a second copy of this program, which exits when the first does. On the
+// fabric one goroutine drives both. The server of read_lat, atomic_lat,
+// write_bw and read_bw is passive: only its device's own goroutine works. Every
+// other end spins, so the figures need two idle cores. Devices and queues have
+// their default options, which allow a QP 16 outstanding READs.
+//
+// A latency test signals every request and reads the clock once a round trip.
+// That reading is part of the sample, which matters on the fabric, and a clock
+// as coarse as that of Windows leaves only ns_per_op meaningful. Percentiles
+// come from a histogram, and are within 0.2%.
+//
+// A stream keeps 8 MiB outstanding, but at least 4 and at most 256 messages, or
+// a chain or two on each QP if that is more. It asks for about four
+// completions a window, and one from each QP. Like ib_write_bw it moves one source buffer to one
+// destination again and again; QPs have buffers of their own while those fit in
+// 1 MiB. The clock stops at the last completion.
+//
+// The random key checks do not depend on each other, so their cache misses
+// overlap as they do for a batch of packets.
+//
+// The baselines run between two processes too. Their ping-pongs and the UDP
+// stream spin on a non-blocking socket, except on systems other than Unix; the
+// TCP stream blocks in package net. They make one system call for each message
+// sent, and have no offloads, checksums or retransmission beyond the kernel's.
+//
+// # Verification
+//
+// A run is a warm-up, then rounds of a quarter of a second. Before each, with
+// the clock stopped, the source gets a new pseudo-random pattern and the
+// destination gets its complement; afterwards every byte is compared. While the
+// clock runs, every completion's status is checked, and so are the sequence
+// number in each message of a ping-pong, the last bytes of each READ of
+// read_lat, the result of each atomic and the length of each receive. The
+// messages of a stream overwrite each other, so the comparison sees only the
+// last into each buffer.
+package main

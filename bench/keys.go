@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/transport"
+)
+
+const (
+	manyRegions = 1_000_000
+	regionSize  = 4096
+	probeSize   = 64
+	// probesPerCount checks are made between two readings of the clock.
+	probesPerCount = 1 << 14
+	// leastProbes hides the cost of starting on the list again, and fits the
+	// first-level cache.
+	leastProbes = 512
+)
+
+// A probe is an access that its key allows.
+type probe struct {
+	addr uint64
+	key  mr.Key
+}
+
+// A keyChecker is the only end of the keys test.
+type keyChecker struct {
+	solitary
+	table *mr.Table
+	pd    mr.PD
+	// probes are in random order and read in sequence, so that the cache
+	// misses are the table's.
+	probes []probe
+	next   int
+}
+
+func newKeyChecker(s spec, _ transport.Network) (client, error) {
+	k := &keyChecker{table: mr.NewTable(rand.Uint64()), probes: make([]probe, s.Regions)}
+	k.pd = k.table.NewPD()
+	mem := make([]byte, regionSize) // shared, since a check does not touch it
+	for i := range k.probes {
+		r, err := k.table.Register(k.pd, mem, mr.LocalWrite|mr.RemoteWrite)
+		if err != nil {
+			return nil, err
+		}
+		k.probes[i] = probe{r.Addr() + rand.Uint64N(regionSize-probeSize), r.Key()}
+	}
+	rand.Shuffle(len(k.probes), func(i, j int) { k.probes[i], k.probes[j] = k.probes[j], k.probes[i] })
+	for len(k.probes) < leastProbes {
+		k.probes = append(k.probes, k.probes...)
+	}
+	return k, nil
+}
+
+// prepare has nothing to refill: a check changes no memory.
+func (k *keyChecker) prepare(uint64) {}
+
+func (k *keyChecker) run(m *meter) error {
+	for more := true; more; more = m.count(probesPerCount) {
+		for left := probesPerCount; left > 0; {
+			batch := k.probes[k.next:min(k.next+left, len(k.probes))]
+			if err := checkKeys(k.table, k.pd, batch); err != nil {
+				return err
+			}
+			left -= len(batch)
+			k.next = (k.next + len(batch)) % len(k.probes)
+		}
+	}
+	return nil
+}
+
+func checkKeys(table *mr.Table, pd mr.PD, probes []probe) error {
+	for _, p := range probes {
+		if _, err := table.Check(p.key, pd, mr.RemoteWrite, p.addr, probeSize); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// verify shows on a sample that the check finds the right region, and that it
+// is not one that passes everything.
+func (k *keyChecker) verify(context.Context, uint64) error {
+	for _, p := range k.probes[:min(len(k.probes), probesPerCount)] {
+		if r, err := k.table.Check(p.key, k.pd, mr.RemoteWrite, p.addr, probeSize); err != nil || r.Key() != p.key {
+			return fmt.Errorf("%w: key %v does not lead to its region", errWrongData, p.key)
+		}
+		if _, err := k.table.Check(p.key.Next(), k.pd, mr.RemoteWrite, p.addr, probeSize); err == nil {
+			return fmt.Errorf("%w: key %v passed, though it was never issued", errWrongData, p.key.Next())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// TestMain lets the test binary play the peer.
+func TestMain(m *testing.M) {
+	if os.Getenv(peerEnv) != "" {
+		os.Exit(peerMain())
+	}
+	// Under the race detector each peer would otherwise take a second to exit.
+	if err := os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func bench(t *testing.T, line string) (status int, stdout, stderr string) {
+	var out, errOut strings.Builder
+	status = run(t.Context(), strings.Fields(line), &out, &errOut)
+	return status, out.String(), errOut.String()
+}
+
+// benchJSON requires a short run to succeed, and returns its results.
+func benchJSON(t *testing.T, line string) (results []map[string]any) {
+	t.Helper()
+	status, stdout, stderr := bench(t, line+" -duration 2ms -json")
+	require.Equal(t, exitOK, status, stderr)
+	assert.Empty(t, stderr)
+	for text := range strings.Lines(stdout) {
+		var r map[string]any
+		require.NoError(t, json.Unmarshal([]byte(text), &r), text)
+		results = append(results, r)
+	}
+	return results
+}
+
+func TestEveryTestOnBothNetworks(t *testing.T) {
+	common := []string{"test", "net", "size", "mtu", "qps", "chain", "ns_per_op", "allocs_per_op"}
+	latency, rate := []string{"p50_us", "p99_us"}, []string{"gb_per_s", "mmsg_per_s"}
+	for _, c := range []struct {
+		test    string
+		size    float64
+		figures []string
+	}{
+		{"send_lat", 64, latency}, {"write_lat", 64, latency}, {"read_lat", 64, latency}, {"atomic_lat", 8, latency},
+		{"send_bw", 1 << 20, rate}, {"write_bw", 1 << 20, rate}, {"read_bw", 1 << 20, rate},
+	} {
+		for _, net := range []string{"udp", "sim"} {
+			t.Run(c.test+"/"+net, func(t *testing.T) {
+				results := benchJSON(t, c.test+" -net "+net)
+				require.Len(t, results, 1)
+				r := results[0]
+				assert.ElementsMatch(t, slices.Concat(common, c.figures), slices.Collect(maps.Keys(r)))
+				assert.Subset(t, r, map[string]any{"test": c.test, "net": net, "size": c.size})
+				assert.Positive(t, r["ns_per_op"])
+			})
+		}
+	}
+}
+
+func TestAwkwardShapes(t *testing.T) {
+	for _, line := range []string{
+		"send_lat -size 1", "send_lat -size 4097 -qps 3",
+		"write_lat -size 1", "write_lat -size 259 -mtu 256 -qps 3",
+		"read_lat -size 3", "read_lat -size 64k -mtu 1024 -qps 3",
+		"atomic_lat -size 8 -qps 3",
+		"send_bw -size 1 -chain 7 -qps 3", "send_bw -size 100 -qps 300",
+		"write_bw -size 64 -chain 1000", "write_bw -size 300kB -qps 5 -mtu 2048",
+		"read_bw -size 999 -chain 16 -qps 2 -mtu 512",
+	} {
+		for _, net := range []string{"udp", "sim"} {
+			t.Run(line+"/"+net, func(t *testing.T) { assert.Len(t, benchJSON(t, line+" -net "+net), 1) })
+		}
+	}
+}
+
+func TestFlagsBeforeAndAfterTheTest(t *testing.T) {
+	results := benchJSON(t, "-net sim -qps 2 write_bw -size 2k -mtu 512 -chain 3")
+	require.Len(t, results, 1)
+	assert.Subset(t, results[0], map[string]any{"net": "sim", "size": 2048.0, "mtu": 512.0, "qps": 2.0, "chain": 3.0})
+}
+
+func TestKeys(t *testing.T) {
+	results := benchJSON(t, "keys")
+	require.Len(t, results, 2)
+	for i, regions := range []float64{1, 1e6} {
+		r := results[i]
+		assert.ElementsMatch(t, []string{"test", "regions", "ns_per_op", "allocs_per_op"}, slices.Collect(maps.Keys(r)))
+		assert.Subset(t, r, map[string]any{"test": "keys", "regions": regions})
+	}
+}
+
+func TestOverview(t *testing.T) {
+	var names []string
+	for _, r := range benchJSON(t, "") {
+		names = append(names, r["test"].(string))
+	}
+	assert.Subset(t, names, []string{"send_lat", "write_bw", "udp_lat", "tcp_lat", "udp_bw", "tcp_bw", "memmove"})
+
+	status, stdout, stderr := bench(t, "-duration 1ms")
+	require.Equal(t, exitOK, status, stderr)
+	header, body, _ := strings.Cut(stdout, "\n")
+	edge := utf8.RuneCountInString(header)
+	var rows []string
+	for line := range strings.Lines(body) {
+		if strings.HasPrefix(line, " ") {
+			rows = append(rows, strings.Fields(line)[0])
+			assert.Regexp(t, `^\d\s$`, line[edge-1:edge+1], "the last figure ends under its heading: %q", line)
+		}
+	}
+	assert.Equal(t, names, rows)
+}
+
+func TestBadCommandLines(t *testing.T) {
+	for line, want := range map[string]string{
+		"nonesuch":                        `unknown test "nonesuch": choose one of send_lat,`,
+		"memmove":                         "unknown test",
+		"send_lat write_lat":              `unexpected argument "write_lat"`,
+		"send_lat -nonesuch":              "-nonesuch",
+		"send_lat -net tcp":               `-net is "tcp"`,
+		"send_lat -size big":              "such as 100, 64k or 1MiB",
+		"send_lat -size 0":                "-size is 0 B",
+		"send_lat -size 3G":               "-size is 3 GiB",
+		"send_lat -mtu 1500":              "-mtu is 1500",
+		"send_lat -qps 0":                 "-qps is 0",
+		"send_lat -chain 2":               "one request outstanding",
+		"send_lat -duration 0":            "must be positive",
+		"send_lat -duration 5":            "-duration",
+		"atomic_lat -size 64":             "always moves 8 B",
+		"write_bw -chain -1":              "-chain is -1",
+		"write_bw -qps 1000 -chain 1000":  "requests outstanding",
+		"write_bw -qps 2000000000 -json":  "-qps is 2000000000",
+		"keys -qps 2":                     "-qps does not apply to keys",
+		"-size 64":                        "-size does not apply to the overview",
+		"-duration -1s":                   "must be positive",
+		"write_bw -size 9999999999999GiB": "too large",
+	} {
+		status, stdout, stderr := bench(t, line)
+		assert.Equal(t, exitUsage, status, line)
+		assert.Empty(t, stdout, line)
+		assert.Contains(t, stderr, want, line)
+	}
+}
+
+func TestHelp(t *testing.T) {
+	status, stdout, _ := bench(t, "-h")
+	assert.Equal(t, exitOK, status)
+	assert.Contains(t, stdout, "atomic_lat")
+	assert.Contains(t, stdout, "-chain requests")
+}

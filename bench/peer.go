@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+)
+
+// peerEnv is set in the environment of the copy that plays the server.
+const peerEnv = "GOROCE_BENCH_PEER"
+
+// peerMain serves one test and returns the exit status. It returns as soon as
+// standard input ends, whatever the server is doing, and leaves the cleaning up
+// to the process's exit.
+func peerMain() int {
+	ctx := context.Background()
+	c := newControl(os.Stdout)
+	ended := make(chan error, 2)
+	go func() {
+		c.listen(ctx, os.Stdin)
+		ended <- nil
+	}()
+	go func() { ended <- serve(ctx, c) }()
+	if err := <-ended; err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return exitFailed
+	}
+	return exitOK
+}
+
+// serve plays the server's part of the conversation until something fails.
+func serve(ctx context.Context, c *control) error {
+	var h hello
+	if err := c.receive(ctx, &h); err != nil {
+		return err
+	}
+	t := findAny(h.Spec.Test)
+	if t == nil || t.server == nil {
+		return fmt.Errorf("there is no server for the test %q", h.Spec.Test)
+	}
+	server, err := t.server(h.Spec, nil)
+	if err != nil {
+		return err
+	}
+	if err = server.connect(h.Card); err == nil {
+		err = c.send(server.card())
+	}
+	for err == nil {
+		err = serveRound(ctx, c, server)
+	}
+	return err
+}
+
+func serveRound(ctx context.Context, c *control, server end) error {
+	var start roundStart
+	if err := c.receive(ctx, &start); err != nil {
+		return err
+	}
+	server.prepare(start.Seed)
+	a, isActive := server.(active)
+
+	before := mallocs()
+	if err := c.sendMark(); err != nil {
+		return err
+	}
+	for isActive && !c.pending() {
+		if err := a.step(); err != nil {
+			return err
+		}
+	}
+	if err := c.receiveMark(ctx); err != nil {
+		return err
+	}
+	allocs := mallocs() - before
+	if err := c.sendMark(); err != nil {
+		return err
+	}
+
+	var stop roundEnd
+	if err := c.receive(ctx, &stop); err != nil {
+		return err
+	}
+	if err := server.verify(ctx, stop.Ops); err != nil {
+		return err
+	}
+	return c.send(roundReport{allocs})
+}

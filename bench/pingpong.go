@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/verbs"
+)
+
+const (
+	// With a spare receive, a used one can be replaced while the answer is on
+	// its way.
+	pingReceives = 2
+	// MR.Do neither yields nor reports a failed request, so a spin on it does
+	// both after this many looks: longer than a round trip on loopback.
+	looksPerPause = 1024
+)
+
+// A player is either end of send_lat or write_lat. Its messages are stamped
+// with their number, counted from 1 over all rounds.
+type player struct {
+	*device
+	wr      verbs.SendWR
+	recv    verbs.RecvWR
+	out, in stamp
+	look    func() // lookAtMemory, bound once
+
+	sent, received uint64
+	verified       uint64 // messages received in earlier rounds
+	turn           int    // the QP of the next message sent
+	sending        bool   // the device still owns src
+	arrived        bool   // the next message is in dst
+	usedReceive    *verbs.QP
+	looks          int
+}
+
+func newPlayer(op verbs.Op, s spec, network transport.Network, side side) (*player, error) {
+	size := int(s.Size)
+	sh := shape{side: side, src: size, dst: size, sendDepth: 1, signalled: 1}
+	if op == verbs.OpSend {
+		sh.recvDepth = pingReceives
+	}
+	d, err := openDevice(s, network, sh)
+	if err != nil {
+		return nil, err
+	}
+	p := &player{
+		device: d, out: cutStamp(&d.src), in: cutStamp(&d.dst),
+		wr:   verbs.SendWR{Op: op, Flags: verbs.SendSignaled, SGL: []verbs.SGE{d.srcMR.SGE(0, size)}},
+		recv: verbs.RecvWR{SGL: []verbs.SGE{d.dstMR.SGE(0, size)}},
+	}
+	p.look = p.lookAtMemory
+	return p, nil
+}
+
+func pingClient(op verbs.Op) func(spec, transport.Network) (client, error) {
+	return func(s spec, network transport.Network) (client, error) { return newPlayer(op, s, network, clientSide) }
+}
+
+func pingServer(op verbs.Op) func(spec, transport.Network) (end, error) {
+	return func(s spec, network transport.Network) (end, error) { return newPlayer(op, s, network, serverSide) }
+}
+
+func (p *player) connect(peer card) error {
+	if err := p.device.connect(peer); err != nil {
+		return err
+	}
+	if p.wr.Op == verbs.OpWrite {
+		p.wr.RemoteAddr, p.wr.RKey = peer.Dst.Addr, peer.Dst.RKey
+		return nil
+	}
+	for _, qp := range p.qps {
+		for range pingReceives {
+			if err := qp.PostRecv(p.recv); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *player) run(m *meter) error {
+	for more := true; more; more = m.lap() {
+		err := p.send()
+		for done := false; !done && err == nil; {
+			if err = m.yield(); err == nil {
+				done, err = p.receive()
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *player) step() error {
+	if ok, err := p.receive(); !ok || err != nil {
+		return err
+	}
+	return p.send()
+}
+
+func (p *player) send() error {
+	p.sent++
+	p.out.set(p.sent)
+	p.sending = true
+	if err := p.qps[p.turn].PostSend(p.wr); err != nil {
+		return err
+	}
+	p.turn = p.after(p.turn)
+	if qp := p.usedReceive; qp != nil {
+		p.usedReceive = nil
+		return qp.PostRecv(p.recv)
+	}
+	return nil
+}
+
+// receive reports whether the next message has come and the last one sent has
+// completed, so that it is this end's turn. It does not wait.
+func (p *player) receive() (bool, error) {
+	reap := true
+	if p.wr.Op == verbs.OpWrite && !p.arrived {
+		p.dstMR.Do(p.look)
+		p.looks++
+		if p.looks == looksPerPause {
+			p.looks = 0
+			runtime.Gosched()
+		} else {
+			reap = p.arrived && p.sending
+		}
+	}
+	if reap {
+		if err := p.reap(); err != nil {
+			return false, err
+		}
+	}
+	if !p.arrived || p.sending {
+		return false, nil
+	}
+	// The peer sends nothing more until it has an answer, so dst is at rest.
+	if p.wr.Op == verbs.OpSend {
+		p.usedReceive = p.qps[p.received%uint64(len(p.qps))]
+	}
+	p.arrived, p.looks = false, 0
+	p.received++
+	return true, p.in.check(p.received)
+}
+
+func (p *player) lookAtMemory() { p.arrived = p.in[len(p.in)-1] != byte(p.received) }
+
+func (p *player) reap() error {
+	wcs, err := p.poll()
+	for i := range wcs {
+		if wcs[i].Queue == verbs.SendQueue {
+			p.sending = false
+			continue
+		}
+		p.arrived = true
+		if err := checkLength(&wcs[i], p.recv.SGL[0].Length); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (p *player) verify(ctx context.Context, ops uint64) error {
+	for p.sending { // the server's last answer, whose memory the next round refills
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := p.reap(); err != nil {
+			return err
+		}
+	}
+	got := p.received - p.verified
+	p.verified = p.received
+	if err := checkCount("messages", got, ops); err != nil {
+		return err
+	}
+	return p.device.verify(ctx, ops)
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+// exitGrace is how long a peer that has been told to exit may take.
+const exitGrace = 5 * time.Second
+
+// A process is a server in a second copy of this program. It exits when its
+// standard input closes, which the system sees to however this process ends.
+type process struct {
+	control *control
+	abort   context.CancelCauseFunc
+	stdin   io.Closer
+	exited  chan struct{}
+	err     error // set before exited is closed
+}
+
+// startPeer kills the peer if ctx ends. It calls abort, which must end ctx, when
+// the peer exits.
+func startPeer(ctx context.Context, abort context.CancelCauseFunc) (*process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find this program, to start its peer: %w", err)
+	}
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, self)
+	cmd.Env, cmd.Stderr = append(os.Environ(), peerEnv+"=1"), &stderr
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("start the peer process: %w", err)
+	}
+	p := &process{control: newControl(stdin), abort: abort, stdin: stdin, exited: make(chan struct{})}
+	go func() {
+		defer close(p.exited)
+		p.control.listen(ctx, stdout)
+		if err := cmd.Wait(); err != nil {
+			p.err = fmt.Errorf("peer process: %w", err)
+			if why := strings.TrimSpace(stderr.String()); why != "" {
+				p.err = fmt.Errorf("%w: %s", p.err, why)
+			}
+		}
+		abort(errHungUp)
+	}()
+	return p, nil
+}
+
+// open has the peer make the server of s and connect it to the client.
+func (p *process) open(ctx context.Context, s spec, client card) (server card, err error) {
+	if err = p.control.send(hello{s, client}); err == nil {
+		err = p.control.receive(ctx, &server)
+	}
+	return server, err
+}
+
+func (p *process) begin(ctx context.Context, seed uint64) error {
+	if err := p.control.send(roundStart{seed}); err != nil {
+		return err
+	}
+	return p.control.receiveMark(ctx)
+}
+
+func (p *process) finish(ctx context.Context, ops uint64) (uint64, error) {
+	if err := p.control.sendMark(); err != nil {
+		return 0, err
+	}
+	if err := p.control.receiveMark(ctx); err != nil {
+		return 0, err
+	}
+	if err := p.control.send(roundEnd{ops}); err != nil {
+		return 0, err
+	}
+	var report roundReport
+	err := p.control.receive(ctx, &report)
+	return report.Allocs, err
+}
+
+// close waits for the peer to exit, and returns what it failed with.
+func (p *process) close() error {
+	_ = p.stdin.Close() // fails only if the peer has exited already
+	defer time.AfterFunc(exitGrace, func() { p.abort(errHungUp) }).Stop()
+	<-p.exited
+	return p.err
+}

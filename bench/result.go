@@ -1,0 +1,53 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"math"
+	"strconv"
+)
+
+// A result is a spec and its figures. Those that do not apply are nil.
+type result struct {
+	spec
+	P50         *float64 `json:"p50_us,omitempty"`
+	P99         *float64 `json:"p99_us,omitempty"`
+	GBPerS      *float64 `json:"gb_per_s,omitempty"`
+	MmsgPerS    *float64 `json:"mmsg_per_s,omitempty"`
+	NsPerOp     float64  `json:"ns_per_op"`
+	AllocsPerOp float64  `json:"allocs_per_op"`
+}
+
+func newResult(s spec, k kind, t *tally) result {
+	opsPerLap := 1.0
+	if k == pingPong {
+		opsPerLap = 2
+	}
+	ops, ns := float64(t.ops)*opsPerLap, float64(t.elapsed)
+	r := result{spec: s, NsPerOp: *figure(ns / ops), AllocsPerOp: math.Round(float64(t.allocs)/ops*1e3) / 1e3}
+	switch k {
+	case pingPong, roundTrip:
+		r.P50 = figure(float64(t.trips.quantile(0.50)) / opsPerLap / 1e3)
+		r.P99 = figure(float64(t.trips.quantile(0.99)) / opsPerLap / 1e3)
+	case stream:
+		r.GBPerS = figure(ops * float64(s.Size) / ns)
+		r.MmsgPerS = figure(ops / ns * 1e3)
+	case lookup:
+	}
+	return r
+}
+
+// figure rounds v to five significant digits.
+func figure(v float64) *float64 {
+	v, _ = strconv.ParseFloat(strconv.FormatFloat(v, 'g', 5, 64), 64) // parses whatever it formats
+	return &v
+}
+
+// A printer writes results, each under the title of its section.
+type printer interface {
+	print(title string, r result) error
+}
+
+type jsonLines struct{ w io.Writer }
+
+func (j jsonLines) print(_ string, r result) error { return json.NewEncoder(j.w).Encode(r) }

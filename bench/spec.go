@@ -1,0 +1,68 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// A network is what joins the two ends of a test.
+type network string
+
+const (
+	netNone network = "" // the test has one end
+	netSim  network = "sim"
+	netUDP  network = "udp"
+	netTCP  network = "tcp" // for baselines
+)
+
+// A spec says what to measure. Fields that do not apply to the test are zero.
+type spec struct {
+	Test    string    `json:"test"`
+	Net     network   `json:"net,omitempty"`
+	Size    byteSize  `json:"size,omitempty"`
+	MTU     verbs.MTU `json:"mtu,omitempty"`
+	QPs     int       `json:"qps,omitempty"`
+	Chain   int       `json:"chain,omitempty"`
+	Regions int       `json:"regions,omitempty"`
+}
+
+const (
+	// maxSize is the longest message of verbs or, with 32-bit addresses,
+	// what leaves room for a ping-pong's four buffers.
+	maxSize  = min(2*gib, math.MaxInt/8+1)
+	maxChain = 4096
+	// maxRequests bounds -qps times -chain, and with it the queues' memory.
+	maxRequests = 1 << 18
+)
+
+// validate checks the spec of a verbs test, in the words of the command line.
+func (s spec) validate(t *test) error {
+	mtus := []verbs.MTU{verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU2048, verbs.MTU4096}
+	switch {
+	case s.Size < 1 || s.Size > maxSize:
+		return fmt.Errorf("-size is %v, and must be from 1 B to %v", s.Size, maxSize)
+	case t.fixedSize && s.Size != t.size:
+		return fmt.Errorf("-size is %v, but %s always moves %v", s.Size, t.name, t.size)
+	case !slices.Contains(mtus, s.MTU):
+		return fmt.Errorf("-mtu is %d, and must be one of %d", s.MTU, mtus)
+	case s.QPs < 1 || s.QPs > maxRequests:
+		return fmt.Errorf("-qps is %d, and must be from 1 to %d", s.QPs, maxRequests)
+	case s.Chain < 1 || s.Chain > maxChain:
+		return fmt.Errorf("-chain is %d, and must be from 1 to %d", s.Chain, maxChain)
+	case s.Chain > 1 && t.kind != stream:
+		return fmt.Errorf("-chain is %d, but %s has one request outstanding at a time", s.Chain, t.name)
+	case s.Chain > maxRequests/s.QPs:
+		return fmt.Errorf("-qps %d with -chain %d is more than %d requests outstanding", s.QPs, s.Chain, maxRequests)
+	}
+	return nil
+}
+
+func (s spec) String() string {
+	if s.Net == netNone {
+		return s.Test
+	}
+	return fmt.Sprintf("%s of %v over %s", s.Test, s.Size, s.Net)
+}

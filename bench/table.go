@@ -1,0 +1,78 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// A table prints results for people. Its columns have fixed widths, so that a
+// row can appear before the next has been measured.
+type table struct {
+	w       io.Writer
+	started bool
+	title   string
+}
+
+const absent = "-"
+
+func (t *table) print(title string, r result) error {
+	var text string
+	if !t.started {
+		text = row("test", "net", "size", "p50 µs", "p99 µs", "Mmsg/s", "GB/s", "ns/op", "allocs/op", "")
+	}
+	if title != t.title {
+		text += "\n" + title + "\n"
+	}
+	t.started, t.title = true, title
+	size := absent
+	if r.Size > 0 {
+		size = r.Size.String()
+	}
+	text += row(r.Test, cmp.Or(string(r.Net), absent), size, cell(r.P50), cell(r.P99), cell(r.MmsgPerS), cell(r.GBPerS),
+		cell(&r.NsPerOp), strconv.FormatFloat(r.AllocsPerOp, 'f', -1, 64), remark(r.spec))
+	_, err := io.WriteString(t.w, text)
+	return err
+}
+
+func row(cells ...any) string {
+	return strings.TrimRight(fmt.Sprintf("  %-10s %-3s %9s %8s %8s %8s %8s %10s %9s  %s", cells...), " ") + "\n"
+}
+
+// cell shows three significant digits, within six decimals.
+func cell(v *float64) string {
+	if v == nil {
+		return absent
+	}
+	decimals := min(max(2-math.Floor(math.Log10(*v)), 0), 6)
+	return strconv.FormatFloat(*v, 'f', int(decimals), 64)
+}
+
+// remark says what the other columns leave out.
+func remark(s spec) string {
+	if t := find(baselines, s.Test); t != nil {
+		return "baseline: " + t.about
+	}
+	var parts []string
+	if s.Regions == 1 {
+		parts = append(parts, "one hot key")
+	}
+	if s.Regions > 1 {
+		parts = append(parts, fmt.Sprintf("random keys among %d", s.Regions))
+	}
+	if s.MTU != 0 && s.MTU != verbs.MTU4096 {
+		parts = append(parts, fmt.Sprintf("MTU %d", s.MTU))
+	}
+	if s.QPs > 1 {
+		parts = append(parts, fmt.Sprintf("%d QPs", s.QPs))
+	}
+	if s.Chain > 1 {
+		parts = append(parts, fmt.Sprintf("chains of %d", s.Chain))
+	}
+	return strings.Join(parts, ", ")
+}
