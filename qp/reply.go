@@ -149,12 +149,18 @@ func (q *QP) sendReplies(out *link.Batch) {
 			i++
 			continue
 		}
-		if err := q.answer(out, r); err != nil {
-			// The key has died under the READ. Nothing after it is answered.
+		if err := q.answer(out, r); err != nil { // the key has died under the READ
 			psn := r.psn.Add(int(r.next))
-			*s = replies{}
-			q.refuse(wire.ReadRequest, psn, &refusal{nak: wire.NAKAccess, cause: err})
-			return
+			if !r.answered {
+				*s = replies{}
+				q.refuse(wire.ReadRequest, psn, &refusal{nak: wire.NAKAccess, cause: err})
+				return
+			}
+			// A late duplicate of a READ that has completed must not harm the
+			// QP. Only a peer that still waits for it will heed this NAK.
+			p := q.packet(out, wire.Ack, psn)
+			p.Syndrome, p.MSN = wire.NAKAccess, r.msn
+			r.next = r.packets - 1
 		}
 		if r.next++; !r.unsent() {
 			s.unsent--

@@ -196,3 +196,14 @@ func TestPeerOnAnotherPortMustSendFromIt(t *testing.T) {
 	s.inject(send(0))
 	assert.EqualValues(t, 1, s.Counter("drop_source"))
 }
+
+func TestLateDuplicateReadOfAClosedRegionSparesTheQP(t *testing.T) {
+	s := newScript(t, wide)
+	s.Recv(1)
+	s.inject(s.read(0, 0, 2*mtu))
+	s.sent()
+	require.NoError(t, s.MR.Close())
+	s.inject(s.read(0, 0, 2*mtu), send(2))
+	s.expect("the NAK is stale to a peer that has its data", ack(0, wire.NAKAccess, 1), ack(2, wire.ACK, 2))
+	s.Done(1)
+}
