@@ -44,6 +44,11 @@
 //	ns_per_op                         mean time of a message or a key check
 //	allocs_per_op                     heap allocations of both processes, to three decimals
 //
+// Allocations are counted for the whole of each process while the clock runs.
+// They include the few dozen with which the runtime fills its caches of waiters
+// and threads, so a short run of large messages can show a fraction that a
+// longer one does not.
+//
 // # Method
 //
 // A test has a client, which keeps the time, and a server. Over UDP the server
@@ -59,10 +64,11 @@
 // come from a histogram, and are within 0.2%.
 //
 // A stream keeps 8 MiB outstanding, but at least 4 and at most 256 messages, or
-// a chain or two on each QP if that is more. It asks for about four
-// completions a window, and one from each QP. Like ib_write_bw it moves one source buffer to one
-// destination again and again; QPs have buffers of their own while those fit in
-// 1 MiB. The clock stops at the last completion.
+// a chain or two on each QP if that is more. It asks for about four completions
+// a window, and for at least one from each QP. Like ib_write_bw it moves one
+// source buffer to one destination again and again; QPs have buffers of their
+// own while those fit in 1 MiB. The clock stops at the last completion. Each QP
+// has a turn in every round, so many QPs with large messages overrun -duration.
 //
 // The random key checks do not depend on each other, so their cache misses
 // overlap as they do for a batch of packets.

@@ -32,11 +32,16 @@ func bench(t *testing.T, line string) (status int, stdout, stderr string) {
 }
 
 // benchJSON requires a short run to succeed, and returns its results.
-func benchJSON(t *testing.T, line string) (results []map[string]any) {
+func benchJSON(t *testing.T, line string) []map[string]any {
 	t.Helper()
 	status, stdout, stderr := bench(t, line+" -duration 2ms -json")
 	require.Equal(t, exitOK, status, stderr)
 	assert.Empty(t, stderr)
+	return parseLines(t, stdout)
+}
+
+func parseLines(t *testing.T, stdout string) (results []map[string]any) {
+	t.Helper()
 	for text := range strings.Lines(stdout) {
 		var r map[string]any
 		require.NoError(t, json.Unmarshal([]byte(text), &r), text)
@@ -92,9 +97,16 @@ func TestFlagsBeforeAndAfterTheTest(t *testing.T) {
 }
 
 func TestKeys(t *testing.T) {
-	results := benchJSON(t, "keys")
+	cmd, err := parseCommand(strings.Fields("keys -duration 2ms -json"))
+	require.NoError(t, err)
+	specs := cmd.plan[0].specs
+	require.Equal(t, []spec{{Test: "keys", Regions: 1}, {Test: "keys", Regions: 1e6}}, specs)
+	specs[1].Regions = 5000 // a million take seconds under the race detector
+	var stdout strings.Builder
+	require.NoError(t, cmd.execute(t.Context(), &stdout))
+	results := parseLines(t, stdout.String())
 	require.Len(t, results, 2)
-	for i, regions := range []float64{1, 1e6} {
+	for i, regions := range []float64{1, 5000} {
 		r := results[i]
 		assert.ElementsMatch(t, []string{"test", "regions", "ns_per_op", "allocs_per_op"}, slices.Collect(maps.Keys(r)))
 		assert.Subset(t, r, map[string]any{"test": "keys", "regions": regions})

@@ -54,11 +54,17 @@ func measure(ctx context.Context, s spec, d time.Duration) (result, error) {
 	return measureTest(ctx, findAny(s.Test), s, d)
 }
 
-func measureTest(ctx context.Context, test *test, s spec, d time.Duration) (_ result, err error) {
+func measureTest(ctx context.Context, test *test, s spec, d time.Duration) (result, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	t := &trial{spec: s, test: test, abort: abort}
-	defer func() { err = errors.Join(err, t.close()) }()
+	r, err := t.run(ctx, d)
+	// Not deferred: after a panic inside a device, closing it would wait for
+	// its lock and turn the panic into a hang.
+	return r, errors.Join(err, t.close())
+}
+
+func (t *trial) run(ctx context.Context, d time.Duration) (result, error) {
 	if err := t.open(ctx); err != nil {
 		return result{}, err
 	}
@@ -71,7 +77,7 @@ func measureTest(ctx context.Context, test *test, s spec, d time.Duration) (_ re
 			return result{}, err
 		}
 	}
-	return newResult(s, test.kind, &total), nil
+	return newResult(t.spec, t.test.kind, &total), nil
 }
 
 // open makes and connects the ends. After an error, close is still needed.
