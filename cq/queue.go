@@ -54,6 +54,7 @@ func (q *Queue) Push(c *abi.Completion) error {
 	if err == nil {
 		*q.at(q.n) = *c
 		q.n++
+		c.Source.Unpolled++
 	}
 	q.publish()
 	q.mu.Unlock()
@@ -91,6 +92,7 @@ func (q *Queue) take(limit int, sink Sink) (int, error) {
 	for i := range n {
 		c := q.at(0)
 		sink(i, c)
+		c.Source.Unpolled--
 		c.Source.Polled.Store(c.Next)
 		*c = abi.Completion{}
 		if q.head++; q.head == len(q.ring) {
@@ -107,6 +109,10 @@ func (q *Queue) take(limit int, sink Sink) (int, error) {
 func (q *Queue) Purge(source *abi.Source) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if source.Unpolled == 0 {
+		return
+	}
+	source.Unpolled = 0
 	kept := 0
 	for i := range q.n {
 		c := *q.at(i)

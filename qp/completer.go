@@ -31,6 +31,7 @@ func (q *QP) onResponse(now link.Instant, p *wire.Packet) {
 		packet++
 	}
 
+	q.peer.heard = true
 	switch {
 	case !q.ackUpTo(now, packet):
 		// A READ or atomic before this PSN lacks its answer: an implied NAK.
@@ -99,9 +100,8 @@ func (q *QP) onAnswer(now link.Instant, p *wire.Packet) {
 // completes w if those are all.
 func (q *QP) retire(w *abi.Send, end uint32) {
 	r := &q.req
-	cost := min(r.charged, q.cost(w, uint32(r.acked-w.First), end))
-	r.charged -= cost
-	q.peer.release(cost)
+	cost := q.cost(w, uint32(r.acked-w.First), end)
+	q.release(cost)
 	q.peer.grow(cost)
 	r.acked = w.First + uint64(end)
 	if end == w.Packets {

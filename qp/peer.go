@@ -25,6 +25,12 @@ const (
 	shortestProbeDelay = 3 * time.Millisecond
 )
 
+// A line is QPs that take turns in some of a peer's window.
+type line struct {
+	waiting  fifo.Queue[*QP]
+	inFlight int // in the units of link.Cost; a READ counts as its response
+}
+
 // A peer is a remote device. A socket drops in silence what its buffer cannot
 // take, so all QPs to one peer share one window, and take turns in it.
 type peer struct {
@@ -32,12 +38,14 @@ type peer struct {
 	addr  netip.AddrPort
 	users int
 
-	waiting   fifo.Queue[*QP] // QPs with something to send
-	inSending bool
+	// QPs that retry after silence or RNR have a quarter of a window apart.
+	// Many may be talking to QPs that are gone, and would crowd out the rest.
+	regular, retrying line
+	inSending         bool
 
-	// In the units of link.Cost. A READ counts as the response it asks for.
-	window, inFlight int
-	shrunk           link.Instant // when the window last shrank
+	window int
+	heard  bool         // the peer has answered since the window last shrank
+	shrunk link.Instant // when the window last shrank
 
 	rtt, rttVar time.Duration // smoothed; zero before the first sample
 	sendErr     error         // the network's last refusal, until the peer answers
@@ -71,50 +79,79 @@ func (p *peer) sent(from netip.AddrPort) bool {
 	return from.Addr() == p.addr.Addr() && (p.addr.Port() == wire.Port || from.Port() == p.addr.Port())
 }
 
-// schedule gives the QP a place in its peer's line if it has something to send.
+// schedule gives the QP a place in line if it has something to send.
 func (q *QP) schedule() {
-	if q.waitingAt == nil && q.sendable() {
-		q.waitingAt = q.peer
-		q.peer.waiting.Push(q)
-		q.peer.wake()
+	if q.waitingAt != nil || !q.sendable() {
+		return
 	}
+	q.waitingAt = &q.peer.regular
+	if q.req.cautious {
+		q.waitingAt = &q.peer.retrying
+	}
+	q.waitingAt.waiting.Push(q)
+	q.peer.wake()
 }
 
 func (p *peer) wake() {
-	if !p.inSending && p.waiting.Len() > 0 {
+	if !p.inSending && p.regular.waiting.Len()+p.retrying.waiting.Len() > 0 {
 		p.inSending = true
 		p.e.sending.Push(p)
 	}
 }
 
-// serve gives one turn to the QP at the front of the line. If the window has no
-// room for it, everyone waits, so that small messages cannot starve large ones.
+// serve gives one QP a turn. When none can have one, whatever frees some of the
+// window wakes the peer again.
 func (p *peer) serve(now link.Instant, out *link.Batch) {
-	if p.waiting.Len() == 0 {
-		return
+	if p.serveLine(now, out, &p.retrying, p.window/4) || p.serveLine(now, out, &p.regular, p.window) {
+		p.wake()
 	}
-	q := p.waiting.Front()
-	ready := q.waitingAt == p && q.sendable()
-	if ready && p.inFlight > 0 && p.inFlight+q.worthSending() > p.window {
-		return // release wakes the peer
+}
+
+// serveLine reports whether the line has moved. If there is no room for the QP
+// at the front, everyone waits, so that small messages cannot starve large ones.
+func (p *peer) serveLine(now link.Instant, out *link.Batch, l *line, window int) bool {
+	if l.waiting.Len() == 0 {
+		return false
 	}
-	p.waiting.Pop()
-	if q.waitingAt == p {
+	q := l.waiting.Front()
+	ready := q.waitingAt == l && q.sendable()
+	if ready && l.inFlight > 0 && l.inFlight+q.worthSending() > window {
+		return false
+	}
+	l.waiting.Pop()
+	if q.waitingAt == l {
 		q.waitingAt = nil
 	}
 	if ready {
-		q.sendRequests(now, out, min(p.quantum(), p.window-p.inFlight))
+		q.sendRequests(now, out, l, min(p.quantum(), window-l.inFlight))
 	}
-	p.wake()
+	return true
 }
 
 // quantum is the most that one turn sends. Each turn asks for an ACK, so three
 // to a window keep it from draining.
 func (p *peer) quantum() int { return p.window / 3 }
 
-func (p *peer) release(cost int) {
-	p.inFlight -= cost
-	p.wake()
+// charge adds cost to the QP's share, all of which is then in l.
+func (q *QP) charge(l *line, cost int) {
+	r := &q.req
+	if r.line != l {
+		cost += r.charged
+		q.release(r.charged)
+		r.line = l
+	}
+	r.charged += cost
+	l.inFlight += cost
+}
+
+// release takes cost, at most all of it, off the QP's share.
+func (q *QP) release(cost int) {
+	if r := &q.req; r.charged > 0 {
+		cost = min(cost, r.charged)
+		r.charged -= cost
+		r.line.inFlight -= cost
+		q.peer.wake()
+	}
 }
 
 // grow widens the window by two full packets for each window acknowledged.
@@ -124,10 +161,11 @@ func (p *peer) grow(acked int) {
 	}
 }
 
-// shrink takes a quarter off the window, once for all the losses of a round trip.
+// shrink takes a quarter off the window, once for all the losses of a round
+// trip. A peer that says nothing at all is gone or paused, not congested.
 func (p *peer) shrink(now link.Instant, floor int) {
-	if p.window > floor && now.Sub(p.shrunk) >= p.rtt {
-		p.window, p.shrunk = max(floor, p.window-p.window/4), now
+	if p.heard && p.window > floor && now.Sub(p.shrunk) >= p.rtt {
+		p.window, p.shrunk, p.heard = max(floor, p.window-p.window/4), now, false
 	}
 }
 

@@ -22,15 +22,15 @@ const (
 // A QP is a queue pair. Its exported methods are safe for concurrent use.
 type QP struct {
 	// Fixed at creation.
-	e        *engine
-	num      uint32
-	service  wire.Service
-	pd       mr.PD
-	firstPSN uint32
+	e       *engine
+	num     uint32
+	service wire.Service
+	pd      mr.PD
 
-	state   atomic.Uint32         // an abi.State
-	failure atomic.Pointer[error] // why the QP is in ERR
-	button  bell.Button[*QP]
+	firstPSN atomic.Uint32
+	state    atomic.Uint32         // an abi.State
+	failure  atomic.Pointer[error] // why the QP is in ERR
+	button   bell.Button[*QP]
 
 	// These change only with the link's lock and both posting locks held.
 	attr   abi.Attr // without its State
@@ -48,7 +48,7 @@ type QP struct {
 	// Whether the QP is on each of the engine's lists. A visit may find that
 	// the work has gone.
 	inReplying, inAcking bool
-	waitingAt            *peer
+	waitingAt            *line
 }
 
 // NewQP returns a QP in RESET. The caller has checked caps against the limits.
@@ -66,7 +66,8 @@ func (d *Device) NewQP(service wire.Service, pd mr.PD, caps abi.Caps, sendCQ, re
 	if len(e.qps) == abi.MaxQP {
 		return nil, errs.Exhausted.Errorf("the device has MaxQP (%d) QPs already", abi.MaxQP)
 	}
-	q.num, q.firstPSN = e.freeQPN(), e.rand.Uint32N(1<<24)
+	q.num = e.freeQPN()
+	q.drawPSN()
 	q.sq.source.QPN, q.rq.source.QPN = q.num, q.num
 	e.qpsMu.Lock()
 	e.qps[q.num] = q
@@ -91,7 +92,9 @@ func (e *engine) freeQPN() uint32 {
 func (q *QP) Num() uint32 { return q.num }
 
 // FirstPSN returns a random PSN for the QP to start from.
-func (q *QP) FirstPSN() uint32 { return q.firstPSN }
+func (q *QP) FirstPSN() uint32 { return q.firstPSN.Load() }
+
+func (q *QP) drawPSN() { q.firstPSN.Store(q.e.rand.Uint32N(1 << 24)) }
 
 // State returns the QP's state.
 func (q *QP) State() abi.State { return abi.State(q.state.Load()) }
@@ -135,6 +138,11 @@ func (q *QP) errClosed() error { return errs.Closed.Errorf("QP %#x is closed", q
 
 // reset makes the QP as new.
 func (q *QP) reset() {
+	if q.peer != nil {
+		// A peer that is still on the old connection would take the same
+		// PSNs for duplicates, and acknowledge them without executing them.
+		q.drawPSN()
+	}
 	q.stopRequester()
 	q.leavePeer()
 	q.sq.reset()

@@ -109,7 +109,7 @@ func (q *QP) onProgress(now link.Instant) {
 // goBack makes the oldest packet not acknowledged the next to send.
 func (q *QP) goBack() {
 	r := &q.req
-	q.releaseShare()
+	q.release(r.charged)
 	r.next, r.cur, r.fetches, r.timedEnd = r.acked, q.sq.head, 0, 0
 	r.wentBack, r.blocked = true, false
 	r.resumeAt, r.releaseAt = link.Never, link.Never
@@ -187,7 +187,7 @@ func (q *QP) onTimer(now link.Instant) {
 	case now >= r.releaseAt:
 		// The QP must wait for its timeout, but others need not wait with it.
 		r.cautious, r.releaseAt = true, link.Never
-		q.releaseShare()
+		q.release(r.charged)
 	}
 	q.armTimer()
 	q.schedule()

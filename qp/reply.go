@@ -39,8 +39,7 @@ type reply struct {
 
 func (r *reply) unsent() bool { return r.next < r.packets }
 
-// replies is the newest records, as many as MaxDestReadAtomic, in a ring that
-// grows on demand.
+// replies is a ring of the newest records, at least as many as MaxDestReadAtomic.
 type replies struct {
 	ring   []reply
 	oldest int
@@ -56,12 +55,14 @@ func (s *replies) at(i int) *reply {
 	return &s.ring[i]
 }
 
-// add makes r the newest record. Fewer than depth are owed, and they are
-// answered in order, so one that has to go has been answered.
-func (s *replies) add(r reply, depth int) {
-	if len(s.ring) < depth {
-		s.ring = slices.Insert(s.ring, s.oldest, reply{})
-	}
+// reserve makes room for depth records, keeping those that there are.
+func (s *replies) reserve(depth int) {
+	s.ring = slices.Insert(s.ring, s.oldest, make([]reply, max(0, depth-len(s.ring)))...)
+}
+
+// add makes r the newest record. Fewer are owed than the ring holds, and they
+// are answered in order, so the one that goes has been answered.
+func (s *replies) add(r reply) {
 	slot := s.at(0)
 	if slot.unsent() {
 		s.unsent--
@@ -96,7 +97,7 @@ func (q *QP) owe(p *wire.Packet, packets uint32, original uint64) {
 	r.replies.add(reply{
 		op: p.Op, psn: p.PSN, msn: r.msn, packets: packets,
 		rkey: mr.Key(p.RKey), length: p.Length, addr: p.Addr, original: original,
-	}, q.attr.MaxDestReadAtomic)
+	})
 	q.scheduleResponder()
 }
 
@@ -152,7 +153,8 @@ func (q *QP) sendReplies(out *link.Batch) {
 		if err := q.answer(out, r); err != nil { // the key has died under the READ
 			psn := r.psn.Add(int(r.next))
 			if !r.answered {
-				*s = replies{}
+				clear(s.ring)
+				s.unsent, s.owed = 0, 0
 				q.refuse(wire.ReadRequest, psn, &refusal{nak: wire.NAKAccess, cause: err})
 				return
 			}

@@ -21,8 +21,9 @@ type requester struct {
 	fresh position // the first entry never started
 	tail  position // the end of the queue at the last doorbell
 
-	fetches int // READ and atomic requests between acked and next
-	charged int // the QP's share of its peer's window
+	fetches int   // READ and atomic requests between acked and next
+	charged int   // the QP's share of its peer's window
+	line    *line // where that share is counted
 
 	recovery
 }
@@ -39,16 +40,9 @@ func (q *QP) drained() bool { return q.sq.head == q.req.fresh }
 
 // stopRequester gives up the QP's timer and its share of the window.
 func (q *QP) stopRequester() {
-	q.releaseShare()
+	q.release(q.req.charged)
 	q.req.stopTimers()
 	q.e.timers.Stop(&q.timer)
-}
-
-func (q *QP) releaseShare() {
-	if q.peer != nil {
-		q.peer.release(q.req.charged)
-		q.req.charged = 0
-	}
 }
 
 // sendable reports whether anything but the window keeps the next packet back.
@@ -115,7 +109,7 @@ func (q *QP) worthSending() int {
 }
 
 // sendRequests is one turn: at least a packet, and then what budget allows.
-func (q *QP) sendRequests(now link.Instant, out *link.Batch, budget int) {
+func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int) {
 	r := &q.req
 	before, spent := len(out.Packets), 0
 	for {
@@ -145,8 +139,7 @@ func (q *QP) sendRequests(now link.Instant, out *link.Batch, budget int) {
 	}
 	if len(out.Packets) > before {
 		out.Packets[len(out.Packets)-1].AckReq = true
-		r.charged += spent
-		q.peer.inFlight += spent
+		q.charge(l, spent)
 		q.onTransmit(now)
 	}
 	q.schedule()

@@ -17,7 +17,8 @@ type responder struct {
 	msn    uint32
 	// silent is set by a NAK of expect. What follows that packet is dropped
 	// without a word until it arrives.
-	silent bool
+	silent  bool
+	dropped wire.PSN // the furthest packet beyond the gap
 	// written is the newest SEND or WRITE packet done. ACKs name it and never
 	// a READ or atomic, which only its answer may complete.
 	written wire.PSN
@@ -57,9 +58,13 @@ func (q *QP) onRequest(p *wire.Packet) {
 		q.onOutOfOrder(p, ahead)
 		return
 	}
+	gapUnreported := r.ack.due && r.ack.syndrome == wire.NAKSequence
 	r.silent = false
 	switch no := q.execute(p); no {
 	case nil:
+		if gapUnreported && r.dropped.Since(r.expect) >= 0 { // p was late, and what overtook it is lost
+			q.nak(wire.NAKSequence, r.expect)
+		}
 	case notReady:
 		q.e.counters.Inc(stats.SentRNR)
 		q.nak(wire.RNR(q.attr.MinRNRTimer), r.expect)
@@ -72,6 +77,9 @@ func (q *QP) onOutOfOrder(p *wire.Packet, ahead int) {
 	r := &q.resp
 	if ahead > 0 {
 		q.e.counters.Inc(stats.OutOfSequenceRequests)
+		if !r.silent || p.PSN.Since(r.dropped) > 0 {
+			r.dropped = p.PSN
+		}
 		if !r.silent {
 			q.nak(wire.NAKSequence, r.expect)
 		}

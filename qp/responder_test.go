@@ -207,3 +207,12 @@ func TestLateDuplicateReadOfAClosedRegionSparesTheQP(t *testing.T) {
 	s.expect("the NAK is stale to a peer that has its data", ack(0, wire.NAKAccess, 1), ack(2, wire.ACK, 2))
 	s.Done(1)
 }
+
+func TestSwappedPacketsInOneBatch(t *testing.T) {
+	s := newScript(t, wide)
+	write := func(i int) wire.Packet { return data(wire.WriteOnly, i, 0) }
+	s.inject(write(1), write(0))
+	s.expect("the one that came early must be sent again", ack(1, wire.NAKSequence, 1))
+	s.inject(write(1), write(3), write(2), write(3))
+	s.expect("nothing is missing by the end of the batch", ack(3, wire.ACK, 4))
+}

@@ -190,6 +190,7 @@ func (q *QP) apply(c *abi.Change) {
 		q.leavePeer()
 		q.joinPeer(c.Dest)
 	}
+	q.resp.replies.reserve(a.MaxDestReadAtomic)
 	if c.Mask&abi.AttrRecvPSN != 0 {
 		q.resp.start(wire.NewPSN(c.RecvPSN))
 	}

@@ -45,8 +45,8 @@ func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]
 	switch {
 	case state > abi.Init:
 		return nil, errs.State.Errorf("it is in %v: move it to RESET first", state)
-	case cfg.Timeout < 0:
-		return nil, errs.Invalid.Errorf("Timeout is negative (%v)", cfg.Timeout)
+	case cfg.Timeout < 0, cfg.Timeout > (retries+1)*abi.AckTimeout(31):
+		return nil, errs.Invalid.Errorf("Timeout is %v, not between zero and 19 hours", cfg.Timeout)
 	case cfg.Deny&^remote != 0:
 		return nil, errs.Invalid.Errorf("Deny has %v, which is not a remote right", cfg.Deny&^remote)
 	case peer.ReadDepth < 0:
@@ -63,7 +63,7 @@ func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]
 		Timeout: 1, RetryCount: retries, RNRRetry: 7, MinRNRTimer: rnrTimer,
 		MaxReadAtomic: min(self.ReadDepth, cmp.Or(peer.ReadDepth, 1)), MaxDestReadAtomic: self.ReadDepth,
 	}
-	for attr.Timeout < 31 && (retries+1)*abi.AckTimeout(attr.Timeout) < cmp.Or(cfg.Timeout, 30*time.Second) {
+	for (retries+1)*abi.AckTimeout(attr.Timeout) < cmp.Or(cfg.Timeout, 30*time.Second) {
 		attr.Timeout++
 	}
 	step := func(to State, mask AttrMask) abi.Change {

@@ -54,8 +54,8 @@ func (c *CQ) release() { c.queue.Close() }
 var errNoRoom = errs.Invalid.Errorf("wcs is empty, so no completion fits")
 
 // Poll moves the oldest completions into wcs and returns their number, which
-// may be zero. It does the device's receiving too, which makes a loop on Poll
-// the quickest way to a completion.
+// may be zero. On Linux it does the device's receiving too, which makes a loop
+// on Poll the quickest way to a completion.
 //
 // So that such a loop lets other goroutines and virtual time advance, Poll
 // backs off when it is called without a pause while the whole device is idle:

@@ -102,6 +102,9 @@ func parseAddr(s string) (netip.AddrPort, error) {
 // Close closes everything that was made on the device, wakes those who wait on
 // it, and frees its address. Work in progress is dropped without completions.
 // Once Close returns, the device touches no registered memory.
+//
+// Close before the program exits. The acknowledgement of the last message
+// received may not have left yet, and without it the peer's send fails.
 func (d *Device) Close() error { return d.close() }
 
 // Addr returns the device's IP address, which is its GID, and its UDP port.

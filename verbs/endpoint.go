@@ -31,9 +31,10 @@ type Endpoint struct {
 	QKey      uint32 // for datagrams
 }
 
-// Endpoint returns the QP's endpoint, for the peer's [QP.Connect]. It stays the
-// same for the life of the QP. Its PSN is random; a QP set up with [QP.Modify]
-// must be given that as its SendPSN for the endpoint to hold.
+// Endpoint returns the QP's endpoint, for the peer's [QP.Connect]. Its PSN is
+// random, and is drawn anew when a connected QP is reset: to reconnect, reset
+// both sides and then swap endpoints again. A QP set up with [QP.Modify] must
+// be given that PSN as its SendPSN for the endpoint to hold.
 func (q *QP) Endpoint() Endpoint {
 	return Endpoint{Addr: q.pd.dev.Addr(), QPN: q.QPN(), PSN: PSN(q.inner.FirstPSN()), MTU: q.cfg.MTU, ReadDepth: q.cfg.ReadDepth}
 }

@@ -108,8 +108,8 @@ func (m *MR) SGE(offset, length int) SGE {
 }
 
 // Do calls f while the device moves no byte, so f may read and write memory
-// that peers are accessing: to poll it, to store to it, to keep a seqlock. It
-// first takes in the packets that have arrived.
+// that peers are accessing: to poll it, to store to it, to keep a seqlock. Like
+// [CQ.Poll], it first lends the device its goroutine.
 //
 // f holds up the device, and on a fabric every device, so keep it short. The
 // only verbs it may call are posts; any other may deadlock, Do included.

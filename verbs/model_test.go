@@ -1,6 +1,7 @@
 package verbs_test
 
 import (
+	"context"
 	"encoding/binary"
 	"math/rand/v2"
 	"slices"
@@ -142,6 +143,8 @@ func (p *program) add(rnd *rand.Rand, id uint64) verbs.SendWR {
 // free, and returns the completions of each queue. Receives are few, so that
 // RNR is part of the mix.
 func drive(t *testing.T, e *rig.End, out, in *program) (sent, received []verbs.WC) {
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	defer cancel()
 	wcs := make([]verbs.WC, 8)
 	posted, free, receives := 0, modelDepth, 0
 	for len(sent) < len(out.wantSent) || len(received) < len(in.recvs) {
@@ -151,7 +154,7 @@ func drive(t *testing.T, e *rig.End, out, in *program) (sent, received []verbs.W
 		if !assert.NoError(t, e.QP.PostRecv(batch...)) || !assert.NoError(t, e.QP.PostSend(chain...)) {
 			break
 		}
-		n, err := e.CQ.Wait(t.Context(), wcs)
+		n, err := e.CQ.Wait(ctx, wcs)
 		if !assert.NoError(t, err) {
 			break
 		}
@@ -169,23 +172,29 @@ func drive(t *testing.T, e *rig.End, out, in *program) (sent, received []verbs.W
 	return sent, received
 }
 
-func checkAgainstModel(t *testing.T, net rig.Net, seed uint64, requests int) {
+// checkAgainstModel runs programs both ways on two connections that share a
+// window, through the given loss and half as much of each other fault.
+func checkAgainstModel(t *testing.T, net rig.Net, seed uint64, requests int, loss float64, connect func(a, b *rig.End)) {
 	rnd := rand.New(rand.NewPCG(seed, 0))
 	net, faults := net.Faulty(seed)
-	a, b := rig.NewPair(t, net, rig.Options{QP: verbs.QPConfig{
-		MaxSendWR: modelDepth, MaxInline: 64, MTU: 256 << rnd.IntN(5), ReadDepth: 1 + rnd.IntN(8),
-	}})
+	o := rig.Options{QP: verbs.QPConfig{MaxSendWR: modelDepth, MaxInline: 64, MTU: 256 << rnd.IntN(5), ReadDepth: 1 + rnd.IntN(8)}}
+	a, b := rig.NewEnd(t, net, o), rig.NewEnd(t, net, o)
 	rules := []*fault.Handle{
-		faults.Add(fault.Rule{Probability: 0.10, Do: fault.Drop()}),
-		faults.Add(fault.Rule{Probability: 0.05, Do: fault.Duplicate()}),
-		faults.Add(fault.Rule{Probability: 0.05, Do: fault.Reorder()}),
-		faults.Add(fault.Rule{Probability: 0.05, Do: fault.Corrupt()}),
+		faults.Add(fault.Rule{Probability: loss, Do: fault.Drop()}),
+		faults.Add(fault.Rule{Probability: loss / 2, Do: fault.Duplicate()}),
+		faults.Add(fault.Rule{Probability: loss / 2, Do: fault.Reorder()}),
+		faults.Add(fault.Rule{Probability: loss / 2, Do: fault.Corrupt()}),
 	}
-	ab, ba := newProgram(rnd, a, b, requests), newProgram(rnd, b, a, requests)
+	var programs []*program
+	for range 2 {
+		a, b := a.Sibling(), b.Sibling()
+		connect(a, b)
+		programs = append(programs, newProgram(rnd, a, b, requests), newProgram(rnd, b, a, requests))
+	}
 	var wg sync.WaitGroup
-	for _, side := range [][2]*program{{ab, ba}, {ba, ab}} {
+	for i, out := range programs {
+		in := programs[i^1]
 		wg.Go(func() {
-			out, in := side[0], side[1]
 			sent, received := drive(t, out.from, out, in)
 			if !assert.Equal(t, out.wantSent, sent) || !assert.Equal(t, in.wantReceived, received) {
 				assert.NoError(t, out.to.Dev.Close()) // ends the other side's wait
@@ -193,7 +202,7 @@ func checkAgainstModel(t *testing.T, net rig.Net, seed uint64, requests int) {
 		})
 	}
 	wg.Wait()
-	for _, p := range []*program{ab, ba} {
+	for _, p := range programs {
 		p.from.Quiet()
 		require.True(t, slices.Equal(p.wantLocal, p.local), "the results of READs and atomics")
 		require.True(t, slices.Equal(p.wantInbox, p.inbox), "the messages received")
@@ -207,17 +216,28 @@ func checkAgainstModel(t *testing.T, net rig.Net, seed uint64, requests int) {
 	}
 }
 
+func withConnect(a, b *rig.End) { rig.Connect(a.T, a.QP, b.QP) }
+
+func withModify(a, b *rig.End) {
+	attrA, attrB := a.Attr(b.QP.Endpoint()), b.Attr(a.QP.Endpoint())
+	attrA.Timeout, attrB.Timeout, attrA.MinRNRTimer, attrB.MinRNRTimer = 10, 12, 12, 14
+	a.Walk(attrA, verbs.StateRTS)
+	b.Walk(attrB, verbs.StateRTS)
+}
+
 func TestRandomWorkThroughABadNetwork(t *testing.T) {
 	t.Parallel()
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) { checkAgainstModel(t, net, 1, 150) })
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) { checkAgainstModel(t, net, 1, 100, 0.1, withConnect) })
 }
 
 func FuzzRandomWorkInVirtualTime(f *testing.F) {
-	for seed := range uint64(20) {
+	for seed := range uint64(8) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, seed uint64) {
 		t.Log("seed", seed)
-		synctest.Test(t, func(t *testing.T) { checkAgainstModel(t, rig.Sim(), seed, 400) })
+		synctest.Test(t, func(t *testing.T) { checkAgainstModel(t, rig.Sim(), seed, 200, 0.1, withConnect) })
+		// Seven exact retries would now and then run out at 10%.
+		synctest.Test(t, func(t *testing.T) { checkAgainstModel(t, rig.Sim(), seed, 200, 0.02, withModify) })
 	})
 }

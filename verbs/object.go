@@ -93,16 +93,22 @@ func (g *registry) usersOf(o *object) string {
 	return strings.Join(names, ", ")
 }
 
-// closeAll closes everything, newest first, and refuses whatever comes later.
+// closeAll closes everything and refuses whatever comes later. The CQs go first,
+// so that no QP has to pick its completions out of one; the rest newest first.
 func (g *registry) closeAll() {
-	for {
-		g.mu.Lock()
-		g.closed = true
-		newest := g.open.Back()
-		g.mu.Unlock()
-		if newest == nil {
-			return
+	var cqs, rest []*object
+	g.mu.Lock()
+	g.closed = true
+	for e := g.open.Back(); e != nil; e = e.Prev() {
+		o := e.Value.(*object)
+		if _, isCQ := o.resource.(*CQ); isCQ {
+			cqs = append(cqs, o)
+		} else {
+			rest = append(rest, o)
 		}
-		_ = g.close(newest.Value.(*object)) // nothing is busy once closed is set
+	}
+	g.mu.Unlock()
+	for _, o := range append(cqs, rest...) {
+		_ = g.close(o) // nothing is busy once closed is set
 	}
 }

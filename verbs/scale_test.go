@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -98,4 +100,21 @@ func TestLongestMessage(t *testing.T) {
 
 	from[0] = a.Register(make([]byte, piece+1), 0).SGE(0, piece+1)
 	requirePostError(t, a.QP.PostSend(verbs.SendWR{Op: verbs.OpSend, SGL: from}), 0, verbs.ErrLimit)
+}
+
+func TestDeadQPsDoNotStarveALiveOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := rig.NewPair(t, rig.Sim(), rig.Options{Size: 1 << 20, QP: verbs.QPConfig{MaxSendWR: 1, MaxRecvWR: 1}})
+		for range 3000 {
+			q, gone := a.NewQP(), b.NewQP()
+			rig.Connect(t, q, gone)
+			require.NoError(t, gone.Close())
+			require.NoError(t, q.PostSend(a.WR(0, verbs.OpWrite, 4096, b)))
+		}
+		time.Sleep(time.Second)
+		start := time.Now()
+		a.Post(a.WR(1, verbs.OpWrite, len(a.Buf), b))
+		a.Done(1)
+		assert.Zero(t, time.Since(start), "in virtual time")
+	})
 }

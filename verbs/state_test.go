@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -104,12 +105,9 @@ func TestResetMakesAQPNew(t *testing.T) {
 		b.Move(verbs.StateReset)
 		a.Done(3)
 		a.Quiet()
-		assert.Equal(t, before, a.QP.Endpoint())
-		for e, peer := range map[*rig.End]*rig.End{a: b, b: a} {
-			attr := e.Attr(peer.QP.Endpoint())
-			attr.SendPSN, attr.RecvPSN = attr.SendPSN+1000, attr.RecvPSN+1000
-			e.Walk(attr, verbs.StateRTS)
-		}
+		assert.Equal(t, before.QPN, a.QP.QPN())
+		assert.NotEqual(t, before.PSN, a.QP.Endpoint().PSN)
+		rig.Connect(t, a.QP, b.QP)
 		transfer(t, a, b, verbs.OpSend, 100, 4)
 		transfer(t, b, a, verbs.OpSend, 100, 5)
 	})
@@ -164,7 +162,7 @@ func TestFailedConnectChangesNothing(t *testing.T) {
 		"QPN 0x0":               func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { e.QPN = 0 },
 		"MTU is 9000":           func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { e.MTU = 9000 },
 		"ReadDepth is negative": func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { e.ReadDepth = -1 },
-		"Timeout is negative":   func(_ *verbs.Endpoint, c *verbs.ConnectConfig) { c.Timeout = -1 },
+		"Timeout is -1ns":       func(_ *verbs.Endpoint, c *verbs.ConnectConfig) { c.Timeout = -1 },
 		"Deny has LocalWrite":   func(_ *verbs.Endpoint, c *verbs.ConnectConfig) { c.Deny = verbs.AccessLocalWrite },
 	} {
 		peer, cfg := a.QP.Endpoint(), verbs.ConnectConfig{}
@@ -179,4 +177,15 @@ func TestFailedConnectChangesNothing(t *testing.T) {
 	require.NoError(t, a.QP.Connect(a.QP.Endpoint(), nil))
 	a.Post(verbs.SendWR{Op: verbs.OpSend})
 	a.Done(1)
+}
+
+func TestOldConnectionDoesNotAcknowledgeTheNew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := rig.NewPair(t, rig.Sim(), rig.Options{})
+		transfer(t, a, b, verbs.OpWrite, 8, 1)
+		a.Move(verbs.StateReset)
+		require.NoError(t, a.QP.Connect(b.QP.Endpoint(), nil))
+		a.Post(a.WR(2, verbs.OpWrite, 8, b))
+		a.Expect(2, verbs.StatusRetryExceeded)
+	})
 }

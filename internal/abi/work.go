@@ -138,6 +138,8 @@ type Source struct {
 	// Polled is the Next of the last completion that the user has taken.
 	// The queue's slots up to there are free.
 	Polled atomic.Uint32
+	// Unpolled counts its completions in the CQ, whose lock guards it.
+	Unpolled int
 }
 
 // A Completion is an entry of a completion queue.

@@ -41,6 +41,9 @@ func (g *Gate) Wanted() bool { return g.waiting.Load() != 0 }
 
 // Unlock lets go, and then does the work that others marked meanwhile.
 func (g *Gate) Unlock() {
+	if g.Wanted() && g.marked.Swap(false) {
+		g.Turn() // or a stream of waiters would each leave it to the next
+	}
 	for range turnsForOthers {
 		g.mu.Unlock()
 		if !g.marked.Load() || !g.TryLock() {

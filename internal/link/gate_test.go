@@ -2,6 +2,7 @@ package link_test
 
 import (
 	"net/netip"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -46,6 +47,24 @@ func TestKickWhileHeldRunsOnUnlock(t *testing.T) {
 	assert.Zero(t, turns)
 	gate.Unlock()
 	assert.Equal(t, 1, turns)
+}
+
+func TestWaitersDoNotStarveMarkedWork(t *testing.T) {
+	turns := 0
+	gate := link.Gate{Turn: func() { turns++ }}
+	gate.Lock()
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		gate.Lock()
+		defer gate.Unlock()
+		assert.Equal(t, 1, turns)
+	})
+	for !gate.Wanted() {
+		runtime.Gosched()
+	}
+	gate.Kick()
+	gate.Unlock()
+	wg.Wait()
 }
 
 func TestHolderIsNotKeptForEver(t *testing.T) {

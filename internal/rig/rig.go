@@ -176,6 +176,17 @@ func (e *End) NewPD() *verbs.PD {
 	return pd
 }
 
+// Sibling returns an end with its own CQ and QP, on e's device and memory.
+func (e *End) Sibling() *End {
+	e.T.Helper()
+	s := *e
+	var err error
+	s.CQ, err = e.Dev.CreateCQ(256, nil)
+	require.NoError(e.T, err)
+	s.QP = s.NewQP()
+	return &s
+}
+
 // NewQP creates another QP like e's.
 func (e *End) NewQP() *verbs.QP {
 	e.T.Helper()
@@ -214,13 +225,13 @@ func (e *End) Recv(id uint64, sgl ...verbs.SGE) {
 	require.NoError(e.T, e.QP.PostRecv(verbs.RecvWR{ID: id, SGL: sgl}))
 }
 
-// patience ends a test that would otherwise hang.
-const patience = 2 * time.Minute
+// Patience ends a test that would otherwise hang.
+const Patience = 2 * time.Minute
 
 // Next waits for a completion.
 func (e *End) Next() verbs.WC {
 	e.T.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
 	var wcs [1]verbs.WC
 	if _, err := e.CQ.Wait(ctx, wcs[:]); err != nil {
@@ -266,6 +277,6 @@ func (e *End) Counter(name string) uint64 {
 func (e *End) Await(name string, least uint64) {
 	e.T.Helper()
 	for start := time.Now(); e.Counter(name) < least; time.Sleep(200 * time.Microsecond) {
-		require.Less(e.T, time.Since(start), patience, "%s stays below %d: %v", name, least, e.Dev.Counters())
+		require.Less(e.T, time.Since(start), Patience, "%s stays below %d: %v", name, least, e.Dev.Counters())
 	}
 }

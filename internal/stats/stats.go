@@ -2,7 +2,11 @@
 // one means.
 package stats
 
-import "go.uber.org/atomic"
+import (
+	std "sync/atomic"
+
+	"go.uber.org/atomic"
+)
 
 // A Counter names one count.
 type Counter int
@@ -86,7 +90,10 @@ var names = [count]string{
 }
 
 // A Set is one device's counters. It is safe for concurrent use.
-type Set struct{ counts [count]atomic.Uint64 }
+type Set struct {
+	_      [0]std.Uint64 // aligns the counts on 32-bit systems, which their own type does not
+	counts [count]atomic.Uint64
+}
 
 // Inc adds one to c.
 func (s *Set) Inc(c Counter) { s.counts[c].Inc() }

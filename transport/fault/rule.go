@@ -14,8 +14,8 @@ type Rule struct {
 	Skip  int
 	// Count is unlimited if zero.
 	Count int
-	// Probability is in (0, 1]. Zero means 1, as a rule that never acts would
-	// serve no purpose; leave the rule out instead.
+	// Probability is a fraction: 0.1 is one packet in ten. Zero means always,
+	// as does 1 or more; below zero is never.
 	Probability float64
 	// Do is the action. The zero Action only counts hits.
 	Do Action
@@ -81,7 +81,7 @@ func (h *Handle) acts(flow wire.Flow, op wire.Opcode, roll uint64) bool {
 		return false
 	case h.matched.Add(1) <= int64(r.Skip):
 		return false
-	case r.Probability != 0 && float64(roll>>11)/(1<<53) >= r.Probability:
+	case r.Probability != 0 && !(float64(roll>>11)/(1<<53) < r.Probability):
 		return false
 	}
 	return h.hit.Add(1) <= int64(r.Count) || r.Count <= 0

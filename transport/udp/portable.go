@@ -104,7 +104,9 @@ const (
 func (l *portable) serve() {
 	buf := make([]byte, 1<<16) // Windows fails a read that would truncate
 	draining := 0              // reads made since a timer fell due
+	var drainUntil link.Instant
 	for {
+		looked := draining > 0 && l.clock.Now() < drainUntil
 		n, from, err := l.conn.ReadFromUDPAddrPort(buf)
 		l.Lock()
 		if l.closed {
@@ -117,22 +119,19 @@ func (l *portable) serve() {
 		} else if !timedOut {
 			l.counters.Inc(stats.ReceiveErrors)
 		}
-		if draining > 0 && timedOut || draining > drainLimit {
+		if looked && timedOut || draining > drainLimit {
 			l.engine.Expire(now)
 			draining = 0
 		}
 		l.transmit(now, false, l.send)
-		at := l.due(now)
 		if l.engine.Deadline() <= now {
 			draining++
-			at = l.clock.Now().Add(drainPause)
-		}
-		if timedOut || at != l.alarm {
-			l.alarm = at
-			l.setDeadline(at)
-		}
-		if draining > 0 {
+			drainUntil = l.clock.Now().Add(drainPause)
 			l.alarm = 0 // posters leave the deadline alone
+			l.setDeadline(drainUntil)
+		} else if at := l.due(now); timedOut || at != l.alarm {
+			draining, l.alarm = 0, at
+			l.setDeadline(at)
 		}
 		l.Unlock()
 	}
