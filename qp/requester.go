@@ -176,15 +176,10 @@ func (q *QP) request(out *link.Batch, w *abi.Send, i, end uint32) *abi.Fault {
 	if w.Op.Fetches() {
 		p := q.packet(out, requestOpcodes[w.Op].only, psn)
 		p.Addr, p.RKey, p.AckReq = w.RemoteAddr+uint64(offset), uint32(w.RKey), true
-		switch {
-		case w.Op != abi.OpRead:
-			p.Swap, p.Compare = w.Swap, w.Compare
-		case n == 0:
-			// Linux records an empty READ with key 0, and would not replay
-			// it for a duplicate with any other.
-			p.RKey = 0
-		default:
+		if w.Op == abi.OpRead {
 			p.Length = n
+		} else {
+			p.Swap, p.Compare = w.Swap, w.Compare
 		}
 		return nil
 	}

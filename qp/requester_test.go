@@ -236,11 +236,3 @@ func TestWindowShrinksOnLoss(t *testing.T) {
 	s.inject(ack(0, wire.NAKSequence, 0))
 	assert.InDelta(t, 0.75, float64(len(s.sent()))/float64(before), 0.05)
 }
-
-func TestEmptyReadCarriesKeyZero(t *testing.T) {
-	s := newScript(t, wide)
-	s.post(1, verbs.OpRead, 0)
-	want := s.read(0, 0, 0)
-	want.RKey = 0
-	s.expect("or Linux would not replay it", want)
-}

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -95,12 +94,12 @@ func TestPSNWraps(t *testing.T) {
 }
 
 func TestRNRDelays(t *testing.T) {
-	micros := []time.Duration{
+	micros := []int64{
 		655360, 10, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 640, 960, 1280, 1920, 2560,
 		3840, 5120, 7680, 10240, 15360, 20480, 30720, 40960, 61440, 81920, 122880, 163840, 245760, 327680, 491520,
 	}
 	for code, want := range micros {
-		assert.Equal(t, want*time.Microsecond, wire.RNR(uint8(code)).Delay(), "code %d", code)
+		assert.Equal(t, want, wire.RNR(uint8(code)).Delay().Microseconds(), "code %d", code)
 	}
 }
 
