@@ -17,6 +17,7 @@ type shape struct {
 	side                 side
 	src, dst             int // bytes
 	sendDepth, recvDepth int // of each QP
+	inline               int // bytes
 	signalled            int // the most send completions pending on each QP
 }
 
@@ -61,7 +62,8 @@ func (d *device) furnish(s spec, sh shape) error {
 	d.qps = make([]*verbs.QP, s.QPs)
 	for i := range d.qps {
 		d.qps[i], err = pd.CreateQP(verbs.QPConfig{
-			Type: verbs.RC, SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: sh.sendDepth, MaxRecvWR: sh.recvDepth, MTU: s.MTU,
+			Type: verbs.RC, SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: sh.sendDepth, MaxRecvWR: sh.recvDepth,
+			MaxInline: sh.inline, MTU: s.MTU,
 		})
 		if err != nil {
 			return err

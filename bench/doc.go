@@ -58,7 +58,9 @@
 // other end spins, so the figures need two idle cores. Devices and queues have
 // their default options, which allow a QP 16 outstanding READs.
 //
-// A latency test signals every request and reads the clock once a round trip.
+// Like perftest, send_lat and write_lat send messages of up to 220 bytes inline,
+// and signal one in 16 of those; every other request of a latency test is
+// signalled. The clock is read once a round trip.
 // That reading is part of the sample, which matters on the fabric, and a clock
 // as coarse as that of Windows leaves only ns_per_op meaningful. Percentiles
 // come from a histogram, and are within 0.2%.

@@ -15,6 +15,10 @@ const (
 	// MR.Do neither yields nor reports a failed request, so a spin on it does
 	// both after this many looks: longer than a round trip on loopback.
 	looksPerPause = 1024
+	// As ib_send_lat and ib_write_lat do, small messages go inline, and only
+	// some of those are signalled.
+	largestInline   = 220
+	inlinePerSignal = 16
 )
 
 // A player is either end of send_lat or write_lat. Its messages are stamped
@@ -29,7 +33,8 @@ type player struct {
 	sent, received uint64
 	verified       uint64 // messages received in earlier rounds
 	turn           int    // the QP of the next message sent
-	sending        bool   // the device still owns src
+	cycles         uint64 // how often every QP has had its turn
+	sending        bool   // the last message sent has a completion to come
 	arrived        bool   // the next message is in dst
 	usedReceive    *verbs.QP
 	looks          int
@@ -38,6 +43,10 @@ type player struct {
 func newPlayer(op verbs.Op, s spec, network transport.Network, side side) (*player, error) {
 	size := int(s.Size)
 	sh := shape{side: side, src: size, dst: size, sendDepth: 1, signalled: 1}
+	var flags verbs.SendFlags
+	if size <= largestInline {
+		sh.inline, sh.sendDepth, flags = size, inlinePerSignal, verbs.SendInline
+	}
 	if op == verbs.OpSend {
 		sh.recvDepth = pingReceives
 	}
@@ -47,7 +56,7 @@ func newPlayer(op verbs.Op, s spec, network transport.Network, side side) (*play
 	}
 	p := &player{
 		device: d, out: cutStamp(&d.src), in: cutStamp(&d.dst),
-		wr:   verbs.SendWR{Op: op, Flags: verbs.SendSignaled, SGL: []verbs.SGE{d.srcMR.SGE(0, size)}},
+		wr:   verbs.SendWR{Op: op, Flags: flags, SGL: []verbs.SGE{d.srcMR.SGE(0, size)}},
 		recv: verbs.RecvWR{SGL: []verbs.SGE{d.dstMR.SGE(0, size)}},
 	}
 	p.look = p.lookAtMemory
@@ -105,11 +114,17 @@ func (p *player) step() error {
 func (p *player) send() error {
 	p.sent++
 	p.out.set(p.sent)
-	p.sending = true
+	p.wr.Flags &^= verbs.SendSignaled
+	p.sending = p.wr.Flags&verbs.SendInline == 0 || p.cycles%inlinePerSignal == inlinePerSignal-1
+	if p.sending {
+		p.wr.Flags |= verbs.SendSignaled
+	}
 	if err := p.qps[p.turn].PostSend(p.wr); err != nil {
 		return err
 	}
-	p.turn = p.after(p.turn)
+	if p.turn = p.after(p.turn); p.turn == 0 {
+		p.cycles++
+	}
 	if qp := p.usedReceive; qp != nil {
 		p.usedReceive = nil
 		return qp.PostRecv(p.recv)

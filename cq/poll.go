@@ -53,8 +53,8 @@ func (q *Queue) Poll(limit int, backOff bool, sink Sink) (int, error) {
 	p := q.poller
 	if !q.ready.Load() {
 		activity := p.driver.Poll()
-		if !q.ready.Load() && backOff {
-			q.idle(activity)
+		if !q.ready.Load() && (!backOff || !q.idle(activity)) {
+			return 0, nil
 		}
 	}
 	n, err := q.take(limit, sink)
@@ -64,19 +64,23 @@ func (q *Queue) Poll(limit int, backOff bool, sink Sink) (int, error) {
 	return n, err
 }
 
-func (q *Queue) idle(activity uint32) {
+// idle counts an empty poll, and reports whether it has paused the caller.
+func (q *Queue) idle(activity uint32) bool {
 	p := q.poller
 	if activity != p.activity.Load() {
 		p.activity.Store(activity)
 		p.empties.Store(0)
-		return
+		return false
 	}
 	switch empties := p.empties.Add(1); {
 	case empties >= sleepAfter:
 		q.nap(empties == sleepAfter)
 	case empties%yieldEvery == 0:
 		runtime.Gosched()
+	default:
+		return false
 	}
+	return true
 }
 
 // nap sleeps for an eighth of the time already spent napping, so that a spin

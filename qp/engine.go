@@ -81,7 +81,7 @@ func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Pa
 		case p.Op.Kind()&(wire.KindAck|wire.KindAtomicAck|wire.KindReadResponse) != 0:
 			q.onResponse(now, p)
 		default:
-			q.onRequest(p)
+			q.onRequest(now, p)
 		}
 	}
 }
@@ -124,42 +124,30 @@ func (e driven) Deadline() link.Instant { return e.timers.Next() }
 // Fill puts ACKs last because they are short: on UDP one can then ride as the
 // final segment of the send before it.
 func (e driven) Fill(now link.Instant, out *link.Batch) bool {
-	e.doorbells.Answer((*QP).onDoorbell)
-	e.fillReplies(out)
-	e.fillRequests(now, out)
-	if !out.HoldAcks {
-		e.fillAcks(out)
+	if e.doorbells.Ringing() {
+		e.doorbells.Answer((*QP).onDoorbell)
 	}
-	if n := len(out.Packets); n > 0 {
-		e.counters.Add(stats.SentPackets, n)
-	}
-	return e.sending.Len() > 0 || e.replying.Len() > 0 || e.acking.Len() > 0 && !out.HoldAcks || e.doorbells.Ringing()
-}
-
-// fillReplies leaves half of the batch to requests, if any wait.
-func (e *engine) fillReplies(out *link.Batch) {
+	// Answers leave half of the batch to requests, if any wait.
 	for e.replying.Len() > 0 && !out.Full() && (e.sending.Len() == 0 || len(out.Packets) < link.BatchSize/2) {
 		q := e.replying.Pop()
 		q.inReplying = false
 		q.sendReplies(out)
 	}
-}
-
-func (e *engine) fillRequests(now link.Instant, out *link.Batch) {
 	for e.sending.Len() > 0 && !out.Full() {
 		p := e.sending.Pop()
 		p.inSending = false
 		p.serve(now, out)
 	}
-}
-
-// fillAcks may overfill the batch, so that no bulk sender starves an ACK.
-func (e *engine) fillAcks(out *link.Batch) {
-	for range min(e.acking.Len(), link.BatchSize) {
+	// ACKs may overfill the batch, so that no bulk sender starves them.
+	for n := 0; n < link.BatchSize && e.acking.Len() > 0 && !out.HoldAcks; n++ {
 		q := e.acking.Pop()
 		q.inAcking = false
 		q.sendAck(out)
 	}
+	if n := len(out.Packets); n > 0 {
+		e.counters.Add(stats.SentPackets, n)
+	}
+	return e.sending.Len() > 0 || e.replying.Len() > 0 || e.acking.Len() > 0 && !out.HoldAcks || e.doorbells.Ringing()
 }
 
 func (e driven) SendFailed(to netip.AddrPort, err error) {

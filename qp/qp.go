@@ -120,6 +120,7 @@ func (q *QP) Close() {
 // peer's send.
 func (q *QP) lockAll() {
 	q.e.link.Lock()
+	q.volunteer()
 	q.e.link.Flush()
 	q.sq.mu.Lock()
 	q.rq.mu.Lock()
@@ -169,6 +170,7 @@ func (q *QP) enterError(cause error) {
 	q.failure.Store(&cause)
 	q.state.Store(uint32(abi.Error))
 	q.stopRequester()
+	q.volunteer()
 }
 
 // flush completes everything posted. A post that this misses sees ERR and

@@ -58,12 +58,14 @@ func (q *QP) jitter(d time.Duration) time.Duration {
 	return d + time.Duration(q.e.rand.Int64N(int64(d/4)+1))
 }
 
-func (q *QP) onTransmit(now link.Instant) {
+func (q *QP) onTransmit(now link.Instant, asked bool) {
 	r := &q.req
-	if r.timedEnd == 0 && r.next > r.resent {
+	if asked && r.timedEnd == 0 && r.next > r.resent {
 		r.timedEnd, r.timedAt = r.next, now
 	}
-	q.startTimers(now)
+	if r.releaseAt == link.Never { // else they all run
+		q.startTimers(now)
+	}
 }
 
 // startTimers starts those that are not running.
@@ -87,7 +89,7 @@ func (q *QP) startTimers(now link.Instant) {
 
 func (q *QP) armTimer() {
 	r := &q.req
-	q.e.timers.Advance(&q.timer, min(r.timeoutAt, r.resumeAt, r.releaseAt))
+	q.e.timers.Advance(&q.timer, min(r.timeoutAt, r.resumeAt, r.releaseAt, q.resp.volunteerAt))
 }
 
 // onProgress follows every acknowledgement of something new.
@@ -170,6 +172,9 @@ func (q *QP) onRNR(now link.Instant, s wire.Syndrome) {
 
 // onTimer may run early, since deadlines move without telling the heap.
 func (q *QP) onTimer(now link.Instant) {
+	if now >= q.resp.volunteerAt {
+		q.acknowledge()
+	}
 	r := &q.req
 	switch {
 	case r.rnrWait && now >= r.resumeAt:

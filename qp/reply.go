@@ -2,6 +2,7 @@ package qp
 
 import (
 	"slices"
+	"time"
 
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
@@ -78,13 +79,23 @@ const replyQuantum = 32
 
 var readResponses = opcodeSet{wire.ReadResponseFirst, wire.ReadResponseMiddle, wire.ReadResponseLast, wire.ReadResponseOnly}
 
+// volunteerDelay is well within a requester's shortestProbeDelay.
+const volunteerDelay = time.Millisecond
+
+// volunteer makes due at once an ACK that would have waited for its timer.
+func (q *QP) volunteer() {
+	if q.peer != nil && q.resp.volunteerAt != link.Never {
+		q.acknowledge()
+	}
+}
+
 func (q *QP) acknowledge() {
-	q.resp.ack = acknowledgement{true, wire.ACK, q.resp.written}
+	q.resp.ack, q.resp.volunteerAt = acknowledgement{true, wire.ACK, q.resp.written}, link.Never
 	q.scheduleResponder()
 }
 
 func (q *QP) nak(s wire.Syndrome, psn wire.PSN) {
-	q.resp.ack, q.resp.silent = acknowledgement{true, s, psn}, true
+	q.resp.ack, q.resp.silent, q.resp.volunteerAt = acknowledgement{true, s, psn}, true, link.Never
 	q.scheduleResponder()
 }
 
@@ -93,7 +104,7 @@ func (q *QP) owe(p *wire.Packet, packets uint32, original uint64) {
 	r := &q.resp
 	r.msn++
 	r.expect = p.PSN.Add(int(packets))
-	r.ack.due = false // the answer acknowledges all before it
+	r.ack.due, r.volunteerAt = false, link.Never // the answer acknowledges all before it
 	r.replies.add(reply{
 		op: p.Op, psn: p.PSN, msn: r.msn, packets: packets,
 		rkey: mr.Key(p.RKey), length: p.Length, addr: p.Addr, original: original,

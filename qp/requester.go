@@ -28,11 +28,6 @@ type requester struct {
 	recovery
 }
 
-func (r *requester) start(psn wire.PSN) {
-	r.base = psn
-	r.stopTimers()
-}
-
 func (r *requester) psn(packet uint64) wire.PSN { return r.base.Add(int(packet & 0xffffff)) }
 
 // drained reports whether every request that was started has completed.
@@ -112,6 +107,7 @@ func (q *QP) worthSending() int {
 func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int) {
 	r := &q.req
 	before, spent := len(out.Packets), 0
+	var previous *abi.Send
 	for {
 		w, i := q.current()
 		end := i + 1
@@ -131,18 +127,27 @@ func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int
 			r.blocked = true
 			break
 		}
-		spent += cost
+		spent, previous = spent+cost, w
 		q.advance(w, end-i)
 		if out.Full() || !q.sendable() {
 			break
 		}
 	}
 	if len(out.Packets) > before {
-		out.Packets[len(out.Packets)-1].AckReq = true
 		q.charge(l, spent)
-		q.onTransmit(now)
+		last := &out.Packets[len(out.Packets)-1]
+		last.AckReq = last.AckReq || !q.unhurried(previous) || r.cur != r.tail || r.charged >= q.peer.quantum()/2
+		q.onTransmit(now, last.AckReq)
 	}
 	q.schedule()
+}
+
+// unhurried reports whether nobody waits for w's ACK: it gives no completion and
+// holds none of the program's memory. Such a message need not ask for one, which
+// halves the packets of a ping-pong. A later request's ACK covers it, or the
+// responder's own timer; failing both, a loss probe asks.
+func (q *QP) unhurried(w *abi.Send) bool {
+	return !w.Signaled && len(w.Inline) > 0 && q.req.patient && !q.req.wentBack
 }
 
 // advance moves past n packets of w that have just been sent or asked for.
@@ -193,7 +198,7 @@ func (q *QP) request(out *link.Batch, w *abi.Send, i, end uint32) *abi.Fault {
 		return &abi.Fault{Status: abi.LocalProtection, Cause: err}
 	}
 	p := q.packet(out, requestOpcodes[w.Op].pick(first, last), psn)
-	p.Payload, p.AckReq = payload, last
+	p.Payload, p.AckReq = payload, last && !q.unhurried(w)
 	if first && p.Op.Kind() == wire.KindWrite {
 		p.Addr, p.RKey, p.Length = w.RemoteAddr, uint32(w.RKey), w.Length
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport/wire"
@@ -30,11 +31,16 @@ type responder struct {
 	rkey   mr.Key
 	addr   uint64
 
+	// volunteerAt is when to acknowledge a message that did not ask for it.
+	volunteerAt link.Instant
+
 	ack     acknowledgement
 	replies replies
 }
 
-func (r *responder) start(psn wire.PSN) { r.expect, r.written = psn, psn.Add(-1) }
+func (r *responder) start(psn wire.PSN) {
+	r.expect, r.written, r.volunteerAt = psn, psn.Add(-1), link.Never
+}
 
 // A refusal is why the responder turns a packet down.
 type refusal struct {
@@ -52,7 +58,7 @@ func invalid(format string, args ...any) *refusal {
 
 // onRequest takes a request packet. The checks run in this order: PSN, opcode
 // sequence, the QP's permission, resources, length, key.
-func (q *QP) onRequest(p *wire.Packet) {
+func (q *QP) onRequest(now link.Instant, p *wire.Packet) {
 	r := &q.resp
 	if ahead := p.PSN.Since(r.expect); ahead != 0 {
 		q.onOutOfOrder(p, ahead)
@@ -60,7 +66,7 @@ func (q *QP) onRequest(p *wire.Packet) {
 	}
 	gapUnreported := r.ack.due && r.ack.syndrome == wire.NAKSequence
 	r.silent = false
-	switch no := q.execute(p); no {
+	switch no := q.execute(now, p); no {
 	case nil:
 		if gapUnreported && r.dropped.Since(r.expect) >= 0 { // p was late, and what overtook it is lost
 			q.nak(wire.NAKSequence, r.expect)
@@ -107,7 +113,7 @@ func (q *QP) refuse(op wire.Opcode, psn wire.PSN, no *refusal) {
 	q.flush()
 }
 
-func (q *QP) execute(p *wire.Packet) *refusal {
+func (q *QP) execute(now link.Instant, p *wire.Packet) *refusal {
 	r := &q.resp
 	kind := p.Op.Kind()
 	if first := p.Op.First(); first && r.kind != 0 {
@@ -152,6 +158,9 @@ func (q *QP) execute(p *wire.Packet) *refusal {
 	r.written, r.expect = p.PSN, p.PSN.Add(1)
 	if p.AckReq || r.ack.due { // a NAK not sent yet is out of date
 		q.acknowledge()
+	} else if p.Op.Last() && r.volunteerAt == link.Never {
+		r.volunteerAt = now.Add(volunteerDelay)
+		q.armTimer()
 	}
 	return nil
 }

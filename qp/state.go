@@ -193,9 +193,10 @@ func (q *QP) apply(c *abi.Change) {
 	q.resp.replies.reserve(a.MaxDestReadAtomic)
 	if c.Mask&abi.AttrRecvPSN != 0 {
 		q.resp.start(wire.NewPSN(c.RecvPSN))
+		q.req.stopTimers()
 	}
 	if c.Mask&abi.AttrSendPSN != 0 {
-		q.req.start(wire.NewPSN(c.SendPSN))
+		q.req.base = wire.NewPSN(c.SendPSN)
 	}
 	switch c.State {
 	case abi.Reset:

@@ -86,8 +86,10 @@ func failed(op string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("verbs: %s: %w", op, err)
+	return wrap(op, err) // apart, so that the test above is inlined
 }
+
+func wrap(op string, err error) error { return fmt.Errorf("verbs: %s: %w", op, err) }
 
 // inRange tests a size against the limit with the given name.
 func inRange(name string, value, least int, limit string, most int) error {

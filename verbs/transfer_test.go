@@ -5,11 +5,14 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -262,5 +265,36 @@ func TestClosingOnTheLastReceiveDoesNotFailTheSender(t *testing.T) {
 			require.NoError(t, b.Dev.Close())
 			a.Done(2)
 		}
+	})
+}
+
+func TestUnsignaledInlineMessagesShareOneLateACK(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		net, faults := rig.Sim().Faulty(1)
+		a, b := rig.NewPair(t, net, rig.Options{QP: verbs.QPConfig{MaxInline: 8}})
+		send := func(id uint64) {
+			b.Recv(id, b.MR.SGE(0, 8))
+			a.Post(verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendInline, SGL: a.SGL(0, 8)})
+			b.Done(id)
+		}
+		settled := func(sends, probes uint64, why string) {
+			time.Sleep(time.Minute)
+			assert.Equal(t, [2]uint64{sends, probes}, [2]uint64{a.Counter("rdma_sends"), a.Counter("loss_probes")}, why)
+			a.Quiet()
+		}
+		for id := range uint64(5) {
+			send(id)
+		}
+		assert.Zero(t, b.Counter("sent_pkts"))
+		settled(5, 0, "the responder volunteers")
+		assert.EqualValues(t, 1, b.Counter("sent_pkts"))
+
+		faults.Add(fault.Rule{Match: fault.Match{Kind: fault.Ack}, Count: 1, Do: fault.Drop()})
+		send(5)
+		settled(6, 1, "a probe asks a responder that does not")
+
+		send(6)
+		require.NoError(t, b.QP.Close())
+		settled(7, 1, "closing sends the ACK")
 	})
 }

@@ -114,7 +114,7 @@ type Link interface {
 	// until Unlock.
 	Lock()
 	Unlock()
-	// Flush sends a batch now if one is pending. The caller holds the lock.
+	// Flush has Fill called now, and sends that batch. The caller holds the lock.
 	Flush()
 	// Witness returns the device at addr if it is in this process, else nil.
 	Witness(addr netip.AddrPort) Witness

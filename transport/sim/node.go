@@ -55,11 +55,10 @@ func (n *node) Poll() uint32 {
 	return n.f.activity.Load()
 }
 
-// Flush leaves n queued, so the alarm is set for whatever the batch causes.
 func (n *node) Flush() {
-	if n.queued {
-		n.f.step(n.f.clock.Now(), n)
-	}
+	now := n.f.clock.Now()
+	n.f.step(now, n)
+	n.f.setAlarm(now)
 }
 
 func (n *node) Witness(addr netip.AddrPort) link.Witness {

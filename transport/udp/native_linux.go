@@ -29,8 +29,13 @@ const (
 	// A poller that stays away this long has stopped.
 	pollerGone = 200 * time.Microsecond
 	// linger is how long the goroutine spins after its last packet. It cuts
-	// the latency to a passive target to a third.
-	linger = 20 * time.Microsecond
+	// the latency to a passive target to a third. After a long batch it spins
+	// for longer, since the sender needs longer to make the next.
+	linger          = 20 * time.Microsecond
+	lingerPerPacket = 5 * time.Microsecond
+	longestLinger   = 150 * time.Microsecond
+	// pollsPerLook is how many empty polls share one look at the clock.
+	pollsPerLook = 16
 	// waitSpin is about 60 µs of empty polls.
 	waitSpin = 200
 
@@ -49,12 +54,14 @@ type native struct {
 	sock    socket
 	bed     *bed
 	resting atomic.Bool // the poller has gone to sleep
+	knocked atomic.Bool // a poller has found the gate taken
 
 	// Guarded by the gate.
 	rx       *receiver
 	tx       *sender
 	watcher  watcher
 	alarm    link.Instant
+	polls    uint
 	lastPoll link.Instant
 	// A program that polls, stops, and then needs the device (one goroutine
 	// that drives both ends, say) would lose a tick each time. strandings
@@ -98,22 +105,21 @@ func (l *native) turn() {
 }
 
 func (l *native) Rest() {
+	l.knocked.Store(false)
 	l.resting.Store(true)
 	l.Kick()
 }
 
-func (l *native) Flush() {
-	if l.heldAcks || l.unsent {
-		l.turn()
-	}
-}
-
+// Poll keeps most empty polls down to their system call: a packet waits, on
+// average, for half of one.
 func (l *native) Poll() uint32 {
 	if l.gate.TryLock() {
-		if !l.closed {
+		if l.polls++; !l.closed && (l.rx.read() || l.heldAcks || l.unsent || l.polls%pollsPerLook == 0) {
 			l.poll()
 		}
 		l.gate.Unlock()
+	} else if !l.knocked.Load() {
+		l.knocked.Store(true)
 	}
 	return l.activity.Load()
 }
@@ -121,7 +127,7 @@ func (l *native) Poll() uint32 {
 func (l *native) poll() {
 	now := l.clock.Now()
 	l.lastPoll = now
-	got := l.rx.receive(now)
+	got := l.rx.deliver(now)
 	if (l.watcher == server || l.watcher == sleeper && got > 0) && now >= l.distrustUntil {
 		l.handTo(poller, now)
 	}
@@ -132,11 +138,14 @@ func (l *native) poll() {
 // expires, so that a pause of this process is not taken for loss.
 func (l *native) step(now link.Instant, holdAcks bool) {
 	if now >= l.engine.Deadline() {
-		for i := 0; i < drainBatches && l.rx.receive(now) > 0; i++ {
+		for i := 0; i < drainBatches && l.rx.read(); i++ {
+			l.rx.deliver(now)
 		}
 		l.engine.Expire(now)
 	}
-	l.transmit(now, holdAcks, l.tx.send)
+	if l.transmit(now, holdAcks, l.tx.send) > fewPackets && l.watcher == poller {
+		l.lastPoll = l.lastPoll.Add(l.clock.Now().Sub(now)) // time spent here is not time away
+	}
 	if l.watcher == sleeper {
 		if at := l.due(now); at < l.alarm {
 			l.setAlarm(at)
@@ -165,14 +174,14 @@ func (l *native) handTo(w watcher, now link.Instant) {
 func (l *native) serve() {
 	for {
 		l.bed.sleep()
-		lastWork := link.Instant(-linger)
+		var awakeUntil link.Instant
 		for i, awake := 0, true; awake; i++ {
 			l.Lock()
 			if l.closed {
 				l.Unlock()
 				return
 			}
-			awake = l.attend(&lastWork)
+			awake = l.attend(&awakeUntil)
 			l.Unlock()
 			if awake && i%64 == 0 {
 				runtime.Gosched() // to a goroutine that a completion has woken
@@ -182,15 +191,22 @@ func (l *native) serve() {
 }
 
 // attend is one pass of the goroutine. It reports whether to stay awake.
-func (l *native) attend(lastWork *link.Instant) bool {
+func (l *native) attend(awakeUntil *link.Instant) bool {
 	now := l.clock.Now()
+	if l.knocked.Swap(false) && l.watcher == server {
+		l.lastPoll = now
+		if now >= l.distrustUntil {
+			l.watcher = poller
+		}
+	}
 	away := now.Sub(l.lastPoll)
 	if l.watcher == poller && away < pollerGone {
 		l.strandings = max(0, l.strandings-1)
-		l.setAlarm(now.Add(tick))
+		l.handTo(poller, now)
 		return false
 	}
-	got := l.rx.receive(now)
+	l.rx.read()
+	got := l.rx.deliver(now)
 	if l.watcher == poller && (got > 0 || l.heldAcks) {
 		const penalty, worst = 8, 64
 		l.distrustUntil = now.Add(time.Duration(l.strandings) * tick)
@@ -199,9 +215,9 @@ func (l *native) attend(lastWork *link.Instant) bool {
 	l.step(now, false)
 	if got > 0 || l.unsent {
 		now = l.clock.Now()
-		*lastWork = now
+		*awakeUntil = now.Add(min(linger+time.Duration(got)*lingerPerPacket, longestLinger))
 	}
-	if now.Sub(*lastWork) < linger && away > linger {
+	if now < *awakeUntil && away > linger {
 		l.handTo(server, now)
 		return true
 	}

@@ -76,3 +76,22 @@ func TestNoDescriptorLeaks(t *testing.T) {
 	}
 	assert.Equal(t, before, count())
 }
+
+// Sends of one shape make its segment size the socket's own, which must not
+// then cut up sends of another.
+func TestSegmentSizeFollowsTheTraffic(t *testing.T) {
+	_, a, b := spiedPair(t)
+	for _, sizes := range [][]int{{64, 64}, {3000}, {64, 64}, {500, 500, 8}, {9000}, {64}} {
+		for range 20 {
+			var chain []verbs.SendWR
+			for _, n := range sizes {
+				chain = append(chain, a.WR(1, verbs.OpWrite, n, b))
+			}
+			a.Post(chain...)
+			for range chain {
+				a.Done(1)
+			}
+		}
+	}
+	assert.Zero(t, b.Counter("drop_icrc")+b.Counter("drop_length")+a.Counter("send_err"))
+}

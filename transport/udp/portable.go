@@ -60,12 +60,6 @@ func (l *portable) Start(e link.Engine) { l.start(e, l.serve) }
 func (l *portable) Poll() uint32        { return l.activity.Load() }
 func (l *portable) Rest()               {}
 
-func (l *portable) Flush() {
-	if l.unsent {
-		l.turn()
-	}
-}
-
 func (l *portable) setDeadline(at link.Instant) {
 	_ = l.conn.SetReadDeadline(l.clock.Time(at)) // fails only once closed
 }

@@ -17,9 +17,9 @@ type receiver struct {
 
 	headers   []mmsghdr
 	envelopes []envelope
-	// busy says that the last call found something. Asking for a second
-	// datagram that is not there delays the first.
-	busy bool
+	// held is the number of datagrams that the last read took. After none,
+	// the next asks for one: looking for a second would delay the first.
+	held int
 }
 
 func newReceiver(sock *socket, dev *device) *receiver {
@@ -43,19 +43,25 @@ func (r *receiver) prepare(i int) {
 	r.headers[i].SetControllen(unix.CmsgSpace(4))
 }
 
-// receive gives the engine one batch, and returns the number of packets in it.
-func (r *receiver) receive(now link.Instant) (packets int) {
-	headers := r.headers
-	if !r.busy {
-		headers = headers[:1]
+// read takes a batch from the socket, and reports whether there was one.
+func (r *receiver) read() bool {
+	var errno unix.Errno
+	if r.held > 0 {
+		r.held, errno = r.mmsg(unix.SYS_RECVMMSG, r.headers)
+	} else {
+		r.held, errno = r.recvmsg(&r.headers[0])
 	}
-	n, errno := r.mmsg(unix.SYS_RECVMMSG, headers)
 	if errno != 0 && errno != unix.EAGAIN {
 		r.dev.counters.Inc(stats.ReceiveErrors)
 	}
-	r.busy = n > 0
-	for i := range n {
-		m, e := &headers[i], &r.envelopes[i]
+	return r.held > 0
+}
+
+// deliver gives the engine what the last read took, and returns the number of
+// packets in that.
+func (r *receiver) deliver(now link.Instant) (packets int) {
+	for i := range r.held {
+		m, e := &r.headers[i], &r.envelopes[i]
 		segment := int(m.n)
 		if m.Controllen > 0 && e.control.Level == unix.IPPROTO_UDP && e.control.Type == unix.UDP_GRO {
 			segment = max(1, int(binary.NativeEndian.Uint32(e.control.data[:])))

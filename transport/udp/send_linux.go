@@ -27,6 +27,9 @@ type sender struct {
 	*socket
 	dev *device
 
+	// segment is the size at which the socket cuts a send that names none.
+	segment, lastSegment, repeats int
+
 	staged    []byte
 	queued    int
 	headers   [maxMessages]mmsghdr
@@ -87,22 +90,53 @@ func (s *sender) stage(run []link.Packet) {
 	e.packets = run
 	e.setData(s.staged[start:])
 	m.Namelen = e.name.set(flow.Dst, s.scope)
-	m.SetControllen(0)
+	e.segment = 0
 	if len(run) > 1 {
-		binary.NativeEndian.PutUint16(e.control.data[:], uint16(run[0].Size()))
+		e.segment = run[0].Size()
+	}
+	s.describe(m, e)
+}
+
+// describe gives m a control message with e's segment size, if the socket's own
+// is another.
+func (s *sender) describe(m *mmsghdr, e *envelope) {
+	m.SetControllen(0)
+	if e.segment != s.segment {
+		binary.NativeEndian.PutUint16(e.control.data[:], uint16(e.segment))
 		m.SetControllen(unix.CmsgSpace(2))
 	}
 }
 
 func (s *sender) flush() {
 	for i := 0; i < s.queued; {
-		n, errno := s.mmsg(unix.SYS_SENDMMSG, s.headers[i:s.queued])
+		var n int
+		var errno unix.Errno
+		if s.queued == 1 && s.settle(&s.envelopes[0]) {
+			n, errno = s.sendto(&s.headers[0])
+		} else {
+			n, errno = s.mmsg(unix.SYS_SENDMMSG, s.headers[i:s.queued])
+		}
 		if i += n; errno != 0 {
 			s.recoverFrom(errno, i)
 			i++
 		}
 	}
 	s.queued, s.staged = 0, s.staged[:0]
+}
+
+// settle reports whether the socket's own segment size is e's. A size that
+// keeps coming, as in a ping-pong, becomes the socket's.
+func (s *sender) settle(e *envelope) bool {
+	const often = 8
+	if e.segment != s.lastSegment {
+		s.lastSegment, s.repeats = e.segment, 0
+	}
+	if e.segment != s.segment {
+		if s.repeats++; s.repeats == often && unix.SetsockoptInt(s.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, e.segment) == nil {
+			s.segment = e.segment
+		}
+	}
+	return e.segment == s.segment
 }
 
 // recoverFrom deals with the failure of message i. Kernels and drivers refuse
@@ -115,7 +149,8 @@ func (s *sender) recoverFrom(errno unix.Errno, i int) {
 		s.dev.engine.SendFailed(flow.Dst, errno)
 		return
 	}
-	m[0].SetControllen(0)
+	e.segment = 0
+	s.describe(&m[0], e)
 	rest, allSent := e.data, true
 	for j := range e.packets {
 		p := &e.packets[j]

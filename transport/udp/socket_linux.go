@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -141,6 +142,7 @@ type envelope struct {
 	control control
 	packets []link.Packet // of a message being sent
 	data    []byte
+	segment int // zero for a single packet
 }
 
 func (e *envelope) attach(m *mmsghdr) {
@@ -153,17 +155,36 @@ func (e *envelope) setData(b []byte) {
 	e.iov.SetLen(len(b))
 }
 
-// mmsg makes a sendmmsg or recvmmsg call. Neither blocks, so the scheduler need
-// not be told.
+// recvmsg, sendto and mmsg never block, so they need not tell the scheduler and
+// no signal interrupts them. Each returns the number of messages moved. Package
+// syscall's entry is two calls shallower than that of package unix, and every
+// return after a system call is mispredicted.
+
+// mmsg makes a sendmmsg or recvmmsg call.
 func (s *socket) mmsg(call uintptr, m []mmsghdr) (int, unix.Errno) {
-	for {
-		n, _, errno := unix.RawSyscall6(call, uintptr(s.fd), uintptr(unsafe.Pointer(&m[0])), uintptr(len(m)), 0, 0, 0)
-		switch errno {
-		case 0:
-			return int(n), 0
-		case unix.EINTR:
-		default:
-			return 0, errno
-		}
+	n, _, errno := syscall.RawSyscall6(call, uintptr(s.fd), uintptr(unsafe.Pointer(&m[0])), uintptr(len(m)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
 	}
+	return int(n), 0
+}
+
+func (s *socket) recvmsg(m *mmsghdr) (int, unix.Errno) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMSG, uintptr(s.fd), uintptr(unsafe.Pointer(m)), 0, 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	m.n = uint32(n)
+	return 1, 0
+}
+
+// sendto sends m without its control message, which saves the kernel a tenth of
+// a round trip.
+func (s *socket) sendto(m *mmsghdr) (int, unix.Errno) {
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(m.Iov.Base)), uintptr(m.Iov.Len),
+		0, uintptr(unsafe.Pointer(m.Name)), uintptr(m.Namelen))
+	if errno != 0 {
+		return 0, errno
+	}
+	return 1, 0
 }

@@ -102,6 +102,7 @@ func (d *device) init(req link.Request, iface localInterface, port uint16, room,
 
 func (d *device) Info() link.Info { return d.info }
 func (d *device) Kick()           { d.gate.Kick() }
+func (d *device) Flush()          { d.gate.Turn() }
 func (d *device) Lock()           { d.gate.Lock() }
 func (d *device) Unlock()         { d.gate.Unlock() }
 
@@ -161,8 +162,9 @@ func (d *device) deliver(now link.Instant, from netip.AddrPort, data []byte, seg
 // longestTurn is the most batches that one caller sends.
 const longestTurn = 4
 
-// transmit has send take what the engine has ready.
-func (d *device) transmit(now link.Instant, holdAcks bool, send func([]link.Packet)) {
+// transmit has send take what the engine has ready, and returns the number of
+// packets.
+func (d *device) transmit(now link.Instant, holdAcks bool, send func([]link.Packet)) (sent int) {
 	d.heldAcks = holdAcks
 	for range longestTurn {
 		d.out.HoldAcks = holdAcks
@@ -170,13 +172,15 @@ func (d *device) transmit(now link.Instant, holdAcks bool, send func([]link.Pack
 		if packets := d.out.Packets; len(packets) > 0 {
 			raceRelease(packets)
 			send(packets)
+			sent += len(packets)
 			d.activity.Add(1)
 			d.out.Reset()
 		}
 		if !d.unsent || d.gate.Wanted() {
-			return
+			break
 		}
 	}
+	return sent
 }
 
 // due returns when the engine next needs a turn, if no packet arrives.
