@@ -5,6 +5,7 @@
 package cq
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +18,8 @@ var errClosed = errs.Closed.Errorf("the CQ is closed")
 // A Queue is a completion queue. It is safe for concurrent use.
 type Queue struct {
 	poller *Poller
+	raise  abi.Raiser
+	notify func() // called when an armed queue fires
 	// ready is true whenever a poll would return entries or an error, so
 	// that an empty poll takes no lock.
 	ready atomic.Bool
@@ -28,12 +31,59 @@ type Queue struct {
 	ring     []abi.Completion
 	head, n  int
 	sleepers int
+	armed    arming
 	err      error // once set, the queue takes no more entries
 }
 
-// New returns a queue of depth entries.
-func New(depth int, poller *Poller) *Queue {
-	return &Queue{poller: poller, ring: make([]abi.Completion, depth), wake: make(chan struct{}, 1)}
+type arming uint8
+
+const (
+	disarmed arming = iota
+	forSolicited
+	forAny
+)
+
+// New returns a queue of depth entries. notify, like raise, must not block.
+func New(depth int, poller *Poller, raise abi.Raiser, notify func()) *Queue {
+	return &Queue{poller: poller, raise: raise, notify: notify, ring: make([]abi.Completion, depth), wake: make(chan struct{}, 1)}
+}
+
+// Depth returns the number of entries that q can hold.
+func (q *Queue) Depth() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.ring)
+}
+
+// Resize changes that number, keeping the entries.
+func (q *Queue) Resize(depth int) error {
+	ring := make([]abi.Completion, depth)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.err != nil:
+		return q.err
+	case depth < q.n:
+		return errs.Invalid.Errorf("depth is %d, but %d completions are unpolled", depth, q.n)
+	}
+	for i := range q.n {
+		ring[i] = *q.at(i)
+	}
+	q.ring, q.head = ring, 0
+	return nil
+}
+
+// Arm has the next completion that is added call notify: any, or only one that
+// is solicited or has failed. It never narrows an arming.
+func (q *Queue) Arm(solicitedOnly bool) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if solicitedOnly {
+		q.armed = max(q.armed, forSolicited)
+	} else {
+		q.armed = forAny
+	}
+	return q.err
 }
 
 func (q *Queue) at(i int) *abi.Completion {
@@ -49,6 +99,7 @@ func (q *Queue) Push(c *abi.Completion) error {
 	if q.err == nil && q.n == len(q.ring) {
 		q.err = errs.Overrun.Errorf("CQ overrun: all %d entries were unpolled when request %d of QP %#x completed; "+
 			"make the CQ as deep as the queues that use it", len(q.ring), c.ID, c.Source.QPN)
+		q.raise(abi.CQError, q.err)
 	}
 	err := q.err
 	if err == nil {
@@ -57,6 +108,10 @@ func (q *Queue) Push(c *abi.Completion) error {
 		c.Source.Unpolled++
 	}
 	q.publish()
+	if q.armed == forAny || q.armed == forSolicited && (c.Solicited || c.Status != abi.Success || err != nil) {
+		q.armed = disarmed
+		q.notify()
+	}
 	q.mu.Unlock()
 	return err
 }
@@ -92,9 +147,7 @@ func (q *Queue) take(limit int, sink Sink) (int, error) {
 	for i := range n {
 		c := q.at(0)
 		sink(i, c)
-		c.Source.Unpolled--
-		c.Source.Polled.Store(c.Next)
-		*c = abi.Completion{}
+		remove(c)
 		if q.head++; q.head == len(q.ring) {
 			q.head = 0
 		}
@@ -105,6 +158,37 @@ func (q *Queue) take(limit int, sink Sink) (int, error) {
 	return n, err
 }
 
+// remove accounts for an entry that leaves the ring.
+func remove(c *abi.Completion) {
+	s := c.Source
+	s.Freed.Add(c.Frees)
+	if s.Unpolled--; s.Unpolled == 0 && s.Polled != nil {
+		close(s.Polled)
+		s.Polled = nil
+	}
+	*c = abi.Completion{}
+}
+
+// AwaitPolled waits until q holds no entry from source.
+func (q *Queue) AwaitPolled(ctx context.Context, source *abi.Source) error {
+	q.mu.Lock()
+	if source.Unpolled == 0 {
+		q.mu.Unlock()
+		return nil
+	}
+	if source.Polled == nil {
+		source.Polled = make(chan struct{})
+	}
+	polled := source.Polled
+	q.mu.Unlock()
+	select {
+	case <-polled:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // Purge removes the entries that came from source.
 func (q *Queue) Purge(source *abi.Source) {
 	q.mu.Lock()
@@ -112,15 +196,17 @@ func (q *Queue) Purge(source *abi.Source) {
 	if source.Unpolled == 0 {
 		return
 	}
-	source.Unpolled = 0
 	kept := 0
 	for i := range q.n {
-		c := *q.at(i)
-		*q.at(i) = abi.Completion{}
-		if c.Source != source {
-			*q.at(kept) = c
-			kept++
+		c := q.at(i)
+		if c.Source == source {
+			remove(c)
+			continue
 		}
+		if kept != i {
+			*q.at(kept), *c = *c, abi.Completion{}
+		}
+		kept++
 	}
 	q.n = kept
 	q.publish()
@@ -130,6 +216,9 @@ func (q *Queue) Purge(source *abi.Source) {
 func (q *Queue) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	for i := range q.n {
+		remove(q.at(i))
+	}
 	q.ring, q.head, q.n, q.err = nil, 0, 0, errClosed
 	q.publish()
 }

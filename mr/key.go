@@ -1,5 +1,5 @@
 // Package mr is a device's memory-key table: protection domains, registered
-// regions, and the check that every access passes, which takes no lock.
+// regions and windows, and the check that every access passes, which takes no lock.
 //
 // Programs register memory through package verbs and need not import this one.
 package mr
@@ -7,6 +7,8 @@ package mr
 import (
 	"fmt"
 	"strings"
+
+	"github.com/goroce/goroce/internal/errs"
 )
 
 // A Key names a region: a 24-bit index into the table, then 8 bits that change
@@ -31,11 +33,30 @@ const (
 	RemoteWrite
 	RemoteRead
 	RemoteAtomic
+	Bind      // lets windows be bound to the region
+	ZeroBased // not a right: addresses are offsets
+	_
+	_
+	FlushGlobal
+	FlushPersistent
 
-	rights = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic
+	remoteRights = RemoteWrite | RemoteRead | RemoteAtomic | FlushGlobal | FlushPersistent
+	regionRights = LocalWrite | Bind | remoteRights
 	// libibverbs reserves these bits for hints that a device may ignore.
 	hints Access = 0x3ff << 20
 )
+
+func checkAccess(access, allowed Access) error {
+	switch {
+	case access&^allowed != 0:
+		return errs.Invalid.Errorf("access has %v, which this region cannot have", access&^allowed)
+	case access&(RemoteWrite|RemoteAtomic) != 0 && access&LocalWrite == 0:
+		return errs.Invalid.Errorf("access %v needs LocalWrite too", access)
+	case access&FlushPersistent != 0:
+		return errs.Invalid.Errorf("access has FlushPersistent, but Go's memory is not persistent")
+	}
+	return nil
+}
 
 // String returns the rights in a, joined by "|".
 func (a Access) String() string {
@@ -43,8 +64,8 @@ func (a Access) String() string {
 		return "local read"
 	}
 	var names []string
-	for i, name := range []string{"LocalWrite", "RemoteWrite", "RemoteRead", "RemoteAtomic"} {
-		if bit := Access(1) << i; a&bit != 0 {
+	for i, name := range []string{"LocalWrite", "RemoteWrite", "RemoteRead", "RemoteAtomic", "Bind", "ZeroBased", 8: "FlushGlobal", "FlushPersistent"} {
+		if bit := Access(1) << i; a&bit != 0 && name != "" {
 			names, a = append(names, name), a&^bit
 		}
 	}

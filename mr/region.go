@@ -1,20 +1,47 @@
 package mr
 
 import (
+	"fmt"
 	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/keyop"
 )
 
-// A Region is what one key grants. It never changes: the table replaces it.
+// windowBit keeps a window from passing for a region of its domain.
+const windowBit = 1 << 63
+
+// A Region is what one key grants. That never changes: it can only end, or be
+// replaced in the table.
 type Region struct {
 	key    Key
 	access Access
-	pd     PD
+	// open is the domain while the key is valid, and then zero.
+	open   atomic.Uint64
 	addr   uint64
-	mem    []byte
+	length uint64
+	mem    []byte   // the memory, if it is in one piece
+	dyn    *dynamic // nil for an ordinary region
 
-	copying atomic.Int32 // calls of Table.Read under way
+	pd      PD
+	copying atomic.Int32 // calls of View.Read under way
+	windows atomic.Int32 // bound to it; -1 once no more may be
+}
+
+// dynamic is the rest of a region that a work request made.
+type dynamic struct {
+	handle *Handle
+	parent *Region // of a window
+
+	// Memory in pages. The region's first byte lies skew bytes from the start
+	// of page 0, of which pages[0] may lack the first missing bytes.
+	pages         [][]byte
+	pageShift     uint8
+	skew, missing uint64
+
+	madeBy  keyop.Origin
+	endedBy keyop.Origin // written once, before open falls to zero
+	ended   atomic.Bool  // endedBy may be read
 }
 
 // Key returns the region's key, which serves as lkey and as rkey.
@@ -23,33 +50,113 @@ func (r *Region) Key() Key { return r.key }
 // Addr returns the address of the region's first byte.
 func (r *Region) Addr() uint64 { return r.addr }
 
-// Bytes returns the n bytes at addr, a range that [Table.Check] has passed.
-func (r *Region) Bytes(addr uint64, n int) []byte { return r.mem[addr-r.addr:][:n] }
-
-func (r *Region) covers(addr uint64, n uint32) bool {
-	// An address below the region wraps round to an offset beyond it.
-	offset, size := addr-r.addr, uint64(len(r.mem))
-	return offset <= size && uint64(n) <= size-offset
+// Bytes returns the memory from addr on: n bytes, or fewer where a page or the
+// region ends.
+func (r *Region) Bytes(addr uint64, n uint32) []byte {
+	offset := addr - r.addr
+	if offset >= r.length {
+		return nil
+	}
+	size := min(uint64(n), r.length-offset)
+	if r.mem != nil {
+		return r.mem[offset:][:size]
+	}
+	d := r.dyn
+	offset += d.skew
+	page := offset >> d.pageShift
+	if offset -= page << d.pageShift; page == 0 {
+		offset -= d.missing
+	}
+	b := d.pages[page][offset:]
+	return b[:min(size, uint64(len(b)))]
 }
 
-// refusal says why r, the content of key's slot, does not grant an access.
-func (r *Region) refusal(key Key, pd PD, need Access, addr uint64, n uint32) error {
+func (r *Region) covers(addr, n uint64) bool {
+	// An address below the region wraps round to an offset beyond it.
+	offset := addr - r.addr
+	return offset <= r.length && n <= r.length-offset
+}
+
+func (r *Region) kind() keyop.Kind {
+	if r.dyn == nil {
+		return 0
+	}
+	return r.dyn.handle.kind
+}
+
+func (r *Region) isWindow() bool { return r.kind() == keyop.Window1 || r.kind() == keyop.Window2 }
+
+// readers returns the count of reads under way, which all the regions of one
+// handle share.
+func (r *Region) readers() *atomic.Int32 {
+	if r.dyn != nil {
+		return &r.dyn.handle.copying
+	}
+	return &r.copying
+}
+
+// A standing is what a key's slot holds: now, or once some requests have run.
+type standing struct {
+	*Region
+	valid   bool
+	endedBy keyop.Origin
+}
+
+func (r *Region) standing() standing {
+	s := standing{Region: r, valid: r != nil && r.open.Load() != 0}
+	if r != nil && !s.valid && r.dyn != nil && r.dyn.ended.Load() {
+		s.endedBy = r.dyn.endedBy
+	}
+	return s
+}
+
+// names tests that key is the slot's key, in pd.
+func (s standing) names(key Key, pd PD) error {
 	switch {
-	case r == nil:
+	case s.Region == nil:
 		return errs.UnknownKey.Errorf("key %v was never issued by this device", key)
-	case r == vacated:
+	case s.Region == vacated:
 		return errs.StaleKey.Errorf("key %v is stale: its region was deregistered", key)
-	case r.key != key:
-		return errs.StaleKey.Errorf("key %v is stale: the key with that index is now %v", key, r.key)
-	case r.pd != pd:
-		return errs.WrongPD.Errorf("key %v belongs to PD %d, not to the QP's PD %d", key, r.pd, pd)
-	case !r.covers(addr, n):
+	case s.key != key && s.dyn != nil && s.dyn.madeBy.Op != "":
+		return errs.StaleKey.Errorf("key %v is stale: its %v now has key %v, given by %v", key, s.kind(), s.key, s.dyn.madeBy)
+	case s.key != key:
+		return errs.StaleKey.Errorf("key %v is stale: the key with that index is now %v", key, s.key)
+	case s.pd != pd:
+		return errs.WrongPD.Errorf("key %v belongs to PD %d, not to the queue's PD %d", key, s.pd, pd)
+	}
+	return nil
+}
+
+// grants is the whole test of an access, of which Table.Check has the common
+// case in line.
+func (s standing) grants(key Key, pd PD, need Access, addr, n uint64) error {
+	if err := s.names(key, pd); err != nil {
+		return err
+	}
+	switch {
+	case !s.valid:
+		return errs.StaleKey.Errorf("key %v is not valid: %s", key, s.whyInvalid())
+	case s.isWindow() && need&remoteRights == 0:
+		return errs.Access.Errorf("key %v is that of a window, which only a peer can use", key)
+	case !s.covers(addr, n):
 		hint := ""
-		if addr < r.addr && addr < uint64(len(r.mem)) {
+		if addr < s.addr && addr < s.length {
 			hint = "; if that is an offset, add the region's address"
 		}
 		return errs.Bounds.Errorf("%d bytes at %#x are outside key %v, which covers %d bytes at %#x%s",
-			n, addr, key, len(r.mem), r.addr, hint)
+			n, addr, key, s.length, s.addr, hint)
+	case s.access&need != need:
+		return errs.Access.Errorf("key %v lacks %v: it was registered with %v", key, need&^s.access, s.access)
 	}
-	return errs.Access.Errorf("key %v lacks %v: it was registered with %v", key, need&^r.access, r.access)
+	return nil
+}
+
+func (s standing) whyInvalid() string {
+	switch {
+	case s.endedBy.Op != "":
+		return fmt.Sprint("it was invalidated by ", s.endedBy)
+	case s.isWindow():
+		return "its window is not bound"
+	}
+	return "its region is not registered"
 }

@@ -1,9 +1,9 @@
 package mr
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -11,8 +11,8 @@ import (
 	"github.com/goroce/goroce/internal/fifo"
 )
 
-// MaxRegions is the most regions that one table holds at a time.
-const MaxRegions = 1 << 22
+// MaxKeys is the most regions and windows that one table holds at a time.
+const MaxKeys = 1 << 22
 
 const (
 	// quarantine is the number of registrations for which a vacated slot
@@ -20,7 +20,7 @@ const (
 	// them were used.
 	quarantine = 1 << 20
 	// maxSlots bounds the live slots plus the resting ones.
-	maxSlots = 2*MaxRegions + quarantine
+	maxSlots = 2*MaxKeys + quarantine
 
 	pageSize = 4096
 	// Chosen addresses lie in [addrFloor, 2^63).
@@ -28,9 +28,12 @@ const (
 )
 
 // vacated marks the slot of a deregistered region. It is in no domain.
-var vacated = &Region{pd: math.MaxUint64}
+var vacated = &Region{}
 
-type slots []atomic.Pointer[Region]
+// Slots come in chunks that never move, so a store needs no lock against growth.
+const chunkSize = 1024
+
+type slots []*[chunkSize]atomic.Pointer[Region]
 
 type resting struct {
 	key   Key
@@ -45,7 +48,7 @@ type Table struct {
 
 	_ [128]byte // keeps registration's writes off the line above
 
-	mu            sync.Mutex // guards what follows, and all stores to slots
+	mu            sync.Mutex // guards what follows
 	rand          *rand.Rand
 	used          uint32 // slots ever handed out
 	live          int
@@ -73,119 +76,143 @@ func (t *Table) NewPD() PD {
 	return t.lastPD
 }
 
-// Check returns the region that key names, if it is in pd, holds the n bytes at
-// addr and grants need. Otherwise the error says which test failed. Check takes
-// no lock, writes nothing, and allocates only its error.
+// Check returns the region that key names, if it is valid, is in pd, holds the n
+// bytes at addr and grants need. Otherwise the error says which test failed.
+// Check takes no lock, writes nothing, and allocates only its error.
 func (t *Table) Check(key Key, pd PD, need Access, addr uint64, n uint32) (*Region, error) {
 	r := t.lookup(key)
-	if r != nil && r.key == key && r.pd == pd && r.access&need == need && r.covers(addr, n) {
+	if r != nil && r.key == key && r.open.Load() == uint64(pd) && pd != 0 && r.access&need == need && r.covers(addr, uint64(n)) {
 		return r, nil
 	}
-	return nil, r.refusal(key, pd, need, addr, n)
+	return r.check(key, pd, need, addr, n)
+}
+
+func (r *Region) check(key Key, pd PD, need Access, addr uint64, n uint32) (*Region, error) {
+	if err := r.standing().grants(key, pd, need, addr, uint64(n)); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Base returns the address at which key's region begins, for a Check of the key
+// alone.
+func (t *Table) Base(key Key) uint64 {
+	if r := t.lookup(key); r != nil {
+		return r.addr
+	}
+	return 0
 }
 
 func (t *Table) lookup(key Key) *Region {
-	s := *t.slots.Load()
-	if i := uint(key.index() - t.first); i < uint(len(s)) {
-		return s[i].Load()
+	s, i := *t.slots.Load(), uint(key.index()-t.first)
+	if i/chunkSize < uint(len(s)) {
+		return s[i/chunkSize][i%chunkSize].Load()
 	}
 	return nil
 }
 
-// Read fills dst from the region that key names, after the same test as Check.
-// It takes no lock, and yet [Table.Deregister] waits for it.
-func (t *Table) Read(dst []byte, key Key, pd PD, addr uint64) error {
-	for {
-		r, err := t.Check(key, pd, 0, addr, uint32(len(dst)))
-		if err != nil {
-			return err
-		}
-		r.copying.Add(1)
-		live := t.lookup(key) == r
-		if live {
-			copy(dst, r.Bytes(addr, len(dst)))
-		}
-		r.copying.Add(-1)
-		if live {
-			return nil
-		}
-	}
+// slot returns the slot of a key that has been issued.
+func (t *Table) slot(key Key) *atomic.Pointer[Region] {
+	i := key.index() - t.first
+	return &(*t.slots.Load())[i/chunkSize][i%chunkSize]
 }
 
 // Register adds mem to pd, at a page-aligned address that is far from zero and
-// apart from every other that the table chose.
+// apart from every other that the table chose; or with ZeroBased, at zero.
 func (t *Table) Register(pd PD, mem []byte, access Access) (*Region, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	if access&ZeroBased != 0 {
+		return t.RegisterAt(pd, mem, 0, access&^ZeroBased)
+	}
 	span := (uint64(len(mem))/pageSize + 2) * pageSize
+	t.mu.Lock()
 	if t.nextAddr+span > math.MaxInt64 {
 		t.nextAddr = addrFloor
 	}
 	addr := t.nextAddr
 	t.nextAddr += span
-	return t.insert(pd, mem, addr, access)
+	t.mu.Unlock()
+	return t.RegisterAt(pd, mem, addr, access)
 }
 
 // RegisterAt is Register with the address chosen by the caller.
 func (t *Table) RegisterAt(pd PD, mem []byte, addr uint64, access Access) (*Region, error) {
-	if len(mem) > 0 && addr+uint64(len(mem)-1) < addr {
-		return nil, errs.Invalid.Errorf("%d bytes at %#x run past the end of the address space", len(mem), addr)
-	}
+	r := &Region{access: access &^ hints, pd: pd, addr: addr, length: uint64(len(mem)), mem: mem}
+	r.open.Store(uint64(pd))
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.insert(pd, mem, addr, access)
+	err := cmp.Or(checkAccess(r.access, regionRights), checkRange(addr, r.length))
+	if err == nil {
+		err = t.insert(r)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
 }
 
-func (t *Table) insert(pd PD, mem []byte, addr uint64, access Access) (*Region, error) {
-	access &^= hints
-	switch {
-	case pd == 0 || pd > t.lastPD:
-		return nil, errs.Invalid.Errorf("PD %d is not of this table", pd)
-	case access&^rights != 0:
-		return nil, errs.Invalid.Errorf("access has unknown bits %#x", uint32(access&^rights))
-	case access&(RemoteWrite|RemoteAtomic) != 0 && access&LocalWrite == 0:
-		return nil, errs.Invalid.Errorf("access %v needs LocalWrite too", access)
-	case t.live == MaxRegions:
-		return nil, errs.Exhausted.Errorf("the device has MaxMR (%d) regions already", MaxRegions)
+func checkRange(addr, length uint64) error {
+	if length > 0 && addr+length-1 < addr {
+		return errs.Invalid.Errorf("%d bytes at %#x run past the end of the address space", length, addr)
 	}
-	r := &Region{key: t.takeKey(), access: access, pd: pd, addr: addr, mem: mem}
-	t.store(r.key, r)
+	return nil
+}
+
+// insert gives r a key.
+func (t *Table) insert(r *Region) error {
+	switch {
+	case r.pd == 0 || r.pd > t.lastPD:
+		return errs.Invalid.Errorf("PD %d is not of this table", r.pd)
+	case t.live == MaxKeys:
+		return errs.Exhausted.Errorf("the key table is full, with %d regions and windows", MaxKeys)
+	}
+	r.key = t.takeKey()
+	t.slot(r.key).Store(r)
 	t.live++
 	t.registrations++
-	return r, nil
+	return nil
 }
 
 func (t *Table) takeKey() Key {
 	if t.resting.Len() > 0 && t.registrations-t.resting.Front().since >= t.quarantine {
 		return t.resting.Pop().key.Next()
 	}
-	if old := *t.slots.Load(); int(t.used) == len(old) {
-		// A check that still reads the old slots began before any later
-		// deregistration, which is all that Deregister promises.
-		grown := make(slots, min(max(16, 2*len(old)), maxSlots))
-		for i := range old {
-			grown[i].Store(old[i].Load())
-		}
+	if t.used%chunkSize == 0 {
+		// A check that holds the shorter slice never looks at the new end.
+		grown := append(*t.slots.Load(), new([chunkSize]atomic.Pointer[Region]))
 		t.slots.Store(&grown)
 	}
 	t.used++
 	return Key((t.first+t.used-1)<<8 | t.rand.Uint32N(256))
 }
 
-func (t *Table) store(key Key, r *Region) { (*t.slots.Load())[key.index()-t.first].Store(r) }
-
-// Deregister kills r's key: no check that begins afterwards passes, for at
-// least a million registrations. It waits for calls of Read. Whoever copies
-// after a Check must be waited out by the caller. A second call does nothing.
-func (t *Table) Deregister(r *Region) {
-	t.mu.Lock()
-	if t.lookup(r.key) == r {
-		t.store(r.key, vacated)
-		t.resting.Push(resting{r.key, t.registrations})
-		t.live--
+// Deregister frees the slot of r, or of the handle that r came from: no check
+// that begins afterwards passes any of its keys, for at least a million
+// registrations. It fails while a window is bound there. Whoever copies after a
+// Check must be waited out by the caller. A second call does nothing.
+func (t *Table) Deregister(r *Region) error {
+	if err := t.vacate(r); err != nil {
+		return err
 	}
-	t.mu.Unlock()
-	for r.copying.Load() != 0 {
-		runtime.Gosched()
+	r.awaitReaders()
+	return nil
+}
+
+func (t *Table) vacate(r *Region) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for {
+		now := t.lookup(r.key)
+		if now != r && (now == nil || now.dyn == nil || r.dyn == nil || now.dyn.handle != r.dyn.handle) {
+			return nil
+		}
+		if err := now.seal(); err != nil {
+			return err
+		}
+		if t.slot(r.key).CompareAndSwap(now, vacated) { // else a request has just replaced it
+			now.end()
+			t.resting.Push(resting{now.key, t.registrations})
+			t.live--
+			return nil
+		}
 	}
 }

@@ -75,7 +75,7 @@ func TestRegisterRules(t *testing.T) {
 	assert.Greater(t, a.Addr(), uint64(math.MaxUint32))
 	assert.Greater(t, b.Addr(), a.Addr()+4096, "running off one region does not land in the next")
 
-	table.live = MaxRegions
+	table.live = MaxKeys
 	_, err = table.Register(pd, nil, 0)
 	assert.ErrorIs(t, err, errs.Limit)
 }
@@ -99,20 +99,20 @@ func TestIndexRestsForAMillionRegistrationsThenRotates(t *testing.T) {
 	table := NewTable(3)
 	pd := table.NewPD()
 	dead := register(t, table, pd, nil)
-	table.Deregister(dead)
+	require.NoError(t, table.Deregister(dead))
 	for n := 0; ; n++ {
 		r := register(t, table, pd, nil)
 		if r.key.index() == dead.key.index() {
 			assert.Equal(t, 1<<20, n)
 			assert.Equal(t, dead.key.Next(), r.key)
-			table.Deregister(dead)
+			require.NoError(t, table.Deregister(dead))
 			_, err := table.Check(r.key, pd, 0, r.addr, 0)
 			require.NoError(t, err, "deregistering again spares the slot's new region")
 			_, err = table.Check(dead.key, pd, 0, r.addr, 0)
 			require.ErrorIs(t, err, errs.StaleKey)
 			return
 		}
-		table.Deregister(r)
+		require.NoError(t, table.Deregister(r))
 	}
 }
 
@@ -131,14 +131,15 @@ func TestNoStaleKeyPassesWhileTheTableChurns(t *testing.T) {
 	for range 2 {
 		readers.Go(func() {
 			var b [8]byte
+			view := table.NewView(pd)
 			for !stop.Load() {
 				if r, err := table.Check(steady.key, pd, 0, steady.addr, 0); r != steady {
 					t.Errorf("the steady key failed: %v", err)
 				}
-				if r := dead.Load(); table.Read(nil, r.key, pd, r.addr) == nil {
+				if r := dead.Load(); view.Read(nil, r.key, r.addr) == nil {
 					t.Errorf("key %v passed after its deregistration", r.key)
 				}
-				if r := live.Load(); table.Read(b[:], r.key, pd, r.addr) == nil && b != [8]byte{} {
+				if r := live.Load(); view.Read(b[:], r.key, r.addr) == nil && b != [8]byte{} {
 					t.Errorf("key %v read memory that had been taken back", r.key)
 				}
 			}
@@ -155,7 +156,7 @@ func TestNoStaleKeyPassesWhileTheTableChurns(t *testing.T) {
 		seen[r.key.index()] = true
 		live.Store(r)
 		if i%4 != 0 { // the rest stay, and make the table grow
-			table.Deregister(r)
+			require.NoError(t, table.Deregister(r))
 			mem[0] = 1
 			dead.Store(r)
 		}

@@ -52,7 +52,7 @@ func (q *QP) ackUpTo(now link.Instant, end uint64) bool {
 	before := r.acked
 	for r.acked < end {
 		w := q.sq.front()
-		if w.Op.Fetches() {
+		if w.Op.Answered() {
 			break
 		}
 		q.retire(w, uint32(min(end-w.First, uint64(w.Packets))))
@@ -76,16 +76,20 @@ func (q *QP) onAnswer(now link.Instant, p *wire.Packet) {
 	case p.Op == wire.AtomicAck && w.Op.Atomic():
 		binary.NativeEndian.PutUint64(result[:], p.Original)
 		data = result[:]
-	case p.Op == wire.AtomicAck || w.Op != abi.OpRead:
+	case p.Op == wire.AtomicAck || w.Op.Atomic() || !w.Op.Answered():
 		q.failRequest(abi.BadResponse, fmt.Errorf("the peer answered with %v", p.Op))
 		return
 	}
-	if want := min(mtu, w.Length-i*mtu); uint32(len(data)) != want {
+	var want uint32
+	if w.Op.Fetches() {
+		want = min(mtu, w.Length-i*mtu)
+	}
+	if uint32(len(data)) != want {
 		q.failRequest(abi.BadResponse, fmt.Errorf("the peer answered with %d bytes where %d were due; is its path MTU %d too?",
 			len(data), want, mtu))
 		return
 	}
-	if err := q.scatter(w.SGL, i*mtu, data); err != nil {
+	if err := q.scatter(w.SGL, q.pd, i*mtu, data); err != nil {
 		q.failRequest(abi.LocalProtection, err)
 		return
 	}
@@ -113,18 +117,19 @@ func (q *QP) retire(w *abi.Send, end uint32) {
 }
 
 func (q *QP) succeed(w *abi.Send) {
-	if w.Op == abi.OpSend || w.Op == abi.OpSendImm {
+	if w.Op.Sends() {
 		q.e.counters.Inc(stats.Sends)
 	}
 	if !w.Signaled {
+		q.settle(w)
 		q.sq.skip()
 		return
 	}
-	c := abi.Completion{ID: w.ID, Op: w.Op}
+	c := abi.Completion{Op: w.Op}
 	if w.Op.Fetches() {
 		c.Length = w.Length
 	}
-	q.report(q.sq.complete(&c))
+	q.completeSend(&c)
 }
 
 // onNAK takes a NAK of the oldest packet not acknowledged.
@@ -135,7 +140,11 @@ func (q *QP) onNAK(now link.Instant, s wire.Syndrome) {
 		q.e.counters.Inc(stats.ReceivedSequenceNAKs)
 		q.onLoss(now)
 	case wire.NAKAccess:
-		q.failRemotely(abi.RemoteAccess, fmt.Sprintf("refused %d bytes at %#x with rkey %v", w.Length, w.RemoteAddr, w.RKey))
+		deed := fmt.Sprintf("refused %d bytes at %#x with rkey %v", max(w.Length, w.FlushLength), w.RemoteAddr, w.RKey)
+		if w.Op == abi.OpSendInv {
+			deed = fmt.Sprintf("refused to invalidate rkey %v", w.Invalidate)
+		}
+		q.failRemotely(abi.RemoteAccess, deed)
 	case wire.NAKInvalidRequest:
 		q.failRemotely(abi.RemoteInvalidRequest, fmt.Sprintf("found the request (%d bytes, path MTU %d) invalid", w.Length, q.attr.PathMTU))
 	case wire.NAKOperational:
@@ -159,13 +168,4 @@ func (q *QP) failRemotely(status abi.Status, deed string) {
 		}
 	}
 	q.failRequest(status, cause)
-}
-
-// failRequest completes the front request with an error, and fails the QP.
-func (q *QP) failRequest(status abi.Status, cause error) {
-	w := q.sq.front()
-	c := abi.Completion{ID: w.ID, Status: status, Cause: fmt.Errorf("%v: %w", w.Op, cause)}
-	q.enterError(fmt.Errorf("%v failed (%v): %w", w, status, cause))
-	q.report(q.sq.complete(&c))
-	q.flush()
 }

@@ -1,5 +1,6 @@
 // Package qp is the protocol: queue pairs, their state table and work queues,
-// and the requester, completer and responder of the reliable connection.
+// the requester, completer and responder of the reliable connection, and what
+// the unreliable services make of those.
 //
 // It is passive. Packets and the time go in, packets and a next deadline come
 // out, and a network drives it under the link's lock, which guards every field
@@ -29,14 +30,15 @@ import (
 // A Device is the queue pairs that share one link and one key table.
 type Device struct{ engine }
 
-// NewDevice starts l with an engine that checks keys against keys.
-func NewDevice(l link.Link, keys *mr.Table, counters *stats.Set) *Device {
-	info := l.Info()
+// NewDevice starts l, which info describes, with an engine that checks keys
+// against keys.
+func NewDevice(l link.Link, info link.Info, keys *mr.Table, counters *stats.Set) *Device {
 	d := &Device{engine{
 		link: l, info: info, keys: keys, counters: counters,
-		rand:  rand.New(rand.NewPCG(info.Seed, 'q')),
-		qps:   map[uint32]*QP{},
-		peers: map[netip.AddrPort]*peer{},
+		rand:   rand.New(rand.NewPCG(info.Seed, 'q')),
+		qps:    map[uint32]*QP{},
+		peers:  map[netip.AddrPort]*peer{},
+		groups: map[netip.AddrPort][]*QP{},
 	}}
 	d.lastQPN = d.rand.Uint32N(maxQPN)
 	l.Start(driven{&d.engine})
@@ -58,11 +60,13 @@ type engine struct {
 	recent  *QP // the target of the last packet
 
 	peers  map[netip.AddrPort]*peer
+	groups map[netip.AddrPort][]*QP
 	timers timers.Heap[*QP]
 
 	// A turn visits only what is on these.
 	doorbells bell.Board[*QP]   // QPs with newly posted work; needs no lock
 	sending   fifo.Queue[*peer] // peers with requests that their window may admit
+	streaming fifo.Queue[*QP]   // UC and UD QPs with requests
 	replying  fifo.Queue[*QP]   // QPs that owe READ or atomic responses
 	acking    fifo.Queue[*QP]   // QPs that owe an ACK or NAK
 }
@@ -71,46 +75,54 @@ type engine struct {
 type driven struct{ *engine }
 
 func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) {
+	const partition = 0x7fff // a limited member may talk to our full membership
 	e.counters.Add(stats.ReceivedPackets, len(packets))
 	for i := range packets {
-		p := &packets[i].Packet
-		q, drop := e.route(from, p)
-		switch {
-		case q == nil:
-			e.counters.Inc(drop)
-		case p.Op.Kind()&(wire.KindAck|wire.KindAtomicAck|wire.KindReadResponse) != 0:
-			q.onResponse(now, p)
+		switch p := &packets[i]; {
+		case p.Op == wire.CNP:
+			e.counters.Inc(stats.DropCNP)
+		case p.PKey&partition != partition:
+			e.counters.Inc(stats.DropPKey)
+		case p.DestQP == wire.MulticastQP:
+			e.multicast(from, p)
+		case p.Op.Service() == wire.UD && p.To.Addr().IsMulticast():
+			e.counters.Inc(stats.DropUnknownQP)
 		default:
-			q.onRequest(now, p)
+			e.unicast(now, from, &p.Packet)
 		}
 	}
 }
 
-// route returns the QP that may take p, or the reason why none may.
-func (e *engine) route(from netip.AddrPort, p *wire.Packet) (*QP, stats.Counter) {
-	const partition = 0x7fff // a limited member may talk to our full membership
-	switch {
-	case p.Op == wire.CNP:
-		return nil, stats.DropCNP
-	case p.PKey&partition != partition:
-		return nil, stats.DropPKey
-	}
+func (e *engine) unicast(now link.Instant, from netip.AddrPort, p *wire.Packet) {
 	q := e.recent
 	if q == nil || q.num != p.DestQP {
 		if q = e.qps[p.DestQP]; q == nil {
-			return nil, stats.DropUnknownQP
+			e.counters.Inc(stats.DropUnknownQP)
+			return
 		}
 		e.recent = q
 	}
+	switch drop, ok := q.admits(from, p); {
+	case !ok:
+		e.counters.Inc(drop)
+	case q.service == wire.UD:
+		q.onDatagram(from, e.info.Addr.Addr(), p)
+	case p.Op.Kind()&(wire.KindAck|wire.KindAtomicAck|wire.KindReadResponse) != 0:
+		q.onResponse(now, p)
+	default:
+		q.onRequest(now, p)
+	}
+}
+
+// admits reports whether q may take p, or else the reason to drop it.
+func (q *QP) admits(from netip.AddrPort, p *wire.Packet) (drop stats.Counter, ok bool) {
 	switch state := q.State(); {
 	case p.Op.Service() != q.service:
-		return nil, stats.DropQPType
+		return stats.DropQPType, false
 	case state < abi.RTR || state == abi.Error:
-		return nil, stats.DropQPState
-	case !q.peer.sent(from):
-		return nil, stats.DropSource
+		return stats.DropQPState, false
 	}
-	return q, 0
+	return stats.DropSource, q.service == wire.UD || q.peer.sent(from)
 }
 
 func (e driven) Expire(now link.Instant) {
@@ -127,8 +139,14 @@ func (e driven) Fill(now link.Instant, out *link.Batch) bool {
 	if e.doorbells.Ringing() {
 		e.doorbells.Answer((*QP).onDoorbell)
 	}
-	// Answers leave half of the batch to requests, if any wait.
-	for e.replying.Len() > 0 && !out.Full() && (e.sending.Len() == 0 || len(out.Packets) < link.BatchSize/2) {
+	// Each kind of work leaves a share of the batch to those after it, if they wait.
+	const share = link.BatchSize / 3
+	for e.streaming.Len() > 0 && !out.Full() && (e.sending.Len()+e.replying.Len() == 0 || len(out.Packets) < share) {
+		q := e.streaming.Pop()
+		q.inStreaming = false
+		q.stream(out)
+	}
+	for e.replying.Len() > 0 && !out.Full() && (e.sending.Len() == 0 || len(out.Packets) < 2*share) {
 		q := e.replying.Pop()
 		q.inReplying = false
 		q.sendReplies(out)
@@ -147,7 +165,7 @@ func (e driven) Fill(now link.Instant, out *link.Batch) bool {
 	if n := len(out.Packets); n > 0 {
 		e.counters.Add(stats.SentPackets, n)
 	}
-	return e.sending.Len() > 0 || e.replying.Len() > 0 || e.acking.Len() > 0 && !out.HoldAcks || e.doorbells.Ringing()
+	return e.sending.Len()+e.replying.Len()+e.streaming.Len() > 0 || e.acking.Len() > 0 && !out.HoldAcks || e.doorbells.Ringing()
 }
 
 func (e driven) SendFailed(to netip.AddrPort, err error) {
@@ -166,6 +184,9 @@ func (e driven) Testify(qpn uint32) error {
 	}
 	if cause := q.failure.Load(); cause != nil {
 		return *cause
+	}
+	if q.service != wire.RC {
+		return fmt.Errorf("its QP %#x is %v, not RC", qpn, q.service)
 	}
 	if state := q.State(); state < abi.RTR {
 		return fmt.Errorf("its QP %#x is in %v, not connected yet", qpn, state)

@@ -11,28 +11,40 @@ import (
 // Every copy checks its key in the batch that makes it, which is what lets a
 // deregistration wait for that batch alone.
 
-// piece returns the bytes of sgl from offset on that lie in one SGE, at most n
-// of them, and nil if sgl ends before offset.
-func (q *QP) piece(sgl []abi.SGE, need mr.Access, offset uint32, n int) ([]byte, error) {
-	for i := range sgl {
-		s := &sgl[i]
-		if offset >= s.Length {
-			offset -= s.Length
-			continue
-		}
-		r, err := q.e.keys.Check(s.Key, q.pd, need, s.Addr, s.Length)
-		if err != nil {
-			return nil, fmt.Errorf("local buffer: %w", err)
-		}
-		return r.Bytes(s.Addr+uint64(offset), int(min(uint32(n), s.Length-offset))), nil
+// local returns the region of an SGE, or nil for one under the local DMA key.
+func (q *QP) local(s *abi.SGE, pd mr.PD, need mr.Access) (*mr.Region, error) {
+	if s.Data != nil {
+		return nil, nil
 	}
-	return nil, nil
+	r, err := q.e.keys.Check(s.Key, pd, need, s.Addr, s.Length)
+	if err != nil {
+		return nil, fmt.Errorf("local buffer: %w", err)
+	}
+	return r, nil
+}
+
+// piece returns the bytes of sgl from offset on that are in one piece, at most n
+// of them. The caller has seen that sgl goes beyond offset.
+func (q *QP) piece(sgl []abi.SGE, pd mr.PD, need mr.Access, offset uint32, n int) ([]byte, error) {
+	for offset >= sgl[0].Length {
+		offset, sgl = offset-sgl[0].Length, sgl[1:]
+	}
+	s := &sgl[0]
+	size := min(uint32(n), s.Length-offset)
+	switch r, err := q.local(s, pd, need); {
+	case err != nil:
+		return nil, err
+	case r == nil:
+		return s.Data[offset:][:size], nil
+	default:
+		return r.Bytes(s.Addr+uint64(offset), size), nil
+	}
 }
 
 // checkSGL tests every SGE, so that no part of a bad message is sent.
 func (q *QP) checkSGL(sgl []abi.SGE) error {
 	for i := range sgl {
-		if _, err := q.piece(sgl[i:], 0, 0, 0); err != nil {
+		if _, err := q.local(&sgl[i], q.pd, 0); err != nil {
 			return err
 		}
 	}
@@ -45,13 +57,13 @@ func (q *QP) gather(w *abi.Send, offset uint32, n int, out *link.Batch) ([]byte,
 	if len(w.SGL) == 0 {
 		return w.Inline[offset:][:n], nil
 	}
-	b, err := q.piece(w.SGL, 0, offset, n)
+	b, err := q.piece(w.SGL, q.pd, 0, offset, n)
 	if err != nil || len(b) == n {
 		return b, err
 	}
 	whole := out.Scratch(n)
 	for done := copy(whole, b); done < n; done += copy(whole[done:], b) {
-		if b, err = q.piece(w.SGL, 0, offset+uint32(done), n-done); err != nil {
+		if b, err = q.piece(w.SGL, q.pd, 0, offset+uint32(done), n-done); err != nil {
 			return nil, err
 		}
 	}
@@ -59,9 +71,9 @@ func (q *QP) gather(w *abi.Send, offset uint32, n int, out *link.Batch) ([]byte,
 }
 
 // scatter copies data into sgl from offset on. The caller has seen that it fits.
-func (q *QP) scatter(sgl []abi.SGE, offset uint32, data []byte) error {
+func (q *QP) scatter(sgl []abi.SGE, pd mr.PD, offset uint32, data []byte) error {
 	for len(data) > 0 {
-		b, err := q.piece(sgl, mr.LocalWrite, offset, len(data))
+		b, err := q.piece(sgl, pd, mr.LocalWrite, offset, len(data))
 		if err != nil {
 			return err
 		}
@@ -71,17 +83,27 @@ func (q *QP) scatter(sgl []abi.SGE, offset uint32, data []byte) error {
 	return nil
 }
 
-// remote returns the first n bytes of a range that a peer names. An empty range
-// needs no key.
-func (q *QP) remote(key mr.Key, need mr.Access, addr uint64, length uint32, n int) ([]byte, error) {
-	if length == 0 {
-		return nil, nil
-	}
+// remote returns the region of a range that a peer names.
+func (q *QP) remote(key mr.Key, need mr.Access, addr uint64, length uint32) (*mr.Region, error) {
 	r, err := q.e.keys.Check(key, q.pd, need, addr, length)
 	if err != nil {
 		return nil, err
 	}
-	return r.Bytes(addr, n), nil
+	return r, r.Reachable(q.num)
+}
+
+// load fills dst from r at addr.
+func load(dst []byte, r *mr.Region, addr uint64) {
+	for done := 0; done < len(dst); {
+		done += copy(dst[done:], r.Bytes(addr+uint64(done), uint32(len(dst)-done)))
+	}
+}
+
+// store copies src to r at addr.
+func store(r *mr.Region, addr uint64, src []byte) {
+	for done := 0; done < len(src); {
+		done += copy(r.Bytes(addr+uint64(done), uint32(len(src)-done)), src[done:])
+	}
 }
 
 func capacity(sgl []abi.SGE) (n uint64) {

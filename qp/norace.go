@@ -2,6 +2,4 @@
 
 package qp
 
-import "github.com/goroce/goroce/internal/link"
-
-func reread(b []byte, _ *link.Batch) []byte { return b }
+const raceDetector = false

@@ -79,11 +79,8 @@ func (p *peer) sent(from netip.AddrPort) bool {
 	return from.Addr() == p.addr.Addr() && (p.addr.Port() == wire.Port || from.Port() == p.addr.Port())
 }
 
-// schedule gives the QP a place in line if it has something to send.
-func (q *QP) schedule() {
-	if q.waitingAt != nil || !q.sendable() {
-		return
-	}
+// joinLine gives an RC QP with something to send its place.
+func (q *QP) joinLine() {
 	q.waitingAt = &q.peer.regular
 	if q.req.cautious {
 		q.waitingAt = &q.peer.retrying

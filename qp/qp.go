@@ -1,7 +1,8 @@
 package qp
 
 import (
-	"fmt"
+	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/goroce/goroce/cq"
@@ -26,53 +27,71 @@ type QP struct {
 	num     uint32
 	service wire.Service
 	pd      mr.PD
+	srq     *SRQ
+	raise   abi.Raiser
 
 	firstPSN atomic.Uint32
 	state    atomic.Uint32         // an abi.State
-	failure  atomic.Pointer[error] // why the QP is in ERR
+	failure  atomic.Pointer[error] // why the QP is in ERR or SQE
 	button   bell.Button[*QP]
 
 	// These change only with the link's lock and both posting locks held.
-	attr   abi.Attr // without its State
-	closed bool
+	attr abi.Attr // without its State
+	gone error    // why the QP takes no more calls
 
-	sq workQueue[abi.Send]
-	rq workQueue[abi.Recv]
+	sq   workQueue[abi.Send]
+	rq   workQueue[abi.Recv] // without entries if there is an SRQ
+	view *mr.View            // guarded by the send queue's posting lock
 
-	peer    *peer // from RTR on
-	req     requester
-	resp    responder
-	timer   timers.Timer[*QP]
-	overrun error // a CQ has refused a completion
+	held    abi.Recv // taken from the SRQ
+	holding bool
+
+	peer       *peer // from RTR on
+	req        requester
+	resp       responder
+	timer      timers.Timer[*QP]
+	overrun    error // a CQ has refused a completion
+	lastWQEDue bool
 
 	// Whether the QP is on each of the engine's lists. A visit may find that
 	// the work has gone.
-	inReplying, inAcking bool
-	waitingAt            *line
+	inStreaming, inReplying, inAcking bool
+	waitingAt                         *line
 }
 
-// NewQP returns a QP in RESET. The caller has checked caps against the limits.
-// context comes back with each completion.
-func (d *Device) NewQP(service wire.Service, pd mr.PD, caps abi.Caps, sendCQ, recvCQ *cq.Queue, context any) (*QP, error) {
+// Config describes a QP. The caller has checked it against the device's limits.
+type Config struct {
+	Service        wire.Service
+	PD             mr.PD
+	Caps           abi.Caps
+	SendCQ, RecvCQ *cq.Queue
+	SRQ            *SRQ
+	Raise          abi.Raiser
+	Context        any // comes back with each completion
+}
+
+// NewQP returns a QP in RESET.
+func (d *Device) NewQP(cfg Config) *QP {
 	e := &d.engine
-	q := &QP{e: e, service: service, pd: pd}
+	q := &QP{e: e, service: cfg.Service, pd: cfg.PD, srq: cfg.SRQ, raise: cfg.Raise, view: e.keys.NewView(cfg.PD)}
 	q.button.Owner, q.timer.Owner = q, q
-	q.sq.entries, q.sq.cq = newSendEntries(caps), sendCQ
-	q.rq.entries, q.rq.cq = newRecvEntries(caps.RecvWR, caps.RecvSGE), recvCQ
-	q.sq.source.Context, q.rq.source.Context, q.rq.source.Receive = context, context, true
+	q.sq.entries, q.sq.cq = newSendEntries(cfg.Caps), cfg.SendCQ
+	q.rq.entries, q.rq.cq = newRecvEntries(cfg.Caps.RecvWR, cfg.Caps.RecvSGE), cfg.RecvCQ
+	q.sq.source = abi.Source{Context: cfg.Context, Freed: &q.sq.freed}
+	q.rq.source = abi.Source{Context: cfg.Context, Freed: &q.rq.freed, Receive: true}
+	if s := q.srq; s != nil {
+		q.rq.source.Freed, q.held.SGL = &s.queue.freed, make([]abi.SGE, 0, s.maxSGE)
+	}
 
 	e.link.Lock()
 	defer e.link.Unlock()
-	if len(e.qps) == abi.MaxQP {
-		return nil, errs.Exhausted.Errorf("the device has MaxQP (%d) QPs already", abi.MaxQP)
-	}
 	q.num = e.freeQPN()
 	q.drawPSN()
 	q.sq.source.QPN, q.rq.source.QPN = q.num, q.num
 	e.qpsMu.Lock()
 	e.qps[q.num] = q
 	e.qpsMu.Unlock()
-	return q, nil
+	return q
 }
 
 // freeQPN goes round the whole space, so that late packets for a closed QP do
@@ -103,16 +122,43 @@ func (q *QP) State() abi.State { return abi.State(q.state.Load()) }
 func (q *QP) Close() {
 	q.lockAll()
 	defer q.unlockAll()
-	if q.closed {
-		return
-	}
 	q.reset()
-	q.closed = true
-	e := q.e
-	e.recent = nil
-	e.qpsMu.Lock()
-	delete(e.qps, q.num)
-	e.qpsMu.Unlock()
+	q.gone = errs.Closed.Errorf("QP %#x is closed", q.num)
+	if e := q.e; e.qps[q.num] == q {
+		e.recent = nil
+		e.qpsMu.Lock()
+		delete(e.qps, q.num)
+		e.qpsMu.Unlock()
+	}
+}
+
+// Stop flushes the QP, and makes every later post or change fail with cause.
+func (q *QP) Stop(cause error) {
+	q.lockAll()
+	defer q.unlockAll()
+	if q.gone == nil {
+		q.gone = cause
+		q.fail(cause)
+	}
+}
+
+// Drain moves the QP to ERR unless it is in RESET, and waits until all its
+// completions have been polled.
+func (q *QP) Drain(ctx context.Context) error {
+	q.lockAll()
+	err := q.gone
+	if q.State() != abi.Reset {
+		q.fail(errors.New("it is being drained"))
+		err = nil
+	}
+	q.unlockAll()
+	if err == nil {
+		err = q.sq.cq.AwaitPolled(ctx, &q.sq.source)
+	}
+	if err == nil {
+		err = q.rq.cq.AwaitPolled(ctx, &q.rq.source)
+	}
+	return err
 }
 
 // lockAll stops the engine and the posters. It first sends the ACKs that are
@@ -135,8 +181,6 @@ func (q *QP) unlockAll() {
 	q.ring()
 }
 
-func (q *QP) errClosed() error { return errs.Closed.Errorf("QP %#x is closed", q.num) }
-
 // reset makes the QP as new.
 func (q *QP) reset() {
 	if q.peer != nil {
@@ -147,63 +191,26 @@ func (q *QP) reset() {
 	q.stopRequester()
 	q.leavePeer()
 	q.sq.reset()
-	q.rq.reset()
+	q.view.Reset()
+	q.discardReceives()
 	q.attr, q.req, q.resp, q.overrun = abi.Attr{}, requester{}, responder{}, nil
 	q.failure.Store(nil)
 	q.state.Store(uint32(abi.Reset))
 }
 
-// fail moves the QP to ERR and flushes it.
-func (q *QP) fail(cause error) {
-	q.enterError(cause)
-	q.flush()
-}
-
-// enterError comes before the failing completion, so that whoever polls that
-// finds the QP in ERR. The responder still sends what it owes for the requests
-// that came before.
-func (q *QP) enterError(cause error) {
-	if q.State() == abi.Error {
-		return
-	}
-	cause = fmt.Errorf("QP %#x is in ERR: %w", q.num, cause)
-	q.failure.Store(&cause)
-	q.state.Store(uint32(abi.Error))
-	q.stopRequester()
-	q.volunteer()
-}
-
-// flush completes everything posted. A post that this misses sees ERR and
-// rings the doorbell.
-func (q *QP) flush() {
-	flushed := abi.Completion{Status: abi.Flushed, Cause: *q.failure.Load()}
-	for q.sq.pending() {
-		flushed.ID = q.sq.front().ID
-		q.report(q.sq.complete(&flushed))
-	}
-	for q.rq.pending() {
-		flushed.ID = q.rq.front().ID
-		q.report(q.rq.complete(&flushed))
-	}
-}
-
-// report takes the result of adding a completion. A QP whose CQ has overrun
-// fails on the next turn, when no caller is in the middle of its queues.
-func (q *QP) report(err error) {
-	if err != nil && q.overrun == nil {
-		q.overrun = err
-		q.e.doorbells.Ring(&q.button)
-	}
-}
-
 func (q *QP) onDoorbell() {
-	switch {
-	case q.State() == abi.Error:
-		q.flush()
-	case q.overrun != nil:
+	switch state := q.State(); {
+	case q.overrun != nil && state != abi.Error:
+		q.raise(abi.QPFatal, q.overrun)
 		q.fail(q.overrun)
+	case state == abi.Error, state == abi.SQE:
+		q.flush()
 	default:
+		if q.service != wire.RC {
+			q.retireSent()
+		}
 		q.req.tail = q.sq.tail()
+		q.runKeyOps()
 		q.schedule()
 	}
 }
@@ -211,14 +218,14 @@ func (q *QP) onDoorbell() {
 // packet adds a packet for the peer to out.
 func (q *QP) packet(out *link.Batch, op wire.Opcode, psn wire.PSN) *wire.Packet {
 	p := &out.Add(q.attr.Dest).Packet
-	p.Op, p.PKey, p.DestQP, p.PSN = op, wire.DefaultPKey, q.attr.DestQPN, psn
+	p.Op, p.PKey, p.DestQP, p.PSN = op.On(q.service), wire.DefaultPKey, q.attr.DestQPN, psn
 	return p
 }
 
 // packets returns the number of packets, and so of PSNs, that n bytes take.
 func (q *QP) packets(n uint32) uint32 {
 	mtu := uint32(q.attr.PathMTU)
-	if n <= mtu {
+	if n <= mtu || q.service == wire.UD {
 		return 1
 	}
 	return (n-1)/mtu + 1

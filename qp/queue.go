@@ -7,6 +7,7 @@ import (
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/mr"
 )
 
 // A position counts entries modulo twice the size of their queue, which tells
@@ -14,16 +15,20 @@ import (
 type position uint32
 
 // A workQueue is a ring that posters fill and the engine completes, sharing no
-// lock. From source.Polled to head the entries are done but not yet free; from
-// head to posted they are the engine's.
+// lock. From head to posted the entries are the engine's. Those before head are
+// done, but count against the size until polling frees them.
 type workQueue[E any] struct {
 	entries []E
 	cq      *cq.Queue
 	source  abi.Source
 
 	mu     sync.Mutex // the posting lock
+	taken  uint32     // slots ever filled; guarded by mu
+	freed  atomic.Uint32
 	posted atomic.Uint32
-	head   position
+
+	head    position
+	skipped uint32 // entries done since the last completion
 }
 
 func newSendEntries(caps abi.Caps) []abi.Send {
@@ -62,13 +67,21 @@ func (w *workQueue[E]) tail() position { return position(w.posted.Load()) }
 func (w *workQueue[E]) pending() bool  { return w.head != w.tail() }
 func (w *workQueue[E]) front() *E      { return w.at(w.head) }
 
+// length returns the number of entries that are the engine's.
+func (w *workQueue[E]) length() int {
+	n := int(w.tail()) - int(w.head)
+	if n < 0 {
+		n += 2 * len(w.entries)
+	}
+	return n
+}
+
 // post has write fill n entries, stops at its first error or with errFull, and
 // hands the engine those that were filled. The posting lock is held.
 func (w *workQueue[E]) post(n int, errFull error, write func(i int, entry *E) error) (filled int, err error) {
-	tail, size := w.tail(), position(len(w.entries))
+	tail, free := w.tail(), len(w.entries)-int(w.taken-w.freed.Load())
 	for ; filled < n; filled++ {
-		polled := position(w.source.Polled.Load())
-		if tail == polled+size || polled == tail+size {
+		if filled == free {
 			err = errFull
 			break
 		}
@@ -78,19 +91,23 @@ func (w *workQueue[E]) post(n int, errFull error, write func(i int, entry *E) er
 		tail = w.after(tail)
 	}
 	if filled > 0 {
+		w.taken += uint32(filled)
 		w.posted.Store(uint32(tail))
 	}
 	return filled, err
 }
 
 // skip finishes the front entry without a completion.
-func (w *workQueue[E]) skip() { w.head = w.after(w.head) }
+func (w *workQueue[E]) skip() {
+	w.head = w.after(w.head)
+	w.skipped++
+}
 
 // complete finishes the front entry with c, which the entry must not outlive:
 // a poster may reuse it as soon as c is polled.
 func (w *workQueue[E]) complete(c *abi.Completion) error {
 	w.skip()
-	c.Source, c.Next = &w.source, uint32(w.head)
+	c.Source, c.Frees, w.skipped = &w.source, w.skipped, 0
 	return w.cq.Push(c)
 }
 
@@ -98,9 +115,9 @@ func (w *workQueue[E]) complete(c *abi.Completion) error {
 // and the posting lock are held.
 func (w *workQueue[E]) reset() {
 	w.cq.Purge(&w.source)
-	w.head = 0
+	w.head, w.taken, w.skipped = 0, 0, 0
 	w.posted.Store(0)
-	w.source.Polled.Store(0)
+	w.freed.Store(0)
 }
 
 // PostSend has write fill n entries of the send queue, and returns how many it
@@ -108,8 +125,8 @@ func (w *workQueue[E]) reset() {
 func (q *QP) PostSend(n int, write func(i int, entry *abi.Send) error) (posted int, err error) {
 	q.sq.mu.Lock()
 	switch state := q.State(); {
-	case q.closed:
-		err = q.errClosed()
+	case q.gone != nil:
+		err = q.gone
 	case len(q.sq.entries) == 0:
 		err = errs.Limit.Errorf("QP %#x has no send queue: its MaxSendWR is 0", q.num)
 	case state < abi.RTS:
@@ -119,7 +136,7 @@ func (q *QP) PostSend(n int, write func(i int, entry *abi.Send) error) (posted i
 			if err := write(i, w); err != nil {
 				return err
 			}
-			if w.Op.Fetches() && q.attr.MaxReadAtomic == 0 && state != abi.Error {
+			if w.Op.Answered() && w.Fault == nil && q.attr.MaxReadAtomic == 0 && state != abi.Error {
 				return errs.Invalid.Errorf("QP %#x may have no %v outstanding: its MaxReadAtomic is 0", q.num, w.Op)
 			}
 			return nil
@@ -132,12 +149,18 @@ func (q *QP) PostSend(n int, write func(i int, entry *abi.Send) error) (posted i
 	return posted, err
 }
 
+// View returns the keys as the send queue will leave them. It is for the write
+// function of PostSend alone.
+func (q *QP) View() *mr.View { return q.view }
+
 // PostRecv is PostSend for the receive queue.
 func (q *QP) PostRecv(n int, write func(i int, entry *abi.Recv) error) (posted int, err error) {
 	q.rq.mu.Lock()
 	switch {
-	case q.closed:
-		err = q.errClosed()
+	case q.gone != nil:
+		err = q.gone
+	case q.srq != nil:
+		err = errs.Invalid.Errorf("QP %#x takes its receives from an SRQ: post to that", q.num)
 	case len(q.rq.entries) == 0:
 		err = errs.Limit.Errorf("QP %#x has no receive queue: its MaxRecvWR is 0", q.num)
 	case q.State() == abi.Reset:

@@ -189,20 +189,27 @@ func (q *QP) sendReplies(out *link.Batch) {
 // answer adds r's next packet.
 func (q *QP) answer(out *link.Batch, r *reply) error {
 	psn := r.psn.Add(int(r.next))
-	if r.op != wire.ReadRequest {
+	if r.op == wire.FetchAdd || r.op == wire.CompareSwap {
 		p := q.packet(out, wire.AtomicAck, psn)
 		p.Syndrome, p.MSN, p.Original = wire.ACK, r.msn, r.original
 		return nil
 	}
-	mtu := uint32(q.attr.PathMTU)
-	offset := r.next * mtu
-	n := min(mtu, r.length-offset)
-	payload, err := q.remote(r.rkey, mr.RemoteRead, r.addr+uint64(offset), n, int(n))
-	if err != nil {
-		return err
-	}
-	if r.answered {
-		payload = reread(payload, out)
+	var payload []byte // an atomic write and a flush get an empty READ response
+	if r.op == wire.ReadRequest && r.length > 0 {
+		mtu := uint32(q.attr.PathMTU)
+		offset := r.next * mtu
+		addr, n := r.addr+uint64(offset), min(mtu, r.length-offset)
+		region, err := q.remote(r.rkey, mr.RemoteRead, addr, n)
+		if err != nil {
+			return err
+		}
+		if payload = region.Bytes(addr, n); raceDetector && r.answered {
+			payload = out.Scratch(int(n))
+			loadUnseen(payload, region, addr)
+		} else if len(payload) < int(n) {
+			payload = out.Scratch(int(n))
+			load(payload, region, addr)
+		}
 	}
 	p := q.packet(out, readResponses.pick(r.next == r.from, r.next+1 == r.packets), psn)
 	p.Payload = payload
@@ -210,6 +217,20 @@ func (q *QP) answer(out *link.Batch, r *reply) error {
 		p.Syndrome, p.MSN = wire.ACK, r.msn
 	}
 	return nil
+}
+
+// loadUnseen is load behind the race detector's back. A duplicate READ may be a
+// late one, whose answer the peer will discard and whose memory the program has
+// rightly taken back.
+//
+//go:norace
+func loadUnseen(dst []byte, region *mr.Region, addr uint64) {
+	for done := 0; done < len(dst); {
+		for _, b := range region.Bytes(addr+uint64(done), uint32(len(dst)-done)) { // copy would call the detector
+			dst[done] = b
+			done++
+		}
+	}
 }
 
 func (q *QP) sendAck(out *link.Batch) {

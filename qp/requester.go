@@ -25,6 +25,8 @@ type requester struct {
 	charged int   // the QP's share of its peer's window
 	line    *line // where that share is counted
 
+	notifyDrained bool // raise an event when SQD has drained
+
 	recovery
 }
 
@@ -51,11 +53,30 @@ func (q *QP) sendable() bool {
 		return false
 	}
 	w := q.sq.at(r.cur)
-	if w.Fence && r.fetches > 0 && (r.cur == r.fresh || r.next == w.First) {
+	if w.Op.Local() || w.Fence && r.fetches > 0 && (r.cur == r.fresh || r.next == w.First) {
 		return false
 	}
 	// A depth lowered to zero in SQD still lets what was posted before go.
-	return !w.Op.Fetches() || r.fetches < max(1, q.attr.MaxReadAtomic)
+	return !w.Op.Answered() || r.fetches < max(1, q.attr.MaxReadAtomic)
+}
+
+// schedule follows whatever may have let the send queue go on.
+func (q *QP) schedule() {
+	switch {
+	case q.waitingAt != nil, q.inStreaming, !q.sendable():
+	case q.service == wire.RC:
+		q.joinLine()
+	default:
+		q.inStreaming = true
+		q.e.streaming.Push(q)
+	}
+	if q.keyOpReady() {
+		q.e.doorbells.Ring(&q.button)
+	}
+	if q.req.notifyDrained && q.State() == abi.SQD && q.drained() {
+		q.req.notifyDrained = false
+		q.raise(abi.SQDrained, nil)
+	}
 }
 
 // cost returns the window that w's packets from i up to end take.
@@ -94,7 +115,7 @@ func (q *QP) current() (*abi.Send, uint32) {
 // scrap of window would cut a stream into small sends, each with its own ACK.
 func (q *QP) worthSending() int {
 	w, i := q.current()
-	if w.Op.Fetches() {
+	if w.Op.Answered() {
 		return q.cost(w, i, q.chunkEnd(w, i))
 	}
 	if q.req.cautious {
@@ -111,7 +132,7 @@ func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int
 	for {
 		w, i := q.current()
 		end := i + 1
-		if w.Op.Fetches() {
+		if w.Op.Answered() {
 			end = q.chunkEnd(w, i)
 		}
 		cost := q.cost(w, i, end)
@@ -119,12 +140,7 @@ func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int
 			break
 		}
 		if fault := q.request(out, w, i, end); fault != nil {
-			if r.next == r.acked {
-				q.failRequest(fault.Status, fault.Cause)
-				return
-			}
-			// Earlier requests complete first. The key is checked again then.
-			r.blocked = true
+			q.onBadRequest(fault)
 			break
 		}
 		spent, previous = spent+cost, w
@@ -142,12 +158,22 @@ func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int
 	q.schedule()
 }
 
+// onBadRequest fails entry cur if nothing is in flight. Otherwise the earlier
+// requests complete first, and it is tried again then.
+func (q *QP) onBadRequest(fault *abi.Fault) {
+	if r := &q.req; r.next == r.acked {
+		q.failRequest(fault.Status, fault.Cause)
+	} else {
+		r.blocked = true
+	}
+}
+
 // unhurried reports whether nobody waits for w's ACK: it gives no completion and
 // holds none of the program's memory. Such a message need not ask for one, which
 // halves the packets of a ping-pong. A later request's ACK covers it, or the
 // responder's own timer; failing both, a loss probe asks.
 func (q *QP) unhurried(w *abi.Send) bool {
-	return !w.Signaled && len(w.Inline) > 0 && q.req.patient && !q.req.wentBack
+	return !w.Signaled && len(w.Inline) > 0 && !w.Op.Answered() && q.req.patient && !q.req.wentBack
 }
 
 // advance moves past n packets of w that have just been sent or asked for.
@@ -159,7 +185,7 @@ func (q *QP) advance(w *abi.Send, n uint32) {
 	}
 	r.next += uint64(n)
 	r.high = max(r.high, r.next)
-	if w.Op.Fetches() {
+	if w.Op.Answered() {
 		r.fetches++
 	}
 	if r.cur == r.fresh {
@@ -168,70 +194,4 @@ func (q *QP) advance(w *abi.Send, n uint32) {
 	if r.next == w.First+uint64(w.Packets) {
 		r.cur = q.sq.after(r.cur)
 	}
-}
-
-// request adds the packet that stands for w's packets from i up to end.
-func (q *QP) request(out *link.Batch, w *abi.Send, i, end uint32) *abi.Fault {
-	if w.Fault != nil {
-		return w.Fault
-	}
-	mtu := uint32(q.attr.PathMTU)
-	offset, psn := i*mtu, q.req.psn(q.req.next)
-	n := min(w.Length-offset, (end-i)*mtu)
-	if w.Op.Fetches() {
-		p := q.packet(out, requestOpcodes[w.Op].only, psn)
-		p.Addr, p.RKey, p.AckReq = w.RemoteAddr+uint64(offset), uint32(w.RKey), true
-		if w.Op == abi.OpRead {
-			p.Length = n
-		} else {
-			p.Swap, p.Compare = w.Swap, w.Compare
-		}
-		return nil
-	}
-
-	first, last := i == 0, end == w.Packets
-	payload, err := q.gather(w, offset, int(n), out)
-	if err == nil && first && !last {
-		err = q.checkSGL(w.SGL)
-	}
-	if err != nil {
-		return &abi.Fault{Status: abi.LocalProtection, Cause: err}
-	}
-	p := q.packet(out, requestOpcodes[w.Op].pick(first, last), psn)
-	p.Payload, p.AckReq = payload, last && !q.unhurried(w)
-	if first && p.Op.Kind() == wire.KindWrite {
-		p.Addr, p.RKey, p.Length = w.RemoteAddr, uint32(w.RKey), w.Length
-	}
-	if last && w.Op != abi.OpWrite {
-		p.Solicited = w.Solicited
-		if p.Op.HasImm() {
-			p.Imm = w.Imm
-		}
-	}
-	return nil
-}
-
-// opcodeSet is the opcodes of one operation, by their place in a message.
-type opcodeSet struct{ first, middle, last, only wire.Opcode }
-
-func (s *opcodeSet) pick(first, last bool) wire.Opcode {
-	switch {
-	case first && last:
-		return s.only
-	case first:
-		return s.first
-	case last:
-		return s.last
-	}
-	return s.middle
-}
-
-var requestOpcodes = [...]opcodeSet{
-	abi.OpSend:        {wire.SendFirst, wire.SendMiddle, wire.SendLast, wire.SendOnly},
-	abi.OpSendImm:     {wire.SendFirst, wire.SendMiddle, wire.SendLastImm, wire.SendOnlyImm},
-	abi.OpWrite:       {wire.WriteFirst, wire.WriteMiddle, wire.WriteLast, wire.WriteOnly},
-	abi.OpWriteImm:    {wire.WriteFirst, wire.WriteMiddle, wire.WriteLastImm, wire.WriteOnlyImm},
-	abi.OpRead:        {only: wire.ReadRequest},
-	abi.OpFetchAdd:    {only: wire.FetchAdd},
-	abi.OpCompareSwap: {only: wire.CompareSwap},
 }

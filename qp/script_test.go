@@ -45,6 +45,8 @@ func (s *script) Rest()                                  {}
 func (s *script) Kick()                                  {}
 func (s *script) Flush()                                 {}
 func (s *script) Witness(netip.AddrPort) link.Witness    { return nil }
+func (s *script) Join(netip.AddrPort) error              { return nil }
+func (s *script) Leave(netip.AddrPort)                   {}
 func (s *script) Close() error                           { return nil }
 
 func (s *script) Info() link.Info {

@@ -2,10 +2,10 @@ package qp
 
 import (
 	"errors"
-	"net/netip"
 
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -77,8 +77,8 @@ func checkTransition(service wire.Service, from, to abi.State, mask abi.Mask) er
 func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
 	q.lockAll()
 	defer q.unlockAll()
-	if q.closed {
-		return q.errClosed()
+	if q.gone != nil {
+		return q.gone
 	}
 	state := q.State()
 	changes, err := plan(state)
@@ -90,7 +90,7 @@ func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
 		if c.Mask&abi.AttrState == 0 {
 			c.State = state
 		}
-		c.Dest = canonical(c.Dest)
+		c.Dest = link.Canonical(c.Dest)
 		if err := checkTransition(q.service, state, c.State, c.Mask); err != nil {
 			return err
 		}
@@ -105,17 +105,8 @@ func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
 	return nil
 }
 
-// canonical gives a destination the form in which links report senders.
-func canonical(a netip.AddrPort) netip.AddrPort {
-	port := a.Port()
-	if port == 0 {
-		port = wire.Port
-	}
-	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), port)
-}
-
 func (q *QP) checkValues(state abi.State, c *abi.Change) error {
-	const qpAccess = mr.LocalWrite | mr.RemoteWrite | mr.RemoteRead | mr.RemoteAtomic
+	const qpAccess = mr.LocalWrite | mr.RemoteWrite | mr.RemoteRead | mr.RemoteAtomic | mr.FlushGlobal | mr.FlushPersistent
 	has := func(m abi.Mask) bool { return c.Mask&m != 0 }
 	local, dest := q.e.info.Addr.Addr(), c.Dest.Addr()
 	switch {
@@ -125,6 +116,8 @@ func (q *QP) checkValues(state abi.State, c *abi.Change) error {
 		return errs.Busy.Errorf("the send queue is still draining")
 	case has(abi.AttrAccess) && c.Access&^qpAccess != 0:
 		return errs.Invalid.Errorf("Access has %v, which a QP cannot grant", c.Access&^qpAccess)
+	case has(abi.AttrQKey) && abi.CheckQKey(c.QKey) != nil:
+		return abi.CheckQKey(c.QKey)
 	case has(abi.AttrPKeyIndex) && c.PKeyIndex != 0:
 		return errs.Invalid.Errorf("PKeyIndex is %d, but the only partition is 0", c.PKeyIndex)
 	case has(abi.AttrPort) && c.Port != 1:
@@ -150,10 +143,8 @@ func (q *QP) checkValues(state abi.State, c *abi.Change) error {
 		{abi.AttrMinRNRTimer, "MinRNRTimer", int(c.MinRNRTimer), 31},
 		{abi.AttrRetryCount, "RetryCount", int(c.RetryCount), 7},
 		{abi.AttrRNRRetry, "RNRRetry", int(c.RNRRetry), 7},
-		{abi.AttrMaxReadAtomic, "MaxReadAtomic", c.MaxReadAtomic, abi.MaxReadDepth},
-		{abi.AttrMaxDestReadAtomic, "MaxDestReadAtomic", c.MaxDestReadAtomic, abi.MaxReadDepth},
 	} {
-		if has(f.mask) && (f.value < 0 || f.value > f.max) {
+		if has(f.mask) && f.value > f.max {
 			return errs.Invalid.Errorf("%s is %d, not in 0..%d", f.name, f.value, f.max)
 		}
 	}
@@ -198,12 +189,41 @@ func (q *QP) apply(c *abi.Change) {
 	if c.Mask&abi.AttrSendPSN != 0 {
 		q.req.base = wire.NewPSN(c.SendPSN)
 	}
+	if q.State() == abi.SQE && c.State == abi.RTS {
+		q.flush() // what was posted in SQE is flushed, however late
+	}
+	if c.State != q.State() {
+		q.req.notifyDrained = c.Mask&abi.AttrNotifyDrained != 0 && c.NotifyDrained
+	}
 	switch c.State {
 	case abi.Reset:
 		q.reset()
 	case abi.Error:
 		q.fail(errMovedToError)
 	default:
+		q.failure.Store(nil)
 		q.state.Store(uint32(c.State))
 	}
+}
+
+// Query returns the QP's attributes. The PSNs are the next to send and the next
+// expected.
+func (q *QP) Query() (abi.Attr, error) {
+	q.e.link.Lock()
+	defer q.e.link.Unlock()
+	if errors.Is(q.gone, errs.Closed) {
+		return abi.Attr{}, q.gone
+	}
+	a := q.attr
+	a.State, a.CurState = q.State(), q.State()
+	a.SendPSN, a.RecvPSN = q.req.psn(q.req.high).Uint32(), q.resp.expect.Uint32()
+	a.Draining = a.State == abi.SQD && !q.drained()
+	return a, nil
+}
+
+// QKey returns the QP's Q_Key, if it has left RESET.
+func (q *QP) QKey() (qkey uint32, ok bool) {
+	q.sq.mu.Lock()
+	defer q.sq.mu.Unlock()
+	return q.attr.QKey, q.State() != abi.Reset
 }

@@ -20,12 +20,12 @@ type ConnectConfig struct {
 	Timeout time.Duration
 }
 
-// Connect takes a QP from RESET or INIT to RTS, connected to peer: the result
+// Connect takes an RC or UC QP from RESET or INIT to RTS, connected to peer: the result
 // of [QP.Endpoint] on the other side, which must connect too. It sends nothing
 // and does not block. After an error the QP is unchanged. cfg may be nil.
 //
-// The QP uses the smaller of the two MTUs and of the two read depths. It waits
-// without limit for the peer to post a receive. It resends a lost packet after
+// The QP uses the smaller of the two MTUs and of the two read depths. On RC it
+// waits without limit for the peer to post a receive. It resends a lost packet after
 // a few round trips, and gives up only after the timeout.
 func (q *QP) Connect(peer Endpoint, cfg *ConnectConfig) error {
 	if cfg == nil {
@@ -40,11 +40,11 @@ func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]
 	const (
 		retries  = 7
 		rnrTimer = 12 // 640 µs
-		remote   = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
+		remote   = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic | AccessFlushGlobal
 	)
 	switch {
-	case state > abi.Init:
-		return nil, errs.State.Errorf("it is in %v: move it to RESET first", state)
+	case q.cfg.Type == UD:
+		return nil, errs.Invalid.Errorf("a UD QP has no connection: call Ready, and name the peer in each request's To")
 	case cfg.Timeout < 0, cfg.Timeout > (retries+1)*abi.AckTimeout(31):
 		return nil, errs.Invalid.Errorf("Timeout is %v, not between zero and 19 hours", cfg.Timeout)
 	case cfg.Deny&^remote != 0:
@@ -52,27 +52,49 @@ func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]
 	case peer.ReadDepth < 0:
 		return nil, errs.Invalid.Errorf("the peer's ReadDepth is negative (%d)", peer.ReadDepth)
 	}
-	self := q.Endpoint()
+	self := q.endpoint()
 	mtu := cmp.Or(peer.MTU, self.MTU)
 	if err := abi.CheckMTU(int(mtu), wire.MaxPayload); err != nil {
 		return nil, err
 	}
 	attr := QPAttr{
-		Access: remote &^ cfg.Deny, Port: 1,
-		Dest: peer.Addr, DestQPN: peer.QPN, PathMTU: min(mtu, self.MTU), RecvPSN: peer.PSN, SendPSN: self.PSN,
+		Access: remote &^ cfg.Deny,
+		Dest:   peer.Addr, DestQPN: peer.QPN, PathMTU: min(mtu, self.MTU), RecvPSN: peer.PSN, SendPSN: self.PSN,
 		Timeout: 1, RetryCount: retries, RNRRetry: 7, MinRNRTimer: rnrTimer,
 		MaxReadAtomic: min(self.ReadDepth, cmp.Or(peer.ReadDepth, 1)), MaxDestReadAtomic: self.ReadDepth,
 	}
 	for (retries+1)*abi.AckTimeout(attr.Timeout) < cmp.Or(cfg.Timeout, 30*time.Second) {
 		attr.Timeout++
 	}
-	step := func(to State, mask AttrMask) abi.Change {
-		attr.State = to
-		return abi.Change{Attr: attr.internal(), Mask: abi.Mask(AttrState | mask), Patient: true}
+	toRTR, toRTS := AttrDest|AttrDestQPN|AttrPathMTU|AttrRecvPSN, AttrSendPSN
+	if q.cfg.Type == RC {
+		toRTR |= AttrMaxDestReadAtomic | AttrMinRNRTimer
+		toRTS |= AttrTimeout | AttrRetryCount | AttrRNRRetry | AttrMaxReadAtomic
 	}
-	return []abi.Change{
-		step(StateInit, AttrPKeyIndex|AttrPort|AttrAccess),
-		step(StateRTR, AttrDest|AttrDestQPN|AttrPathMTU|AttrRecvPSN|AttrMaxDestReadAtomic|AttrMinRNRTimer),
-		step(StateRTS, AttrSendPSN|AttrTimeout|AttrRetryCount|AttrRNRRetry|AttrMaxReadAtomic),
-	}, nil
+	return planWalk(state, attr, AttrAccess, toRTR, toRTS)
+}
+
+// planWalk returns the steps to RTS, given what each needs besides the port.
+func planWalk(from abi.State, attr QPAttr, toInit, toRTR, toRTS AttrMask) (steps []abi.Change, err error) {
+	if from > abi.Init {
+		return nil, errs.State.Errorf("it is in %v: move it to RESET first", from)
+	}
+	attr.State, attr.Port = StateReset, 1
+	for _, mask := range []AttrMask{AttrPKeyIndex | AttrPort | toInit, toRTR, toRTS} {
+		attr.State++
+		steps = append(steps, abi.Change{Attr: attr.internal(), Mask: abi.Mask(AttrState | mask), Patient: true})
+	}
+	return steps, nil
+}
+
+// Ready takes a UD QP from RESET or INIT to RTS, with the Q_Key of its
+// [QP.Endpoint].
+func (q *QP) Ready() error {
+	self := q.Endpoint()
+	return failed("ready "+q.String(), q.inner.Modify(func(state abi.State) ([]abi.Change, error) {
+		if q.cfg.Type != UD {
+			return nil, errs.Invalid.Errorf("it is %v: call Connect", q.cfg.Type)
+		}
+		return planWalk(state, QPAttr{QKey: self.QKey, SendPSN: self.PSN}, AttrQKey, 0, AttrSendPSN)
+	}))
 }

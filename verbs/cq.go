@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -14,40 +15,70 @@ type CQConfig struct {
 	// NoBackOff makes [CQ.Poll] never yield or sleep. A loop that spins on it
 	// then hangs in a testing/synctest bubble, and needs a core of its own.
 	NoBackOff bool
+	// Channel is where the CQ fires; see [CQ.Arm].
+	Channel *CompChannel
+	// Context comes back from [CQ.Context], to tell the CQs of a channel apart.
+	Context any
 }
 
 // A CQ is a completion queue.
 //
 // If a completion finds it full, the CQ has overrun: once the entries that it
-// holds are taken, every poll fails with [ErrOverrun], and a QP that completes
-// work on it moves to the error state. A CQ as deep as the work queues that use
+// holds are taken, every poll fails with [ErrOverrun]. It raises [EventCQError],
+// and a QP that completes work on it fails with [EventQPFatal].
+// A CQ as deep as the work queues that use
 // it, added up, never overruns.
 type CQ struct {
-	object  object
-	dev     *Device
-	queue   *cq.Queue
-	depth   int
-	backOff bool
+	object object
+	dev    *Device
+	queue  *cq.Queue
+	cfg    CQConfig
 }
 
 // CreateCQ returns a CQ that holds depth completions. cfg may be nil.
 func (d *Device) CreateCQ(depth int, cfg *CQConfig) (*CQ, error) {
-	if err := inRange("depth", depth, 1, "MaxCQE", abi.MaxCQE); err != nil {
-		return nil, failed("create CQ", err)
+	c := &CQ{dev: d, cfg: *cmp.Or(cfg, &CQConfig{})}
+	err := d.checkDepth(depth)
+	var uses []*object
+	if ch := c.cfg.Channel; ch != nil {
+		uses, err = []*object{&ch.object}, cmp.Or(err, d.checkOwner("Channel", ch.dev))
 	}
-	c := &CQ{dev: d, queue: cq.New(depth, d.poller), depth: depth, backOff: cfg == nil || !cfg.NoBackOff}
-	if err := d.objects.add(&c.object, c); err != nil {
+	if err == nil {
+		c.queue = cq.New(depth, d.poller, d.raiser(Event{CQ: c}), func() { c.cfg.Channel.fired.Put(c) })
+		err = d.objects.add(&c.object, c, &d.objects.cqs, uses...)
+	}
+	if err != nil {
 		return nil, failed("create CQ", err)
 	}
 	return c, nil
 }
 
+func (d *Device) checkDepth(depth int) error {
+	return inRange("depth", depth, 1, "MaxCQE", d.cfg.Limits.MaxCQE)
+}
+
 // String returns the name that errors give the CQ.
-func (c *CQ) String() string { return fmt.Sprintf("CQ of depth %d", c.depth) }
+func (c *CQ) String() string { return fmt.Sprintf("CQ %d", c.object.serial) }
+
+// Context returns the CQ's [CQConfig.Context].
+func (c *CQ) Context() any { return c.cfg.Context }
+
+// Depth returns the number of completions that the CQ can hold.
+func (c *CQ) Depth() int { return c.queue.Depth() }
+
+// Resize changes the CQ's depth, also while it is in use. It keeps the
+// completions, and fails if they are more than depth.
+func (c *CQ) Resize(depth int) error {
+	err := c.dev.checkDepth(depth)
+	if err == nil {
+		err = c.queue.Resize(depth)
+	}
+	return failed("resize CQ", err)
+}
 
 // Close frees the CQ and wakes those who wait on it. It fails with [ErrBusy]
 // while a QP uses it.
-func (c *CQ) Close() error { return c.dev.objects.close(&c.object) }
+func (c *CQ) Close() error { return c.dev.objects.close(&c.object, nil) }
 
 func (c *CQ) release() { c.queue.Close() }
 
@@ -66,7 +97,7 @@ func (c *CQ) Poll(wcs []WC) (int, error) {
 	if len(wcs) == 0 {
 		return 0, failed("poll CQ", errNoRoom)
 	}
-	n, err := c.queue.Poll(len(wcs), c.backOff, func(i int, e *abi.Completion) { wcs[i].set(e) })
+	n, err := c.queue.Poll(len(wcs), !c.cfg.NoBackOff, func(i int, e *abi.Completion) { wcs[i].set(e) })
 	return n, failed("poll CQ", err)
 }
 
@@ -76,7 +107,7 @@ func (c *CQ) Poll(wcs []WC) (int, error) {
 func (c *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 	switch {
 	case ctx == nil:
-		return 0, failed("wait on CQ", errs.Invalid.Errorf("ctx is nil"))
+		return 0, failed("wait on CQ", errNilContext)
 	case len(wcs) == 0:
 		return 0, failed("wait on CQ", errNoRoom)
 	}

@@ -1,15 +1,16 @@
 package verbs
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"strings"
 	"sync"
 
 	"github.com/goroce/goroce/cq"
-	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mailbox"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/qp"
@@ -22,10 +23,21 @@ import (
 type Config struct {
 	// Network carries the device's packets. Nil means UDP.
 	Network transport.Network
-	// DeferKeyErrors makes a bad local key fail the request's completion, and
-	// with it the QP, as on a card. By default it fails the post, and the QP
-	// carries on.
+	// DeferKeyErrors makes a bad key, or an operation that the QP's type
+	// lacks, fail the request's completion and with it the QP, as on a card. By
+	// default it fails the post, and the QP carries on.
 	DeferKeyErrors bool
+	// Limits lowers the device's limits. A field left zero keeps its default.
+	Limits DeviceAttr
+}
+
+var defaultNetwork = udp.New(nil)
+
+func (c *Config) network() transport.Network {
+	if c == nil || c.Network == nil {
+		return defaultNetwork
+	}
+	return c.Network
 }
 
 // A Device is an RDMA adapter with one port, bound to one IP address and UDP
@@ -39,7 +51,13 @@ type Device struct {
 	poller   *cq.Poller
 	counters stats.Set
 	objects  registry
+	events   *mailbox.Box[Event]
+	groups   groups
 	close    func() error
+
+	// Set by DeviceSet.Add.
+	name string
+	set  *DeviceSet
 }
 
 // Open opens a device at addr: an IP address, with or without a port, such as
@@ -47,29 +65,67 @@ type Device struct {
 // only one that Linux and cards can talk to; port 0 picks a free one. On UDP
 // the address must be one of this host's. cfg may be nil.
 func Open(addr string, cfg *Config) (*Device, error) {
-	d := &Device{}
-	if cfg != nil {
-		d.cfg = *cfg
-	}
-	if d.cfg.Network == nil {
-		d.cfg.Network = udp.New(nil)
-	}
+	d, err := open(addr, cfg)
+	return d, failed(fmt.Sprintf("open %q", addr), err)
+}
+
+func open(addr string, cfg *Config) (*Device, error) {
+	d := &Device{cfg: *cmp.Or(cfg, &Config{}), events: mailbox.New(Event.moot)}
+	d.cfg.Network = cfg.network()
 	local, err := parseAddr(addr)
+	if err == nil {
+		d.cfg.Limits, err = d.cfg.Limits.withDefaults()
+	}
 	if err == nil {
 		d.link, err = d.cfg.Network.Attach(link.Request{Addr: local, Counters: &d.counters})
 	}
 	if err != nil {
-		return nil, failed(fmt.Sprintf("open %q", addr), err)
+		return nil, err
 	}
 	d.info = d.link.Info()
+	d.info.MTU = min(d.info.MTU, int(d.cfg.Limits.MaxMTU))
+	d.objects.init(&d.cfg.Limits)
+	d.groups.members = map[netip.AddrPort]map[*QP]*attachment{}
 	d.keys = mr.NewTable(d.info.Seed)
-	d.qps = qp.NewDevice(d.link, d.keys, &d.counters)
+	d.qps = qp.NewDevice(d.link, d.info, d.keys, &d.counters)
 	d.poller = cq.NewPoller(d.link, d.info.Spin)
-	d.close = sync.OnceValue(func() error {
-		d.objects.closeAll()
-		return failed("close device", d.link.Close())
-	})
+	d.close = sync.OnceValue(d.shutDown)
 	return d, nil
+}
+
+var errDeviceClosed = errs.Closed.Errorf("the device is closed")
+
+func (d *Device) shutDown() error {
+	d.objects.closeAll(errDeviceClosed)
+	d.events.Close(errDeviceClosed)
+	if s := d.set; s != nil {
+		// Under the set's lock, the name and the address come free together.
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		defer s.forget(d)
+	}
+	return failed("close device", d.link.Close())
+}
+
+// unplug fails all the device's work with cause, and frees its address.
+func (d *Device) unplug(cause error) error {
+	for _, o := range d.objects.stop(cause, false) {
+		switch r := o.resource.(type) {
+		case *QP:
+			r.inner.Stop(cause)
+		case *SRQ:
+			r.inner.Stop(cause)
+		}
+	}
+	d.events.Put(Event{Type: EventDeviceFatal, Cause: cause})
+	return d.link.Close()
+}
+
+func (d *Device) checkOwner(name string, owner *Device) error {
+	if owner != d {
+		return errs.Invalid.Errorf("%s belongs to another device", name)
+	}
+	return nil
 }
 
 // parseAddr reads the address of one device.
@@ -110,24 +166,8 @@ func (d *Device) Close() error { return d.close() }
 // Addr returns the device's IP address, which is its GID, and its UDP port.
 func (d *Device) Addr() netip.AddrPort { return d.info.Addr }
 
-// DeviceAttr is the limits of a device.
-type DeviceAttr struct {
-	MaxQP        int // QPs
-	MaxMR        int // regions
-	MaxWR        int // requests in one work queue
-	MaxSGE       int // SGEs in one request
-	MaxInline    int // bytes in one inline request
-	MaxCQE       int // entries in one CQ
-	MaxReadDepth int // READs and atomics outstanding on one QP, each way
-}
-
-// Attr returns the device's limits.
-func (d *Device) Attr() DeviceAttr {
-	return DeviceAttr{
-		MaxQP: abi.MaxQP, MaxMR: mr.MaxRegions, MaxWR: abi.MaxWR, MaxSGE: abi.MaxSGE,
-		MaxInline: abi.MaxInline, MaxCQE: abi.MaxCQE, MaxReadDepth: abi.MaxReadDepth,
-	}
-}
+// Name returns the name that a [DeviceSet] gave the device, or "".
+func (d *Device) Name() string { return d.name }
 
 // An MTU is the most bytes of payload in one packet.
 type MTU int
@@ -153,7 +193,7 @@ type PortAttr struct {
 
 // Port returns the attributes of the device's only port, whose number is 1.
 func (d *Device) Port() PortAttr {
-	return PortAttr{GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU), MaxMessage: abi.MaxMessage, PKey: wire.DefaultPKey}
+	return PortAttr{GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU), MaxMessage: uint32(d.cfg.Limits.MaxMessage), PKey: wire.DefaultPKey}
 }
 
 // Counters returns the device's counters by name. Those that Linux's rxe has

@@ -115,7 +115,7 @@ func TestClosingWhatIsInUse(t *testing.T) {
 	_, err = a.PD.RegMR(a.Buf, 0)
 	assert.ErrorIs(t, err, verbs.ErrClosed)
 	_, err = a.NewPD().CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ})
-	assert.ErrorContains(t, err, "CQ of depth 256 is closed")
+	assert.ErrorContains(t, err, "CQ 1 is closed")
 }
 
 func TestClosedDevice(t *testing.T) {

@@ -36,7 +36,21 @@ type Endpoint struct {
 // both sides and then swap endpoints again. A QP set up with [QP.Modify] must
 // be given that PSN as its SendPSN for the endpoint to hold.
 func (q *QP) Endpoint() Endpoint {
-	return Endpoint{Addr: q.pd.dev.Addr(), QPN: q.QPN(), PSN: PSN(q.inner.FirstPSN()), MTU: q.cfg.MTU, ReadDepth: q.cfg.ReadDepth}
+	e := q.endpoint()
+	if q.cfg.Type == UD {
+		if qkey, set := q.inner.QKey(); set {
+			e.QKey = qkey
+		}
+	}
+	return e
+}
+
+// endpoint takes no lock, and so has the Q_Key that the QP was created with.
+func (q *QP) endpoint() Endpoint {
+	return Endpoint{
+		Addr: q.pd.dev.Addr(), QPN: q.QPN(), PSN: PSN(q.inner.FirstPSN()),
+		MTU: q.cfg.MTU, ReadDepth: q.cfg.ReadDepth, QKey: q.cfg.QKey,
+	}
 }
 
 // String returns e's text form.

@@ -22,14 +22,18 @@ var (
 	ErrBusy error = errs.Busy
 	// ErrClosed is the use of a closed handle (EINVAL, and fs.ErrClosed).
 	ErrClosed error = errs.Closed
+	// ErrRemoved is the use of a device that [DeviceSet.Remove] has unplugged (ENODEV).
+	ErrRemoved error = errs.Removed
 	// ErrOverrun is a CQ that has lost a completion for lack of room (EOVERFLOW).
 	ErrOverrun error = errs.Overrun
 
 	// ErrUnknownKey is a key that the device never issued (EINVAL).
 	ErrUnknownKey error = errs.UnknownKey
-	// ErrStaleKey is a key that is no longer its region's (EINVAL).
+	// ErrStaleKey is a key that has been deregistered, invalidated or rotated
+	// away, or is not registered yet (EINVAL).
 	ErrStaleKey error = errs.StaleKey
-	// ErrWrongPD is a key from another protection domain (EINVAL).
+	// ErrWrongPD is a key or handle from another protection domain (EINVAL; for
+	// a registration or a bind, EACCES and EPERM too).
 	ErrWrongPD error = errs.WrongPD
 	// ErrBounds is a range that is not all within its key's region (EINVAL).
 	ErrBounds error = errs.Bounds
@@ -90,14 +94,3 @@ func failed(op string, err error) error {
 }
 
 func wrap(op string, err error) error { return fmt.Errorf("verbs: %s: %w", op, err) }
-
-// inRange tests a size against the limit with the given name.
-func inRange(name string, value, least int, limit string, most int) error {
-	switch {
-	case value < least:
-		return errs.Invalid.Errorf("%s is %d, less than %d", name, value, least)
-	case value > most:
-		return errs.Limit.Errorf("%s is %d, more than the device's %s of %d", name, value, limit, most)
-	}
-	return nil
-}

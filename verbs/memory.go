@@ -1,49 +1,34 @@
 package verbs
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"sync/atomic"
 
+	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/mr"
 )
 
-// A Key grants access to a region: as an lkey to requests posted on its device,
-// and as an rkey to peers. It is a 24-bit index and 8 bits that rotate.
-type Key uint32
-
-// String returns k in hexadecimal.
-func (k Key) String() string { return mr.Key(k).String() }
-
-// Access is a set of rights, with the values of libibverbs. Reading local
-// memory needs none.
-type Access uint32
-
-// The rights. On a region, the remote rights to change it need AccessLocalWrite
-// too. A peer needs its right in both the region and the QP.
-const (
-	AccessLocalWrite   = Access(mr.LocalWrite) // for receives, and the results of READs and atomics
-	AccessRemoteWrite  = Access(mr.RemoteWrite)
-	AccessRemoteRead   = Access(mr.RemoteRead)
-	AccessRemoteAtomic = Access(mr.RemoteAtomic)
-)
-
-// String returns the rights in a, joined by "|".
-func (a Access) String() string { return mr.Access(a).String() }
-
 // PDConfig holds the options of a protection domain.
-type PDConfig struct{}
+type PDConfig struct {
+	// LocalDMAKey lets the PD's requests name memory that is not registered,
+	// in [SGE.Data], as a kernel's do under lkey 0. No peer can use that key.
+	LocalDMAKey bool
+}
 
-// A PD is a protection domain: its QPs can use its regions and no others.
+// A PD is a protection domain: its QPs can use its keys and no others.
 type PD struct {
 	object object
 	dev    *Device
 	id     mr.PD
+	cfg    PDConfig
 }
 
 // AllocPD returns a new protection domain. cfg may be nil.
-func (d *Device) AllocPD(_ *PDConfig) (*PD, error) {
-	pd := &PD{dev: d, id: d.keys.NewPD()}
-	if err := d.objects.add(&pd.object, pd); err != nil {
+func (d *Device) AllocPD(cfg *PDConfig) (*PD, error) {
+	pd := &PD{dev: d, id: d.keys.NewPD(), cfg: *cmp.Or(cfg, &PDConfig{})}
+	if err := d.objects.add(&pd.object, pd, &d.objects.pds); err != nil {
 		return nil, failed("allocate PD", err)
 	}
 	return pd, nil
@@ -52,16 +37,21 @@ func (d *Device) AllocPD(_ *PDConfig) (*PD, error) {
 // String returns the name that errors give the PD.
 func (pd *PD) String() string { return fmt.Sprintf("PD %d", pd.id) }
 
-// Close frees the PD. It fails with [ErrBusy] while a region or QP is in it.
-func (pd *PD) Close() error { return pd.dev.objects.close(&pd.object) }
+// Close frees the PD. It fails with [ErrBusy] while anything made in it is open.
+func (pd *PD) Close() error { return pd.dev.objects.close(&pd.object, nil) }
 
 func (pd *PD) release() {}
 
 // An MR is a registered region of memory.
 type MR struct {
 	object object
-	dev    *Device
-	region *mr.Region
+	// self points to the MR. Using a pointer out of a SendWR would move every
+	// caller's SGL to the heap; using one that is loaded through it does not.
+	self *MR
+	dev  *Device
+	// One of these is set: for an ordinary region, or one from AllocMR.
+	region atomic.Pointer[mr.Region]
+	handle *mr.Handle
 }
 
 // RegMR registers buf, which may be empty and may overlap other regions. The
@@ -70,18 +60,32 @@ type MR struct {
 // The region gets a page-aligned address far from zero and apart from the
 // others, so that an offset used as an address fails as it would on a card.
 func (pd *PD) RegMR(buf []byte, access Access) (*MR, error) {
-	return pd.adoptRegion(pd.dev.keys.Register(pd.id, buf, mr.Access(access)))
+	return pd.adoptRegion(pd.register(buf, access))
 }
 
 // RegMRIOVA is [PD.RegMR] with iova as the address of buf's first byte.
 func (pd *PD) RegMRIOVA(buf []byte, iova uint64, access Access) (*MR, error) {
+	if err := pd.dev.checkMRSize(int64(len(buf))); err != nil {
+		return pd.adoptRegion(nil, err)
+	}
 	return pd.adoptRegion(pd.dev.keys.RegisterAt(pd.id, buf, iova, mr.Access(access)))
 }
 
+func (pd *PD) register(buf []byte, access Access) (*mr.Region, error) {
+	if err := pd.dev.checkMRSize(int64(len(buf))); err != nil {
+		return nil, err
+	}
+	return pd.dev.keys.Register(pd.id, buf, mr.Access(access))
+}
+
+func (d *Device) checkMRSize(size int64) error {
+	return inRange("the size", size, 0, "MaxMRSize", d.cfg.Limits.MaxMRSize)
+}
+
 func (pd *PD) adoptRegion(region *mr.Region, err error) (*MR, error) {
-	m := &MR{dev: pd.dev, region: region}
-	if err == nil {
-		err = pd.dev.objects.add(&m.object, m, &pd.object)
+	m := &MR{dev: pd.dev}
+	if m.region.Store(region); err == nil {
+		err = pd.adopt(m)
 	}
 	if err != nil {
 		return nil, failed("register MR", err)
@@ -89,22 +93,83 @@ func (pd *PD) adoptRegion(region *mr.Region, err error) (*MR, error) {
 	return m, nil
 }
 
+func (pd *PD) adopt(m *MR) error {
+	m.self = m
+	return pd.dev.objects.add(&m.object, m, &pd.dev.objects.mrs, &pd.object)
+}
+
+// Rereg gives an ordinary region other memory, other rights or another PD, as
+// closing it and calling [PD.RegMR] would: it gets a new key and a new address,
+// and the old key is dead when Rereg returns. After an error it is unchanged.
+func (m *MR) Rereg(pd *PD, buf []byte, access Access) error {
+	return failed("reregister "+m.String(), m.rereg(pd, buf, access))
+}
+
+func (m *MR) rereg(pd *PD, buf []byte, access Access) error {
+	switch {
+	case m.handle != nil:
+		return errs.Invalid.Errorf("it is from AllocMR: use OpRegMR")
+	case pd == nil:
+		return errs.Invalid.Errorf("pd is nil")
+	case pd.dev != m.dev:
+		return m.dev.checkOwner("pd", pd.dev)
+	}
+	spare, err := pd.register(buf, access)
+	if err != nil {
+		return err
+	}
+	g := &m.dev.objects
+	g.mu.Lock()
+	if err = g.checkOpen([]*object{&m.object, &pd.object}); err == nil {
+		err = m.deregister()
+	}
+	if err == nil {
+		spare = m.region.Swap(spare)
+		m.object.use([]*object{&pd.object})
+	}
+	g.mu.Unlock()
+	m.dev.revoke(spare)
+	return err
+}
+
 // String returns the name that errors give the MR.
 func (m *MR) String() string { return fmt.Sprintf("MR %v", m.LKey()) }
 
-// LKey returns the key for local requests.
-func (m *MR) LKey() Key { return Key(m.region.Key()) }
+func (m *MR) current() (r *mr.Region, valid bool) {
+	if m.handle != nil {
+		return m.handle.Region()
+	}
+	return m.region.Load(), !m.object.closed.Load()
+}
 
-// RKey returns the key to give to peers.
-func (m *MR) RKey() Key { return Key(m.region.Key()) }
+// State returns the region's key and whether that is valid. For a region from
+// [PD.AllocMR] they are as the requests that have run so far have left them, so
+// after a flush State says where to go on from.
+func (m *MR) State() (key Key, valid bool) {
+	r, valid := m.current()
+	return Key(r.Key()), valid
+}
+
+// LKey returns the key for local requests: that from [MR.State].
+func (m *MR) LKey() Key {
+	key, _ := m.State()
+	return key
+}
+
+// RKey returns the key to give to peers, which is the same.
+func (m *MR) RKey() Key { return m.LKey() }
 
 // Addr returns the address of the region's first byte.
-func (m *MR) Addr() uint64 { return m.region.Addr() }
+func (m *MR) Addr() uint64 {
+	r, _ := m.current()
+	return r.Addr()
+}
 
 // SGE names length bytes of the region, from offset on. A range that is not in
 // the region gives an SGE that fails when it is used.
 func (m *MR) SGE(offset, length int) SGE {
-	return SGE{Addr: m.Addr() + uint64(offset), Length: uint32(min(uint64(length), math.MaxUint32)), LKey: m.LKey()}
+	r, _ := m.current()
+	return SGE{Addr: r.Addr() + uint64(offset), Length: uint32(min(uint64(length), math.MaxUint32)), LKey: Key(r.Key())}
 }
 
 // Do calls f while the device moves no byte, so f may read and write memory
@@ -124,22 +189,33 @@ func (m *MR) Do(f func()) {
 // Close deregisters the region, waiting for a copy that is under way. Once it
 // returns no byte moves through the region's key, so the memory may be reused
 // or unmapped; requests that still name the key fail. The key stays dead for
-// at least a million later registrations.
-func (m *MR) Close() error { return m.dev.objects.close(&m.object) }
+// at least a million later registrations. Close fails with [ErrBusy] while a
+// window is bound to the region.
+func (m *MR) Close() error { return m.dev.objects.close(&m.object, m.deregister) }
 
-func (m *MR) release() {
-	m.dev.keys.Deregister(m.region)
-	m.dev.link.Lock()
-	m.dev.link.Unlock() //nolint:staticcheck // Passing through waits out the batch that may have checked the key.
+// deregister kills the key, or names the windows that keep it alive. The
+// registry's lock is held.
+func (m *MR) deregister() error {
+	r, _ := m.current()
+	if m.dev.keys.Deregister(r) == nil {
+		return nil
+	}
+	r, _ = m.current()
+	return m.dev.objects.busy(&m.object, func(o *object) bool {
+		w, ok := o.resource.(*MW)
+		return ok && w.handle.Parent() == r
+	})
 }
 
-// An SGE is one piece of a request's local memory: Length bytes at Addr in the
-// region with key LKey. A piece of length zero is skipped, and its key ignored.
-type SGE struct {
-	Addr   uint64
-	Length uint32
-	LKey   Key
-	// Data, in place of the other fields, is memory that is not registered.
-	// It serves requests with [SendInline].
-	Data []byte
+func (m *MR) release() {
+	r, _ := m.current()
+	m.dev.revoke(r)
+}
+
+// revoke kills the key of r, to which no window is bound, and waits out the batch
+// that may have checked it.
+func (d *Device) revoke(r *mr.Region) {
+	_ = d.keys.Deregister(r) // fails only for windows
+	d.link.Lock()
+	d.link.Unlock() //nolint:staticcheck // Passing through is the point.
 }

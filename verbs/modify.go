@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/goroce/goroce/internal/abi"
@@ -17,7 +18,7 @@ const (
 	StateRTR   = State(abi.RTR)   // ready to receive: serves the peer's requests
 	StateRTS   = State(abi.RTS)   // ready to send
 	StateSQD   = State(abi.SQD)   // finishes the requests begun, and holds back the rest
-	StateSQE   = State(abi.SQE)   // send queue error, which RC never enters
+	StateSQE   = State(abi.SQE)   // after a send error on UC or UD: flushes sends, and still receives
 	StateError = State(abi.Error) // flushes all requests
 )
 
@@ -62,6 +63,12 @@ type QPAttr struct {
 	// MaxReadAtomic is the most READs and atomics that the QP has outstanding.
 	// Keep it at or below the peer's MaxDestReadAtomic, the most that it takes.
 	MaxReadAtomic, MaxDestReadAtomic int
+
+	// NotifyDrained, on the move to SQD, asks for [EventSQDrained].
+	NotifyDrained bool
+	// Draining, from [QP.Query], says that the QP is in SQD with requests
+	// that it has begun. Its attributes cannot change until those complete.
+	Draining bool
 }
 
 // An AttrMask says which fields of a [QPAttr] to use. It has the values of
@@ -72,6 +79,7 @@ type AttrMask uint32
 const (
 	AttrState             = AttrMask(abi.AttrState)
 	AttrCurState          = AttrMask(abi.AttrCurState)
+	AttrNotifyDrained     = AttrMask(abi.AttrNotifyDrained)
 	AttrAccess            = AttrMask(abi.AttrAccess)
 	AttrPKeyIndex         = AttrMask(abi.AttrPKeyIndex)
 	AttrPort              = AttrMask(abi.AttrPort)
@@ -101,13 +109,39 @@ func (m AttrMask) String() string { return abi.Mask(m).String() }
 //	to RTR   AttrDest AttrDestQPN AttrPathMTU AttrRecvPSN AttrMaxDestReadAtomic AttrMinRNRTimer
 //	to RTS   AttrSendPSN AttrTimeout AttrRetryCount AttrRNRRetry AttrMaxReadAtomic
 //
+// UC needs the same without the timers, counts and depths. UD needs AttrQKey in
+// place of AttrAccess, and after that only AttrSendPSN.
+//
 // Timeouts and retry counts given here are followed exactly. The move to ERR
 // flushes all requests. The move to RESET discards them, and the QP's unpolled
 // completions.
 func (q *QP) Modify(attr QPAttr, mask AttrMask) error {
 	return failed("modify "+q.String(), q.inner.Modify(func(abi.State) ([]abi.Change, error) {
-		return []abi.Change{{Attr: attr.internal(), Mask: abi.Mask(mask)}}, nil
+		return []abi.Change{{Attr: attr.internal(), Mask: abi.Mask(mask)}}, cmp.Or(
+			q.checkReadDepth(mask&AttrMaxReadAtomic != 0, "MaxReadAtomic", attr.MaxReadAtomic),
+			q.checkReadDepth(mask&AttrMaxDestReadAtomic != 0, "MaxDestReadAtomic", attr.MaxDestReadAtomic),
+		)
 	}))
+}
+
+func (q *QP) checkReadDepth(given bool, name string, depth int) error {
+	if !given {
+		return nil
+	}
+	return inRange(name, depth, 0, "MaxReadDepth", q.pd.dev.cfg.Limits.MaxReadDepth)
+}
+
+// Query returns the QP's attributes, whether [QP.Modify] or [QP.Connect] set them.
+// SendPSN is that of the next new packet, and RecvPSN the one expected next.
+func (q *QP) Query() (QPAttr, error) {
+	a, err := q.inner.Query()
+	return QPAttr{
+		State: State(a.State), CurState: State(a.CurState), Access: Access(a.Access),
+		PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: a.QKey,
+		Dest: a.Dest, DestQPN: QPN(a.DestQPN), PathMTU: MTU(a.PathMTU), RecvPSN: PSN(a.RecvPSN), SendPSN: PSN(a.SendPSN),
+		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,
+		MaxReadAtomic: a.MaxReadAtomic, MaxDestReadAtomic: a.MaxDestReadAtomic, Draining: a.Draining,
+	}, failed("query QP", err)
 }
 
 func (a *QPAttr) internal() abi.Attr {
@@ -117,6 +151,6 @@ func (a *QPAttr) internal() abi.Attr {
 		Dest: a.Dest, DestQPN: uint32(a.DestQPN), PathMTU: int(a.PathMTU),
 		RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
 		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,
-		MaxReadAtomic: a.MaxReadAtomic, MaxDestReadAtomic: a.MaxDestReadAtomic,
+		MaxReadAtomic: a.MaxReadAtomic, MaxDestReadAtomic: a.MaxDestReadAtomic, NotifyDrained: a.NotifyDrained,
 	}
 }

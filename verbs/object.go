@@ -3,9 +3,11 @@ package verbs
 import (
 	"container/list"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/errs"
 )
@@ -18,10 +20,21 @@ type resource interface {
 	release()
 }
 
+// A kind is what a device counts against one limit.
+type kind struct {
+	name  string // such as "QP", whose limit is MaxQP
+	limit int
+	open  int
+	made  int
+}
+
 // An object is a resource's entry in its device's registry, whose lock guards it.
 type object struct {
 	resource resource
+	kind     *kind
+	serial   int           // among those of its kind; fixed once added
 	entry    *list.Element // nil once closed
+	closed   atomic.Bool   // says the same without the lock
 	uses     []*object
 	users    int
 }
@@ -29,24 +42,35 @@ type object struct {
 // A registry knows what is open on a device, and what uses what. The data path
 // never takes its lock.
 type registry struct {
-	mu     sync.Mutex
-	open   list.List // of *object, oldest first
-	closed bool
+	mu   sync.Mutex
+	open list.List // of *object, oldest first
+	// refusal is why nothing more may be added.
+	refusal error
+	closing bool
+
+	pds, mrs, mws, cqs, qps, srqs, ahs, others kind
 }
 
-// add enters r, which keeps the objects in uses from closing. If the device or
-// one of those is closed already, it releases r instead.
-func (g *registry) add(o *object, r resource, uses ...*object) (err error) {
+func (g *registry) init(limits *DeviceAttr) {
+	g.pds, g.cqs = kind{name: "PD", limit: limits.MaxPD}, kind{name: "CQ", limit: limits.MaxCQ}
+	g.mrs, g.mws = kind{name: "MR", limit: limits.MaxMR}, kind{name: "MW", limit: limits.MaxMW}
+	g.qps, g.srqs = kind{name: "QP", limit: limits.MaxQP}, kind{name: "SRQ", limit: limits.MaxSRQ}
+	g.ahs, g.others = kind{name: "AH", limit: limits.MaxAH}, kind{limit: math.MaxInt}
+}
+
+// add enters r, which keeps the objects in uses from closing. If it cannot, it
+// releases r instead.
+func (g *registry) add(o *object, r resource, k *kind, uses ...*object) error {
 	g.mu.Lock()
-	if g.closed {
-		err = errs.Closed.Errorf("the device is closed")
-	} else if i := slices.IndexFunc(uses, func(u *object) bool { return u.entry == nil }); i >= 0 {
-		err = errs.Closed.Errorf("%v is closed", uses[i].resource)
-	} else {
-		o.resource, o.uses, o.entry = r, uses, g.open.PushBack(o)
-		for _, u := range uses {
-			u.users++
-		}
+	err := g.checkOpen(uses)
+	if err == nil && k.open == k.limit {
+		err = errs.Exhausted.Errorf("the device has its Max%s of %d open already", k.name, k.limit)
+	}
+	if err == nil {
+		k.open++
+		k.made++
+		o.resource, o.kind, o.serial, o.entry = r, k, k.made, g.open.PushBack(o)
+		o.use(uses)
 	}
 	g.mu.Unlock()
 	if err != nil {
@@ -55,32 +79,69 @@ func (g *registry) add(o *object, r resource, uses ...*object) (err error) {
 	return err
 }
 
-// close releases o's resource unless something uses it.
-func (g *registry) close(o *object) error {
-	g.mu.Lock()
-	if o.users > 0 && !g.closed {
-		defer g.mu.Unlock()
-		return failed("close", errs.Busy.Errorf("%v is in use by %s", o.resource, g.usersOf(o)))
+func (g *registry) checkOpen(objects []*object) error {
+	if g.refusal != nil {
+		return g.refusal
 	}
-	if o.entry != nil {
-		g.open.Remove(o.entry)
-		o.entry = nil
-		for _, u := range o.uses {
-			u.users--
+	for _, o := range objects {
+		if o.entry == nil {
+			return errs.Closed.Errorf("%v is closed", o.resource)
 		}
 	}
-	g.mu.Unlock()
+	return nil
+}
+
+// use replaces the objects that o uses.
+func (o *object) use(uses []*object) {
+	for _, u := range o.uses {
+		u.users--
+	}
+	o.uses = uses
+	for _, u := range uses {
+		u.users++
+	}
+}
+
+// close releases o's resource unless something uses it. If letGo is not nil, it
+// has the last word on that, under the lock.
+func (g *registry) close(o *object, letGo func() error) error {
+	if err := g.remove(o, letGo); err != nil {
+		return failed("close", err)
+	}
 	o.resource.release()
 	return nil
 }
 
-func (g *registry) usersOf(o *object) string {
+func (g *registry) remove(o *object, letGo func() error) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case o.entry == nil:
+		return nil
+	case g.closing:
+	case o.users > 0:
+		return g.busy(o, func(user *object) bool { return slices.Contains(user.uses, o) })
+	case letGo != nil:
+		if err := letGo(); err != nil {
+			return err
+		}
+	}
+	g.open.Remove(o.entry)
+	o.entry = nil
+	o.closed.Store(true)
+	o.kind.open--
+	o.use(nil)
+	return nil
+}
+
+// busy returns the error that names o's users. The lock is held.
+func (g *registry) busy(o *object, isUser func(*object) bool) error {
 	const shown = 4
 	var names []string
 	more := 0
 	for e := g.open.Front(); e != nil; e = e.Next() {
 		switch user := e.Value.(*object); {
-		case !slices.Contains(user.uses, o):
+		case !isUser(user):
 		case len(names) < shown:
 			names = append(names, user.resource.String())
 		default:
@@ -88,27 +149,34 @@ func (g *registry) usersOf(o *object) string {
 		}
 	}
 	if more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), more)
+		names[shown-1] += fmt.Sprintf(" and %d more", more)
 	}
-	return strings.Join(names, ", ")
+	return errs.Busy.Errorf("%v is in use by %s", o.resource, strings.Join(names, ", "))
 }
 
-// closeAll closes everything and refuses whatever comes later. The CQs go first,
-// so that no QP has to pick its completions out of one; the rest newest first.
-func (g *registry) closeAll() {
-	var cqs, rest []*object
+// stop has every later add fail with refusal, and returns what is open, oldest
+// first. With closing, nothing is busy any more.
+func (g *registry) stop(refusal error, closing bool) (open []*object) {
 	g.mu.Lock()
-	g.closed = true
-	for e := g.open.Back(); e != nil; e = e.Prev() {
-		o := e.Value.(*object)
-		if _, isCQ := o.resource.(*CQ); isCQ {
-			cqs = append(cqs, o)
-		} else {
-			rest = append(rest, o)
-		}
+	defer g.mu.Unlock()
+	if !g.closing {
+		g.refusal, g.closing = refusal, closing
 	}
-	g.mu.Unlock()
-	for _, o := range append(cqs, rest...) {
-		_ = g.close(o) // nothing is busy once closed is set
+	for e := g.open.Front(); e != nil; e = e.Next() {
+		open = append(open, e.Value.(*object))
+	}
+	return open
+}
+
+// closeAll closes everything. The CQs go first, so that no QP has to pick its
+// completions out of one, and the windows, which would hold on to their regions.
+func (g *registry) closeAll(refusal error) {
+	open := g.stop(refusal, true)
+	for _, early := range []bool{true, false} {
+		for _, o := range slices.Backward(open) {
+			if early == (o.kind == &g.cqs || o.kind == &g.mws) {
+				_ = g.close(o, nil) // nothing is busy
+			}
+		}
 	}
 }

@@ -89,20 +89,20 @@ func TestDataPathDoesNotAllocate(t *testing.T) {
 		ctx, wcs := t.Context(), make([]verbs.WC, 4)
 		addr, rkey := b.MR.Addr(), b.MR.RKey()
 		var failure error
+		loose := make([]byte, 16)
 		note := func(err error) {
 			if err != nil {
 				failure = err
 			}
 		}
 		round := func() {
-			var onStack [16]byte
 			note(b.QP.PostRecv(verbs.RecvWR{SGL: []verbs.SGE{b.MR.SGE(0, 64)}}))
 			note(a.QP.PostSend(
 				verbs.SendWR{Op: verbs.OpWrite, SGL: []verbs.SGE{a.MR.SGE(0, 5000), a.MR.SGE(0, 9000)}, RemoteAddr: addr + 64, RKey: rkey},
 				verbs.SendWR{Op: verbs.OpRead, SGL: []verbs.SGE{a.MR.SGE(20000, 9000)}, RemoteAddr: addr + 64, RKey: rkey},
 				verbs.SendWR{Op: verbs.OpFetchAdd, SGL: []verbs.SGE{a.MR.SGE(30000, 8)}, RemoteAddr: addr, RKey: rkey},
 				verbs.SendWR{Op: verbs.OpWrite, Flags: verbs.SendInline, SGL: []verbs.SGE{a.MR.SGE(0, 8)}, RemoteAddr: addr, RKey: rkey},
-				verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled | verbs.SendInline, SGL: []verbs.SGE{{Data: onStack[:]}}},
+				verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled | verbs.SendInline, SGL: []verbs.SGE{{Data: loose}}},
 			))
 			if a.QP.PostSend(verbs.SendWR{Op: verbs.OpSend}) == nil {
 				failure = verbs.ErrQueueFull

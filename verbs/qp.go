@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/goroce/goroce/internal/abi"
@@ -19,21 +20,40 @@ func (n QPN) String() string { return fmt.Sprintf("%#x", uint32(n)) }
 // A QPType is a transport service.
 type QPType uint8
 
-// RC is the reliable connection: requests run once each, in order.
-const RC QPType = 2
+// The types, with the numbers of libibverbs.
+const (
+	// RC is the reliable connection: requests run once each, in order.
+	RC QPType = 2
+	// UC is the unreliable connection. A request completes when it has been
+	// sent. A message that loses a packet, finds no receive or has a bad rkey
+	// is dropped without a word, though a WRITE may have been done in part.
+	UC QPType = 3
+	// UD is the unreliable datagram: messages of one packet, to and from any
+	// UD QP. See [Dest] and [GRHSize].
+	UD QPType = 4
+)
+
+var services = map[QPType]wire.Service{RC: wire.RC, UC: wire.UC, UD: wire.UD}
 
 // String returns the type's abbreviation.
 func (t QPType) String() string {
-	if t == RC {
-		return "RC"
+	if s, ok := services[t]; ok {
+		return s.String()
 	}
 	return fmt.Sprintf("QPType(%d)", uint8(t))
+}
+
+func (t QPType) has(op abi.Op) bool {
+	return t == RC || op == abi.OpSend || op == abi.OpSendImm || t == UC && !op.Answered() && op != abi.OpSendInv
 }
 
 // QPConfig describes a QP. Type and both CQs must be given.
 type QPConfig struct {
 	Type           QPType
 	SendCQ, RecvCQ *CQ // may be the same
+	// SRQ, if set, takes the place of the receive queue, whose sizes are then
+	// ignored.
+	SRQ *SRQ
 
 	// The sizes of the queues. As on a card, a slot is free again once its
 	// completion, or a later one of that queue, has been polled.
@@ -47,9 +67,12 @@ type QPConfig struct {
 
 	// MTU and ReadDepth go into the QP's [Endpoint], and so limit what
 	// [QP.Connect] chooses on both sides. Zero means the port's ActiveMTU,
-	// and 16 outstanding READs and atomics.
+	// and 16 outstanding READs and atomics. On UD, MTU is the longest datagram.
 	MTU       MTU
 	ReadDepth int
+
+	// QKey is the Q_Key that [QP.Ready] gives a UD QP. Its top bit must be 0.
+	QKey uint32
 
 	// Context comes back in each of the QP's completions.
 	Context any
@@ -68,48 +91,59 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	const defaultReadDepth = 16
 	d := pd.dev
 	cfg.MaxSendSGE, cfg.MaxRecvSGE = cmp.Or(cfg.MaxSendSGE, 1), cmp.Or(cfg.MaxRecvSGE, 1)
-	cfg.MTU, cfg.ReadDepth = cmp.Or(cfg.MTU, MTU(d.info.MTU)), cmp.Or(cfg.ReadDepth, defaultReadDepth)
+	cfg.MTU = cmp.Or(cfg.MTU, MTU(d.info.MTU))
+	cfg.ReadDepth = cmp.Or(cfg.ReadDepth, min(defaultReadDepth, d.cfg.Limits.MaxReadDepth))
+	if cfg.SRQ != nil {
+		cfg.MaxRecvWR, cfg.MaxRecvSGE = 0, 0
+	}
+	if err := d.checkQPConfig(&cfg); err != nil {
+		return nil, failed("create QP", err)
+	}
 	q := &QP{pd: pd, cfg: cfg}
-	err := d.checkQPConfig(&cfg)
-	if err == nil {
-		caps := abi.Caps{SendWR: cfg.MaxSendWR, RecvWR: cfg.MaxRecvWR, SendSGE: cfg.MaxSendSGE, RecvSGE: cfg.MaxRecvSGE, Inline: cfg.MaxInline}
-		q.inner, err = d.qps.NewQP(wire.RC, pd.id, caps, cfg.SendCQ.queue, cfg.RecvCQ.queue, cfg.Context)
+	inner := qp.Config{
+		Service: services[cfg.Type], PD: pd.id, SendCQ: cfg.SendCQ.queue, RecvCQ: cfg.RecvCQ.queue,
+		Caps:  abi.Caps{SendWR: cfg.MaxSendWR, RecvWR: cfg.MaxRecvWR, SendSGE: cfg.MaxSendSGE, RecvSGE: cfg.MaxRecvSGE, Inline: cfg.MaxInline},
+		Raise: d.raiser(Event{QP: q}), Context: cfg.Context,
 	}
-	if err == nil {
-		err = d.objects.add(&q.object, q, &pd.object, &cfg.SendCQ.object, &cfg.RecvCQ.object)
+	uses := []*object{&pd.object, &cfg.SendCQ.object, &cfg.RecvCQ.object}
+	if cfg.SRQ != nil {
+		inner.SRQ, uses = cfg.SRQ.inner, append(uses, &cfg.SRQ.object)
 	}
-	if err != nil {
+	q.inner = d.qps.NewQP(inner)
+	if err := d.objects.add(&q.object, q, &d.objects.qps, uses...); err != nil {
 		return nil, failed("create QP", err)
 	}
 	return q, nil
 }
 
 func (d *Device) checkQPConfig(cfg *QPConfig) error {
-	if cfg.Type != RC {
-		return errs.Invalid.Errorf("Type is %d: set it to verbs.RC", uint8(cfg.Type))
+	limits := &d.cfg.Limits
+	switch _, known := services[cfg.Type]; {
+	case !known:
+		return errs.Invalid.Errorf("Type is %d: set it to verbs.RC, verbs.UC or verbs.UD", uint8(cfg.Type))
+	case cfg.SendCQ == nil:
+		return errs.Invalid.Errorf("SendCQ is nil")
+	case cfg.RecvCQ == nil:
+		return errs.Invalid.Errorf("RecvCQ is nil")
+	case cfg.SRQ != nil && (cfg.SRQ.pd == nil || cfg.SRQ.pd.dev != d):
+		return d.checkOwner("SRQ", nil)
 	}
 	return cmp.Or(
-		d.checkCQ("SendCQ", cfg.SendCQ),
-		d.checkCQ("RecvCQ", cfg.RecvCQ),
-		inRange("MaxSendWR", cfg.MaxSendWR, 0, "MaxWR", abi.MaxWR),
-		inRange("MaxRecvWR", cfg.MaxRecvWR, 0, "MaxWR", abi.MaxWR),
-		inRange("MaxSendSGE", cfg.MaxSendSGE, 0, "MaxSGE", abi.MaxSGE),
-		inRange("MaxRecvSGE", cfg.MaxRecvSGE, 0, "MaxSGE", abi.MaxSGE),
-		inRange("MaxInline", cfg.MaxInline, 0, "MaxInline", abi.MaxInline),
-		inRange("ReadDepth", cfg.ReadDepth, 0, "MaxReadDepth", abi.MaxReadDepth),
+		d.checkOwner("SendCQ", cfg.SendCQ.dev),
+		d.checkOwner("RecvCQ", cfg.RecvCQ.dev),
+		inRange("MaxSendWR", cfg.MaxSendWR, 0, "MaxWR", limits.MaxWR),
+		inRange("MaxRecvWR", cfg.MaxRecvWR, 0, "MaxWR", limits.MaxWR),
+		inRange("MaxSendSGE", cfg.MaxSendSGE, 0, "MaxSGE", limits.MaxSGE),
+		inRange("MaxRecvSGE", cfg.MaxRecvSGE, 0, "MaxSGE", limits.MaxSGE),
+		inRange("MaxInline", cfg.MaxInline, 0, "MaxInline", limits.MaxInline),
+		inRange("ReadDepth", cfg.ReadDepth, 0, "MaxReadDepth", limits.MaxReadDepth),
 		abi.CheckMTU(int(cfg.MTU), d.info.MTU),
+		abi.CheckQKey(cfg.QKey),
 	)
 }
 
-func (d *Device) checkCQ(name string, c *CQ) error {
-	switch {
-	case c == nil:
-		return errs.Invalid.Errorf("%s is nil", name)
-	case c.dev != d:
-		return errs.Invalid.Errorf("%s belongs to another device", name)
-	}
-	return nil
-}
+// Config returns what the QP was created with, defaults filled in.
+func (q *QP) Config() QPConfig { return q.cfg }
 
 // String returns the name that errors give the QP.
 func (q *QP) String() string { return fmt.Sprintf("QP %v", q.QPN()) }
@@ -120,9 +154,20 @@ func (q *QP) QPN() QPN { return QPN(q.inner.Num()) }
 // State returns the QP's state. A failed request changes it to [StateError].
 func (q *QP) State() State { return State(q.inner.State()) }
 
+// Drain moves the QP to the error state, which flushes its requests, and waits
+// until its last completion has been polled or ctx ends. Some other goroutine
+// must do that polling. Afterwards the QP can be closed with nothing lost.
+func (q *QP) Drain(ctx context.Context) error {
+	if ctx == nil {
+		return failed("drain "+q.String(), errNilContext)
+	}
+	return failed("drain "+q.String(), q.inner.Drain(ctx))
+}
+
 // Close frees the QP. Its outstanding requests end without completions, and as
 // on a card, those of its completions that have not been polled are removed.
-// The peer is not told.
-func (q *QP) Close() error { return q.pd.dev.objects.close(&q.object) }
+// The peer is not told. Close fails with [ErrBusy] while the QP is attached to a
+// multicast group.
+func (q *QP) Close() error { return q.pd.dev.objects.close(&q.object, nil) }
 
 func (q *QP) release() { q.inner.Close() }

@@ -10,17 +10,23 @@ import (
 // an error so that [errors.Is] can find it in a [WC.Err].
 type Status uint8
 
-// The statuses. Any but success moves the QP to the error state.
+// The statuses. Any but success moves the QP to the error state, or if it is that
+// of a send on UC or UD, to SQE.
 const (
 	StatusSuccess = Status(abi.Success)
-	// StatusLocalLength is a message longer than its receive, or an atomic
-	// whose buffer is not 8 bytes.
+	// StatusLocalLength is a message longer than its receive, a datagram
+	// longer than the MTU, or an atomic whose buffer is not 8 bytes.
 	StatusLocalLength = Status(abi.LocalLength)
+	// StatusLocalOperation is an OpRegMR that its region does not allow, or an
+	// operation that the QP's type lacks.
+	StatusLocalOperation = Status(abi.LocalOperation)
 	// StatusLocalProtection is an SGE that its lkey does not allow.
 	StatusLocalProtection = Status(abi.LocalProtection)
 	// StatusFlushed is a request that the QP's error state cut off. It may
 	// have run in part or in full.
 	StatusFlushed = Status(abi.Flushed)
+	// StatusBind is a bind or an OpLocalInv that its keys do not allow.
+	StatusBind = Status(abi.Bind)
 	// StatusBadResponse is an answer that does not fit its request.
 	StatusBadResponse = Status(abi.BadResponse)
 	// StatusLocalAccess is a receive used by a WRITE with immediate that its
@@ -63,8 +69,8 @@ func (q Queue) String() string {
 	return fmt.Sprintf("Queue(%d)", uint8(q))
 }
 
-// A WC is a work completion. Op, HasImm, ByteLen and Imm are zero unless the
-// request succeeded; the other fields are always valid.
+// A WC is a work completion. ID, Status, Queue, QPN, Context and Cause are always
+// valid; the other fields are zero unless the request succeeded.
 type WC struct {
 	ID     uint64 // of the request
 	Status Status
@@ -73,9 +79,15 @@ type WC struct {
 	Op     Op
 	HasImm bool
 	// ByteLen is the length of a message received, of the WRITE behind an
-	// OpRecvWriteImm, or of a READ or atomic. It is zero for a SEND or WRITE.
+	// OpRecvWriteImm, or of a READ or atomic. On UD it includes GRHSize. It is
+	// zero for other requests.
 	ByteLen uint32
 	Imm     uint32
+	// Invalidated is the key that the OpSendInv behind a receive invalidated.
+	Invalidated Key
+	// From is the sender of a datagram, ready to be the To of the answer.
+	From Dest
+
 	QPN     QPN // of the local QP
 	Context any // that QP's QPConfig.Context
 	// Cause says why the request failed: which key and which check, and the
@@ -87,6 +99,7 @@ func (wc *WC) set(e *abi.Completion) {
 	wc.ID, wc.Status, wc.Queue, wc.Op = e.ID, Status(e.Status), SendQueue, Op(e.Op)
 	wc.HasImm, wc.ByteLen, wc.Imm = e.HasImm, e.Length, e.Imm
 	wc.QPN, wc.Context, wc.Cause = QPN(e.Source.QPN), e.Source.Context, e.Cause
+	wc.Invalidated, wc.From = Key(e.Invalidated), Dest{Addr: e.From, QPN: QPN(e.FromQPN), QKey: e.QKey}
 	if e.Source.Receive {
 		wc.Queue = RecvQueue
 	}

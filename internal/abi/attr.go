@@ -10,16 +10,8 @@ import (
 	"github.com/goroce/goroce/mr"
 )
 
-// The limits of a device.
-const (
-	MaxQP        = 1 << 20
-	MaxWR        = 1 << 16
-	MaxSGE       = 32
-	MaxInline    = 1024
-	MaxCQE       = 1 << 22
-	MaxReadDepth = 128
-	MaxMessage   = 1 << 31
-)
+// MaxMessage is the longest message of the protocol.
+const MaxMessage = 1 << 31
 
 // CheckMTU tests a path MTU against the largest that the port carries.
 func CheckMTU(mtu, active int) error {
@@ -28,6 +20,14 @@ func CheckMTU(mtu, active int) error {
 		return errs.Invalid.Errorf("the MTU is %d, not 256, 512, 1024, 2048 or 4096", mtu)
 	case mtu > active:
 		return errs.Limit.Errorf("the MTU is %d, more than the port's ActiveMTU of %d", mtu, active)
+	}
+	return nil
+}
+
+// CheckQKey tests a Q_Key that is to be a QP's own.
+func CheckQKey(qkey uint32) error {
+	if qkey>>31 != 0 {
+		return errs.Privilege.Errorf("QKey %#x has its top bit set, which is reserved for the system", qkey)
 	}
 	return nil
 }
@@ -119,6 +119,8 @@ type Attr struct {
 	MinRNRTimer       uint8
 	MaxReadAtomic     int
 	MaxDestReadAtomic int
+	NotifyDrained     bool
+	Draining          bool
 }
 
 // A Change is one step through the state table.
@@ -132,3 +134,6 @@ type Change struct {
 
 // Caps are the sizes of a QP's queues.
 type Caps struct{ SendWR, RecvWR, SendSGE, RecvSGE, Inline int }
+
+// GRHSize is the room for the IP header at the start of a received datagram.
+const GRHSize = 40

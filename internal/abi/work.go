@@ -5,8 +5,10 @@ package abi
 
 import (
 	"fmt"
+	"net/netip"
 	"sync/atomic"
 
+	"github.com/goroce/goroce/internal/keyop"
 	"github.com/goroce/goroce/mr"
 )
 
@@ -17,11 +19,17 @@ type Op uint8
 const (
 	OpSend Op = iota + 1
 	OpSendImm
+	OpSendInv
 	OpWrite
 	OpWriteImm
 	OpRead
 	OpFetchAdd
 	OpCompareSwap
+	OpAtomicWrite
+	OpFlush
+	OpRegMR
+	OpLocalInv
+	OpBindMW
 	OpRecv
 	OpRecvWriteImm
 )
@@ -29,6 +37,8 @@ const (
 var opNames = [...]string{
 	OpSend: "SEND", OpSendImm: "SEND_WITH_IMM", OpWrite: "WRITE", OpWriteImm: "WRITE_WITH_IMM",
 	OpRead: "READ", OpFetchAdd: "FETCH_ADD", OpCompareSwap: "COMPARE_SWAP",
+	OpSendInv: "SEND_WITH_INV", OpAtomicWrite: "ATOMIC_WRITE", OpFlush: "FLUSH",
+	OpRegMR: "REG_MR", OpLocalInv: "LOCAL_INV", OpBindMW: "BIND_MW",
 	OpRecv: "RECV", OpRecvWriteImm: "RECV_WRITE_WITH_IMM",
 }
 
@@ -38,7 +48,17 @@ func (op Op) String() string { return name(opNames[:], op, "Op") }
 func (op Op) Atomic() bool { return op == OpFetchAdd || op == OpCompareSwap }
 
 // Fetches reports whether op is answered with data, as READ and atomics are.
-func (op Op) Fetches() bool { return op == OpRead || op.Atomic() }
+func (op Op) Fetches() bool { return op >= OpRead && op <= OpCompareSwap }
+
+// Answered reports whether only its own answer completes op, and no ACK. Such
+// requests count against the read depth.
+func (op Op) Answered() bool { return op >= OpRead && op <= OpFlush }
+
+// Local reports whether op changes a key and sends nothing.
+func (op Op) Local() bool { return op >= OpRegMR && op <= OpBindMW }
+
+// Sends reports whether op is a SEND of any kind.
+func (op Op) Sends() bool { return op >= OpSend && op <= OpSendInv }
 
 func name[T ~uint8](names []string, v T, typeName string) string {
 	if int(v) < len(names) && names[v] != "" {
@@ -54,8 +74,10 @@ type Status uint8
 const (
 	Success              Status = 0
 	LocalLength          Status = 1
+	LocalOperation       Status = 2
 	LocalProtection      Status = 4
 	Flushed              Status = 5
+	Bind                 Status = 6
 	BadResponse          Status = 7
 	LocalAccess          Status = 8
 	RemoteInvalidRequest Status = 9
@@ -70,6 +92,8 @@ var statusNames = [...]string{
 	LocalLength:          "local length error",
 	LocalProtection:      "local protection error",
 	Flushed:              "work request flushed",
+	LocalOperation:       "local QP operation error",
+	Bind:                 "bind error",
 	BadResponse:          "bad response",
 	LocalAccess:          "local access error",
 	RemoteInvalidRequest: "remote invalid request error",
@@ -92,22 +116,37 @@ type SGE struct {
 	Addr   uint64
 	Length uint32
 	Key    mr.Key
+	Data   []byte // in place of Addr and Key, under the local DMA key
 }
 
 // A Send is an entry of a send queue.
 type Send struct {
-	ID        uint64
-	Op        Op
-	Signaled  bool
-	Fence     bool
-	Solicited bool
-	Length    uint32
-	Imm       uint32
+	ID         uint64
+	Op         Op
+	Signaled   bool
+	Fence      bool
+	Solicited  bool
+	Length     uint32
+	Imm        uint32
+	Invalidate mr.Key
 
 	RKey       mr.Key
 	RemoteAddr uint64
 	Swap       uint64 // or the value to add
 	Compare    uint64
+
+	// Of a flush.
+	FlushLength            uint32
+	Placement, Selectivity uint8
+
+	// Of a datagram.
+	To            netip.AddrPort
+	DestQPN, QKey uint32
+
+	// Of a key operation: what it installs, and whether the queue's view
+	// expects it.
+	Region   *mr.Region
+	Expected bool
 
 	// SGL and Inline have the capacity that the QP was created with. At most
 	// one of them is not empty.
@@ -124,6 +163,19 @@ type Send struct {
 
 func (w *Send) String() string { return fmt.Sprintf("%v %d", w.Op, w.ID) }
 
+// Origin names w, a request of the given QP, as the cause of a change to a key.
+func (w *Send) Origin(qpn uint32) keyop.Origin {
+	return keyop.Origin{Op: w.Op.String(), ID: w.ID, QPN: qpn}
+}
+
+// KeyStatus returns the status with which op fails for a bad key of its own.
+func (op Op) KeyStatus() Status {
+	if op == OpRegMR {
+		return LocalOperation
+	}
+	return Bind
+}
+
 // A Recv is an entry of a receive queue.
 type Recv struct {
 	ID  uint64
@@ -135,22 +187,59 @@ type Source struct {
 	QPN     uint32
 	Receive bool
 	Context any
-	// Polled is the Next of the last completion that the user has taken.
-	// The queue's slots up to there are free.
-	Polled atomic.Uint32
-	// Unpolled counts its completions in the CQ, whose lock guards it.
-	Unpolled int
+	// Freed counts the slots that polling has freed, in the queue that the
+	// requests were posted to.
+	Freed *atomic.Uint32
+
+	// The CQ's lock guards these.
+	Unpolled int           // its completions in the CQ
+	Polled   chan struct{} // if set, closed when there are none
 }
 
 // A Completion is an entry of a completion queue.
 type Completion struct {
-	ID     uint64
-	Source *Source
-	Next   uint32 // the position in Source after this request
-	Status Status
-	Op     Op
-	HasImm bool
-	Length uint32
-	Imm    uint32
-	Cause  error
+	ID        uint64
+	Source    *Source
+	Frees     uint32 // slots: its own, and those of the unsignaled requests before it
+	Status    Status
+	Op        Op
+	HasImm    bool
+	Solicited bool
+	Length    uint32
+	Imm       uint32
+	Cause     error
+
+	Invalidated mr.Key
+
+	// Of a datagram.
+	From          netip.AddrPort
+	FromQPN, QKey uint32
 }
+
+// An Event is a type of asynchronous event.
+type Event uint8
+
+// The events.
+const (
+	CQError         Event = 0
+	QPFatal         Event = 1
+	QPRequestError  Event = 2
+	QPAccessError   Event = 3
+	CommEstablished Event = 4
+	SQDrained       Event = 5
+	DeviceFatal     Event = 8
+	SRQLimitReached Event = 15
+	LastWQEReached  Event = 16
+)
+
+var eventNames = [...]string{
+	CQError: "CQ_ERR", QPFatal: "QP_FATAL", QPRequestError: "QP_REQ_ERR", QPAccessError: "QP_ACCESS_ERR",
+	CommEstablished: "COMM_EST", SQDrained: "SQ_DRAINED", DeviceFatal: "DEVICE_FATAL",
+	SRQLimitReached: "SRQ_LIMIT_REACHED", LastWQEReached: "QP_LAST_WQE_REACHED",
+}
+
+func (e Event) String() string { return name(eventNames[:], e, "Event") }
+
+// A Raiser queues an event of the object that it belongs to. It does not block,
+// and may be called with any lock held.
+type Raiser func(event Event, cause error)

@@ -25,13 +25,19 @@ var (
 	QueueFull = kind("work queue is full", syscall.ENOMEM)
 	Busy      = kind("in use", syscall.EBUSY)
 	Closed    = kind("closed", fs.ErrClosed, syscall.EINVAL)
+	Removed   = kind("device removed", syscall.ENODEV)
+	NoDevice  = kind("no such device", fs.ErrNotExist, syscall.ENODEV)
+	Privilege = kind("needs privilege", Invalid, syscall.EPERM)
+	Exists    = kind("name in use", fs.ErrExist, syscall.EEXIST)
 	Overrun   = kind("completion queue overrun", syscall.EOVERFLOW)
 
 	UnknownKey = kind("unknown key", syscall.EINVAL)
 	StaleKey   = kind("stale key", syscall.EINVAL)
 	WrongPD    = kind("key of another protection domain", syscall.EINVAL)
-	Bounds     = kind("out of bounds", syscall.EINVAL)
-	Access     = kind("access not granted", syscall.EINVAL)
+	// What rdmavt gives a registration, and libibverbs a bind, across PDs.
+	ForeignPD = kind("object of another protection domain", WrongPD, syscall.EACCES, syscall.EPERM)
+	Bounds    = kind("out of bounds", syscall.EINVAL)
+	Access    = kind("access not granted", syscall.EINVAL)
 
 	AddrInUse    = kind("address in use", fs.ErrExist, syscall.EADDRINUSE)
 	AddrNotLocal = kind("address is not local", syscall.EADDRNOTAVAIL)

@@ -11,7 +11,7 @@ import (
 // A Packet is a decoded packet on its way through a link.
 type Packet struct {
 	wire.Packet
-	To netip.AddrPort // unset in a packet received from a socket
+	To netip.AddrPort
 	// Damage, if not zero, picks a bit that flips once the ICRC is computed.
 	Damage uint32
 }
@@ -33,6 +33,7 @@ func (p *Packet) Decode(b []byte, flow wire.Flow, guess uint16, counters *stats.
 	if _, ok := flow.Verify(b, guess); ok {
 		switch err := p.Parse(b); {
 		case err == nil:
+			p.To = flow.Dst
 			return true
 		case errors.Is(err, wire.ErrVersion):
 			reason = stats.DropVersion

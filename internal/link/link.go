@@ -3,6 +3,7 @@
 package link
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"time"
@@ -116,6 +117,10 @@ type Link interface {
 	Unlock()
 	// Flush has Fill called now, and sends that batch. The caller holds the lock.
 	Flush()
+	// Join has the engine given the packets for a multicast group, until
+	// Leave. Calls for one group alternate, and are made without the lock.
+	Join(group netip.AddrPort) error
+	Leave(group netip.AddrPort)
 	// Witness returns the device at addr if it is in this process, else nil.
 	Witness(addr netip.AddrPort) Witness
 	// Close detaches the link and waits for its goroutines. The engine is
@@ -135,4 +140,14 @@ func PathMTU(interfaceMTU int, addr netip.Addr) int {
 		mtu /= 2
 	}
 	return mtu
+}
+
+// Canonical gives a destination the form in which links report senders: not
+// IPv4-mapped, without a zone, and with 4791 for port 0.
+func Canonical(a netip.AddrPort) netip.AddrPort {
+	if !a.Addr().IsValid() {
+		return netip.AddrPort{}
+	}
+	// Going through the bytes keeps whatever holds a off the heap.
+	return netip.AddrPortFrom(netip.AddrFrom16(a.Addr().As16()).Unmap(), cmp.Or(a.Port(), wire.Port))
 }

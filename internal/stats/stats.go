@@ -47,6 +47,12 @@ const (
 	DropUnsentPSN
 	DropResponseGap
 	DropSyndrome
+	DropSequence
+	DropRefused
+	DropNoReceive
+	DropShortReceive
+	DropQKey
+	DropNoGroup
 
 	count
 )
@@ -87,6 +93,12 @@ var names = [count]string{
 	DropUnsentPSN:     "drop_unsent_psn",
 	DropResponseGap:   "drop_response_gap",
 	DropSyndrome:      "drop_syndrome",
+	DropSequence:      "drop_sequence",
+	DropRefused:       "drop_refused",
+	DropNoReceive:     "drop_no_receive",
+	DropShortReceive:  "drop_short_receive",
+	DropQKey:          "drop_qkey",
+	DropNoGroup:       "drop_no_group",
 }
 
 // A Set is one device's counters. It is safe for concurrent use.

@@ -50,7 +50,7 @@ func (f *filter) Receive(now link.Instant, from netip.AddrPort, packets []link.P
 		return
 	}
 	for _, p := range packets {
-		f.apply(now, rules, &f.inbound, wire.Flow{Src: from, Dst: f.local}, &p, f.admit(now))
+		f.apply(now, rules, &f.inbound, wire.Flow{Src: from, Dst: p.To}, &p, f.admit(now))
 	}
 }
 

@@ -38,6 +38,7 @@ const (
 	Write        = Kind(wire.KindWrite)
 	Read         = Kind(wire.KindRead) // the request
 	Atomic       = Kind(wire.KindAtomic)
+	Flush        = Kind(wire.KindFlush)
 	ReadResponse = Kind(wire.KindReadResponse)
 	AtomicAck    = Kind(wire.KindAtomicAck)
 	Ack          = Kind(wire.KindAck) // NAKs too

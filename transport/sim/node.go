@@ -2,6 +2,7 @@ package sim
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/goroce/goroce/internal/bell"
 	"github.com/goroce/goroce/internal/link"
@@ -61,6 +62,28 @@ func (n *node) Flush() {
 	n.f.setAlarm(now)
 }
 
+func (n *node) Join(group netip.AddrPort) error {
+	n.Lock()
+	defer n.Unlock()
+	if n.engine != nil {
+		n.f.groups[group] = append(n.f.groups[group], n)
+	}
+	return nil
+}
+
+func (n *node) Leave(group netip.AddrPort) {
+	n.Lock()
+	defer n.Unlock()
+	n.leave(group)
+}
+
+func (n *node) leave(group netip.AddrPort) {
+	groups := n.f.groups
+	if groups[group] = slices.DeleteFunc(groups[group], func(m *node) bool { return m == n }); len(groups[group]) == 0 {
+		delete(groups, group)
+	}
+}
+
 func (n *node) Witness(addr netip.AddrPort) link.Witness {
 	n.f.nodesMu.Lock()
 	defer n.f.nodesMu.Unlock()
@@ -80,6 +103,9 @@ func (n *node) Close() error {
 		return nil
 	}
 	delete(f.nodes, n.info.Addr)
+	for group := range f.groups {
+		n.leave(group)
+	}
 	n.engine, n.neighbor = nil, nil
 	f.timers.Stop(&n.timer)
 	if len(f.nodes) == 0 && f.alarm != nil {

@@ -18,6 +18,7 @@ import (
 	"hash/fnv"
 	"math"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,6 +53,7 @@ type Fabric struct {
 	alarm    *time.Timer
 	alarmAt  link.Instant
 	batch    link.Batch
+	groups   map[netip.AddrPort][]*node
 
 	// nodes changes only with both the gate and nodesMu held, so either is
 	// enough to read it.
@@ -61,7 +63,7 @@ type Fabric struct {
 
 // New returns an empty fabric. cfg may be nil.
 func New(cfg *Config) *Fabric {
-	f := &Fabric{clock: link.NewClock(), alarmAt: link.Never, nodes: map[netip.AddrPort]*node{}}
+	f := &Fabric{clock: link.NewClock(), alarmAt: link.Never, nodes: map[netip.AddrPort]*node{}, groups: map[netip.AddrPort][]*node{}}
 	if cfg != nil {
 		f.seed = cfg.Seed
 	}
@@ -153,6 +155,9 @@ func (f *Fabric) step(now link.Instant, n *node) {
 		for run < len(rest) && rest[run].To == rest[0].To && rest[run].Damage|rest[0].Damage == 0 {
 			run++
 		}
+		if rest[0].To == n.info.Addr {
+			detach(rest, run)
+		}
 		f.deliver(now, n, rest[:run])
 		rest = rest[run:]
 	}
@@ -163,22 +168,47 @@ func (f *Fabric) step(now link.Instant, n *node) {
 	f.timers.Advance(&n.timer, n.engine.Deadline())
 }
 
-var errNoDevice = errors.New("no device on the fabric has that address")
-
-func (f *Fabric) deliver(now link.Instant, from *node, packets []link.Packet) {
-	first := &packets[0]
-	to := from.neighbor
-	if to == nil || to.engine == nil || to.info.Addr != first.To {
-		if to = f.nodes[first.To]; to == nil || to.engine == nil {
-			from.engine.SendFailed(first.To, errNoDevice)
+// detach copies the payloads if one of the first n packets, which a device sends
+// to itself, invalidates a key: they may be borrowed under that key.
+func detach(packets []link.Packet, n int) {
+	for i := range n {
+		if packets[i].Op.HasInvalidate() {
+			for j := range packets {
+				packets[j].Payload = slices.Clone(packets[j].Payload)
+			}
 			return
 		}
+	}
+}
+
+var errNoDevice = errors.New("no device on the fabric has that address")
+
+// deliver takes packets with one destination, of which a damaged one is alone.
+func (f *Fabric) deliver(now link.Instant, from *node, packets []link.Packet) {
+	addr := packets[0].To
+	if to := from.neighbor; to != nil && to.engine != nil && to.info.Addr == addr {
+		f.receive(now, from, to, packets)
+	} else if to = f.nodes[addr]; to != nil && to.engine != nil {
 		from.neighbor = to
+		f.receive(now, from, to, packets)
+	} else if addr.Addr().IsMulticast() {
+		for _, to := range f.groups[addr] {
+			f.receive(now, from, to, packets)
+		}
+	} else {
+		from.engine.SendFailed(addr, errNoDevice)
 	}
-	if first.Damage == 0 || first.Transcode(wire.Flow{Src: from.info.Addr, Dst: first.To}, to.counters) {
-		to.engine.Receive(now, from.info.Addr, packets)
-		f.enqueue(to)
+}
+
+func (f *Fabric) receive(now link.Instant, from, to *node, packets []link.Packet) {
+	if p := &packets[0]; p.Damage != 0 {
+		packets = []link.Packet{*p}
+		if !packets[0].Transcode(wire.Flow{Src: from.info.Addr, Dst: p.To}, to.counters) {
+			return
+		}
 	}
+	to.engine.Receive(now, from.info.Addr, packets)
+	f.enqueue(to)
 }
 
 // setAlarm sees to it that a turn runs when one is needed, if nobody polls.

@@ -15,8 +15,8 @@ import (
 
 // A localInterface is the network interface that holds a device's address.
 type localInterface struct {
-	mtu   int
-	scope int // its index if the address is link-local, else zero
+	index, mtu int
+	scope      int // its index if the address is link-local, else zero
 }
 
 // findInterface refuses what bind would let through, such as a broadcast
@@ -38,7 +38,7 @@ func findInterface(ip netip.Addr) (localInterface, error) {
 			if err != nil {
 				continue
 			}
-			found, shown := localInterface{mtu: iface.MTU}, prefix.Addr()
+			found, shown := localInterface{index: iface.Index, mtu: iface.MTU}, prefix.Addr()
 			if shown.Is6() && shown.IsLinkLocalUnicast() {
 				found.scope, shown = iface.Index, shown.WithZone(iface.Name)
 			}

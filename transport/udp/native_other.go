@@ -2,11 +2,7 @@
 
 package udp
 
-import (
-	"net"
-
-	"github.com/goroce/goroce/internal/link"
-)
+import "github.com/goroce/goroce/internal/link"
 
 // bufferAccounting is how many bytes of buffer the system grants for each one
 // asked for.
@@ -15,6 +11,3 @@ const bufferAccounting = 1
 func openNative(req link.Request, iface localInterface, cfg Config) (link.Link, error) {
 	return openPortable(req, iface, cfg)
 }
-
-// acceptZeroChecksums has no socket option to set here.
-func acceptZeroChecksums(*net.UDPConn) {}

@@ -34,7 +34,7 @@ func openPortable(req link.Request, iface localInterface, cfg Config) (link.Link
 	if err != nil {
 		return nil, bindError(req.Addr, err)
 	}
-	acceptZeroChecksums(conn)
+	tune(conn, req.Addr.Addr(), iface)
 	// Some systems refuse a size that others would trim.
 	size := cfg.ReceiveBuffer
 	for size > wire.MaxSize && conn.SetReadBuffer(size/bufferAccounting) != nil {
@@ -109,7 +109,7 @@ func (l *portable) serve() {
 		}
 		now, timedOut := l.clock.Now(), errors.Is(err, os.ErrDeadlineExceeded)
 		if err == nil {
-			l.deliver(now, netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port()), buf[:n], n)
+			l.deliver(now, wire.Flow{Src: link.Canonical(from), Dst: l.info.Addr}, buf[:n], n)
 		} else if !timedOut {
 			l.counters.Inc(stats.ReceiveErrors)
 		}

@@ -66,7 +66,7 @@ func (r *receiver) deliver(now link.Instant) (packets int) {
 		if m.Controllen > 0 && e.control.Level == unix.IPPROTO_UDP && e.control.Type == unix.UDP_GRO {
 			segment = max(1, int(binary.NativeEndian.Uint32(e.control.data[:])))
 		}
-		packets += r.dev.deliver(now, e.name.get(), e.data[:m.n], segment)
+		packets += r.dev.deliver(now, wire.Flow{Src: e.name.get(), Dst: r.local}, e.data[:m.n], segment)
 		r.prepare(i)
 	}
 	return packets

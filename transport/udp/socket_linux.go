@@ -3,7 +3,6 @@ package udp
 import (
 	"encoding/binary"
 	"fmt"
-	"net"
 	"net/netip"
 	"syscall"
 	"unsafe"
@@ -28,15 +27,7 @@ type socket struct {
 
 func openSocket(addr netip.AddrPort, iface localInterface, cfg Config) (s socket, err error) {
 	ip, port := addr.Addr(), int(addr.Port())
-	family, name := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: ip.As16(), Port: port, ZoneId: uint32(iface.scope)})
-	// Linux's rxe sends zero checksums, which IPv6 sockets drop unless told.
-	level, option, value := unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1
-	if ip.Is4() {
-		family, name = unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
-		// An unconnected socket that forbids fragments sends identification
-		// 0, which is the only way to know what the ICRC must cover.
-		level, option, value = unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO
-	}
+	family, name := socketAddress(addr, iface.scope)
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return s, fmt.Errorf("open a UDP socket: %w", err)
@@ -48,7 +39,12 @@ func openSocket(addr netip.AddrPort, iface localInterface, cfg Config) (s socket
 	}()
 	// A sandbox may refuse any of these. Two of our devices need none of them.
 	set := func(level, option, value int) bool { return unix.SetsockoptInt(fd, level, option, value) == nil }
-	set(level, option, value)
+	if ip.Is4() {
+		// An unconnected socket that forbids fragments sends identification
+		// 0, which is the only way to know what the ICRC must cover.
+		set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO)
+	}
+	tuneDescriptor(fd, ip, iface)
 	set(unix.SOL_SOCKET, unix.SO_RCVBUF, cfg.ReceiveBuffer/bufferAccounting)
 	set(unix.SOL_SOCKET, unix.SO_SNDBUF, 2<<20)
 	s = socket{
@@ -75,12 +71,10 @@ func openSocket(addr netip.AddrPort, iface localInterface, cfg Config) (s socket
 	return s, nil
 }
 
-// acceptZeroChecksums does for the portable path what openSocket does for IPv6.
-// A socket that will not take the option still serves two of our devices.
-func acceptZeroChecksums(conn *net.UDPConn) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1) })
-	}
+// acceptZeroChecksums is for IPv6, where Linux's rxe sends them and a socket
+// drops them unless told.
+func acceptZeroChecksums(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1) // two of our devices do without
 }
 
 // room returns what the receive buffer takes, in the units of link.Cost.

@@ -76,6 +76,8 @@ var devices sync.Map
 // device is what the two kinds of link have in common.
 type device struct {
 	info     link.Info
+	iface    localInterface
+	groups   groups
 	counters *stats.Set
 	clock    link.Clock
 	activity atomic.Uint32
@@ -97,7 +99,7 @@ func (d *device) init(req link.Request, iface localInterface, port uint16, room,
 	window := min(room, 128*link.Cost(1, wire.MaxPayload))
 	addr := netip.AddrPortFrom(req.Addr.Addr().WithZone(""), port)
 	d.info = link.Info{Addr: addr, MTU: link.PathMTU(iface.mtu, addr.Addr()), Window: window, Spin: spin, Seed: rand.Uint64()}
-	d.counters, d.clock, d.done = req.Counters, link.NewClock(), make(chan struct{})
+	d.iface, d.counters, d.clock, d.done = iface, req.Counters, link.NewClock(), make(chan struct{})
 }
 
 func (d *device) Info() link.Info { return d.info }
@@ -124,6 +126,7 @@ func (d *device) Witness(addr netip.AddrPort) link.Witness {
 // stop keeps the engine from being called again, and reports whether this is
 // the first call.
 func (d *device) stop() bool {
+	d.leaveAll()
 	d.Lock()
 	defer d.Unlock()
 	first := !d.closed
@@ -136,8 +139,7 @@ func (d *device) stop() bool {
 
 // deliver gives the engine a datagram, or several that the kernel has merged,
 // of segment bytes each but the last. It returns their number.
-func (d *device) deliver(now link.Instant, from netip.AddrPort, data []byte, segment int) (count int) {
-	flow := wire.Flow{Src: from, Dst: d.info.Addr}
+func (d *device) deliver(now link.Instant, flow wire.Flow, data []byte, segment int) (count int) {
 	good := 0
 	for more := true; more; count++ {
 		n := min(segment, len(data))
@@ -146,14 +148,14 @@ func (d *device) deliver(now link.Instant, from netip.AddrPort, data []byte, seg
 		}
 		// Linux numbers the segments of one send from zero.
 		if p := &d.in[good]; p.Decode(data[:n], flow, uint16(count), d.counters) {
-			raceAcquire(d.info.Addr, p.DestQP)
+			raceAcquire(flow.Dst, p.DestQP)
 			good++
 		}
 		data = data[n:]
 		more = len(data) > 0
 	}
 	if good > 0 {
-		d.engine.Receive(now, from, d.in[:good])
+		d.engine.Receive(now, flow.Src, d.in[:good])
 	}
 	d.activity.Add(1)
 	return count

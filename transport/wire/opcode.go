@@ -31,6 +31,8 @@ const (
 	FetchAdd           Opcode = 0x14
 	SendLastInv        Opcode = 0x16
 	SendOnlyInv        Opcode = 0x17
+	Flush              Opcode = 0x1c
+	AtomicWrite        Opcode = 0x1d
 )
 
 // CNP is RoCEv2's congestion notification. It belongs to no service.
@@ -68,7 +70,8 @@ const (
 	KindSend Kind = 1 << iota
 	KindWrite
 	KindRead
-	KindAtomic
+	KindAtomic // an atomic write too
+	KindFlush
 	KindReadResponse
 	KindAtomicAck
 	KindAck // a NAK too
@@ -83,6 +86,7 @@ const (
 	hasPayload
 	// Extension headers, in their order on the wire.
 	hasDETH
+	hasFETH
 	hasRETH
 	hasAtomicETH
 	hasAETH
@@ -129,6 +133,8 @@ func buildOpcodes() (t [256]opInfo) {
 	add(FetchAdd, "Fetch Add", KindAtomic, only|hasAtomicETH)
 	add(SendLastInv, "SEND Last Invalidate", KindSend, last|hasIETH|hasPayload)
 	add(SendOnlyInv, "SEND Only Invalidate", KindSend, only|hasIETH|hasPayload)
+	add(Flush, "Flush", KindFlush, only|hasFETH|hasRETH)
+	add(AtomicWrite, "Atomic Write", KindAtomic, only|hasRETH|hasPayload)
 	add(CNP, "CNP", KindCNP, only|hasPayload)
 	for op := SendFirst; op <= WriteOnlyImm; op++ {
 		t[op.On(UC)] = t[op]
@@ -145,7 +151,7 @@ func headerSize(traits trait) uint8 {
 		trait
 		size uint8
 	}{
-		{hasDETH, 8}, {hasRETH, 16}, {hasAtomicETH, 28}, {hasAETH, 4},
+		{hasDETH, 8}, {hasFETH, 4}, {hasRETH, 16}, {hasAtomicETH, 28}, {hasAETH, 4},
 		{hasAtomicAckETH, 8}, {hasImm, 4}, {hasIETH, 4},
 	} {
 		if traits&h.trait != 0 {

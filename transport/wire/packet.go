@@ -21,6 +21,8 @@ const (
 	// MaxSize is the length of the longest packet: a WRITE Only with
 	// immediate that fills the largest MTU.
 	MaxSize = bthSize + 16 + 4 + MaxPayload + icrcSize
+	// MulticastQP is the destination QP of a packet to a group.
+	MulticastQP = 0xffffff
 	// DefaultPKey is the key of the default partition, with full membership.
 	DefaultPKey = 0xffff
 
@@ -66,6 +68,13 @@ type Packet struct {
 	// The datagram header.
 	QKey  uint32
 	SrcQP uint32
+	// ReplyToPort, the low bit of that header's reserved byte, is goroce's own.
+	// It asks for answers at the UDP source port and not at 4791.
+	ReplyToPort bool
+
+	// The header of a flush.
+	Placement   uint8 // 1 for global visibility, 2 for persistence
+	Selectivity uint8 // 0 for the range, 1 for its whole region
 
 	Payload []byte // without padding
 }
@@ -95,7 +104,10 @@ func (p *Packet) Append(b []byte) []byte {
 	b = be.AppendUint32(b, bit(p.AckReq, 1<<31)|p.PSN.n)
 	t := opcodes[p.Op].traits
 	if t&hasDETH != 0 {
-		b = be.AppendUint32(be.AppendUint32(b, p.QKey), p.SrcQP&mask24)
+		b = be.AppendUint32(be.AppendUint32(b, p.QKey), bit(p.ReplyToPort, 1<<24)|p.SrcQP&mask24)
+	}
+	if t&hasFETH != 0 {
+		b = append(b, 0, 0, 0, p.Selectivity&3<<4|p.Placement&0x0f)
 	}
 	if t&(hasRETH|hasAtomicETH) != 0 {
 		b = be.AppendUint32(be.AppendUint64(b, p.Addr), p.RKey)
@@ -154,7 +166,10 @@ func (p *Packet) Parse(b []byte) error {
 	b = b[bthSize:]
 	t := info.traits
 	if t&hasDETH != 0 {
-		p.QKey, p.SrcQP, b = be.Uint32(b), be.Uint32(b[4:])&mask24, b[8:]
+		p.QKey, p.ReplyToPort, p.SrcQP, b = be.Uint32(b), b[4]&1 != 0, be.Uint32(b[4:])&mask24, b[8:]
+	}
+	if t&hasFETH != 0 {
+		p.Selectivity, p.Placement, b = b[3]>>4&3, b[3]&0x0f, b[4:]
 	}
 	if t&(hasRETH|hasAtomicETH) != 0 {
 		p.Addr, p.RKey, b = be.Uint64(b), be.Uint32(b[8:]), b[12:]
@@ -192,6 +207,7 @@ func (p *Packet) String() string {
 		text string
 	}{
 		{p.Op.has(hasDETH), fmt.Sprintf("qkey=%#x srcqp=%#x", p.QKey, p.SrcQP)},
+		{p.Op.has(hasFETH), fmt.Sprintf("placement=%d selectivity=%d", p.Placement, p.Selectivity)},
 		{p.Op.has(hasRETH | hasAtomicETH), fmt.Sprintf("addr=%#x rkey=%#x", p.Addr, p.RKey)},
 		{p.Op.has(hasRETH), fmt.Sprintf("length=%d", p.Length)},
 		{p.Op.has(hasAtomicETH), fmt.Sprintf("swap=%#x compare=%#x", p.Swap, p.Compare)},

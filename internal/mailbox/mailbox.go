@@ -1,0 +1,94 @@
+// Package mailbox is a queue of notices whose sender never waits.
+package mailbox
+
+import (
+	"context"
+	"sync"
+
+	"github.com/goroce/goroce/internal/fifo"
+)
+
+// A Box is safe for concurrent use. Its lock is taken last.
+type Box[T any] struct {
+	moot func(T) bool
+	wake chan struct{} // holds at most one signal, which each taker passes on
+
+	mu      sync.Mutex
+	notices fifo.Queue[T]
+	sweepAt int
+	err     error
+}
+
+// New returns an empty box. It discards the notices for which moot, which must
+// not block, comes to report true; so a box that nobody reads stays small.
+func New[T any](moot func(T) bool) *Box[T] {
+	return &Box[T]{moot: moot, wake: make(chan struct{}, 1)}
+}
+
+// Put adds a notice.
+func (b *Box[T]) Put(v T) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.err != nil {
+		return
+	}
+	if b.notices.Len() >= b.sweepAt {
+		for range b.notices.Len() {
+			if old := b.notices.Pop(); !b.moot(old) {
+				b.notices.Push(old)
+			}
+		}
+		b.sweepAt = 16 + 2*b.notices.Len()
+	}
+	b.notices.Push(v)
+	b.signal()
+}
+
+func (b *Box[T]) signal() {
+	select {
+	case b.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Take returns the oldest notice, waiting for one until ctx ends or b is closed.
+// A notice that is ready wins over a context that is done. Before it waits, Take
+// calls resting.
+func (b *Box[T]) Take(ctx context.Context, resting func()) (T, error) {
+	for {
+		v, ok, err := b.poll()
+		if ok || err != nil {
+			return v, err
+		}
+		if err := ctx.Err(); err != nil {
+			return v, err
+		}
+		resting()
+		select {
+		case <-b.wake:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (b *Box[T]) poll() (v T, ok bool, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for !ok && b.notices.Len() > 0 {
+		if next := b.notices.Pop(); !b.moot(next) {
+			v, ok = next, true
+		}
+	}
+	if b.notices.Len() > 0 || b.err != nil {
+		b.signal()
+	}
+	return v, ok, b.err
+}
+
+// Close discards the notices and makes every Take return err.
+func (b *Box[T]) Close(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.notices, b.err = fifo.Queue[T]{}, err
+	b.signal()
+}

@@ -1,0 +1,100 @@
+package qp
+
+import (
+	"fmt"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// The state changes before the failing completion is added, so that whoever
+// polls that finds the QP in its new state.
+
+// fail moves the QP to ERR and flushes it.
+func (q *QP) fail(cause error) {
+	q.enter(abi.Error, cause)
+	q.flush()
+}
+
+// enter moves the QP to ERR or SQE. The responder still sends what it owes for
+// the requests that came before.
+func (q *QP) enter(state abi.State, cause error) {
+	if q.State() == abi.Error {
+		return
+	}
+	cause = fmt.Errorf("QP %#x is in %v: %w", q.num, state, cause)
+	q.failure.Store(&cause)
+	q.state.Store(uint32(state))
+	q.stopRequester()
+	q.volunteer()
+	q.lastWQEDue = state == abi.Error && q.srq != nil
+}
+
+// flush completes all that is posted; in SQE, only on the send queue. A post
+// that this misses sees the state and rings the doorbell.
+func (q *QP) flush() {
+	cause := *q.failure.Load()
+	for q.sq.pending() {
+		q.completeSend(&abi.Completion{Status: abi.Flushed, Cause: cause})
+	}
+	r := &q.req
+	r.cur, r.fresh, r.tail, r.acked, r.blocked = q.sq.head, q.sq.head, q.sq.head, r.next, false
+	if q.State() == abi.SQE {
+		return
+	}
+	q.flushReceives(cause)
+	if q.lastWQEDue {
+		q.lastWQEDue = false
+		q.raise(abi.LastWQEReached, nil)
+	}
+}
+
+// completeSend finishes the front request with c.
+func (q *QP) completeSend(c *abi.Completion) {
+	w := q.sq.front()
+	c.ID = w.ID
+	q.settle(w)
+	q.report(q.sq.complete(c))
+}
+
+// report takes the result of adding a completion. A QP whose CQ has overrun
+// fails on the next turn, when no caller is in the middle of its queues.
+func (q *QP) report(err error) {
+	if err != nil && q.overrun == nil {
+		q.overrun = err
+		q.e.doorbells.Ring(&q.button)
+	}
+}
+
+// failRequest completes the front request with an error. That fails an RC QP,
+// and the send queue of any other.
+func (q *QP) failRequest(status abi.Status, cause error) {
+	w, state := q.sq.front(), abi.SQE
+	if q.service == wire.RC {
+		state = abi.Error
+	}
+	c := abi.Completion{Status: status, Cause: fmt.Errorf("%v: %w", w.Op, cause)}
+	q.enter(state, fmt.Errorf("%v failed (%v): %w", w, status, cause))
+	q.completeSend(&c)
+	q.flush()
+}
+
+// failResponder fails the QP for a packet that it has turned down. The program
+// hears of that from the receive that the packet used, or else by an event.
+func (q *QP) failResponder(no *refusal, cause error) {
+	if q.State() == abi.Error {
+		return
+	}
+	q.enter(abi.Error, fmt.Errorf("it %w", cause))
+	switch {
+	case no.status != abi.Success:
+		q.report(q.completeReceive(&abi.Completion{Status: no.status, Cause: cause}))
+	case no.nak == wire.NAKAccess:
+		q.raise(abi.QPAccessError, cause)
+	case no.nak == wire.NAKInvalidRequest:
+		q.raise(abi.QPRequestError, cause)
+	default:
+		q.raise(abi.QPFatal, cause)
+	}
+	q.flush()
+}

@@ -1,0 +1,69 @@
+package qp
+
+import (
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/mr"
+)
+
+// The responder's receives come from the QP's own queue or from an SRQ.
+
+// receive returns the one that the message in progress, or else the next,
+// goes into; nil if none is posted.
+func (q *QP) receive() *abi.Recv {
+	switch {
+	case q.srq == nil && q.rq.pending():
+		return q.rq.front()
+	case q.holding:
+		return &q.held
+	case q.srq != nil && q.srq.queue.pending():
+		return q.srq.queue.front()
+	}
+	return nil
+}
+
+// holdReceive keeps other QPs from taking the receive.
+func (q *QP) holdReceive() {
+	if q.srq != nil && !q.holding {
+		q.srq.take(&q.held)
+		q.holding = true
+	}
+}
+
+// completeReceive finishes the receive with c.
+func (q *QP) completeReceive(c *abi.Completion) error {
+	c.ID = q.receive().ID
+	if q.srq == nil {
+		return q.rq.complete(c)
+	}
+	q.holdReceive()
+	q.holding = false
+	c.Source, c.Frees = &q.rq.source, 1
+	err := q.rq.cq.Push(c)
+	if err != nil {
+		q.srq.queue.freed.Add(1) // no poll will, and other QPs need the slot
+	}
+	return err
+}
+
+// flushReceives leaves an SRQ's receives alone, but for one that the QP holds.
+func (q *QP) flushReceives(cause error) {
+	for q.holding || q.rq.pending() {
+		q.report(q.completeReceive(&abi.Completion{Status: abi.Flushed, Cause: cause}))
+	}
+}
+
+func (q *QP) discardReceives() {
+	q.rq.reset()
+	if q.holding {
+		q.holding = false
+		q.srq.queue.freed.Add(1)
+	}
+}
+
+// receivePD returns the domain that the receives' memory must be in.
+func (q *QP) receivePD() mr.PD {
+	if q.srq != nil {
+		return q.srq.pd
+	}
+	return q.pd
+}

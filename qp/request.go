@@ -1,0 +1,85 @@
+package qp
+
+import (
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// request adds the packet that stands for w's packets from i up to end.
+func (q *QP) request(out *link.Batch, w *abi.Send, i, end uint32) *abi.Fault {
+	if w.Fault != nil {
+		return w.Fault
+	}
+	mtu := uint32(q.attr.PathMTU)
+	offset, first, last := i*mtu, i == 0, end == w.Packets
+	n := w.Length - offset
+	if !last {
+		n = (end - i) * mtu
+	}
+	var payload []byte
+	if !w.Op.Fetches() {
+		var err error
+		if payload, err = q.gather(w, offset, int(n), out); err == nil && first && !last {
+			err = q.checkSGL(w.SGL)
+		}
+		if err != nil {
+			return &abi.Fault{Status: abi.LocalProtection, Cause: err}
+		}
+	}
+
+	if w.Op.Answered() { // each chunk of a READ is a request of its own
+		first, last = true, true
+	}
+	p := q.packet(out, requestOpcodes[w.Op].pick(first, last), q.req.psn(q.req.next))
+	p.Payload, p.AckReq = payload, last && q.service == wire.RC && !q.unhurried(w)
+	if first && !w.Op.Sends() {
+		p.Addr, p.RKey, p.Length = w.RemoteAddr+uint64(offset), uint32(w.RKey), w.Length
+	}
+	switch {
+	case w.Op == abi.OpRead:
+		p.Length = n
+	case w.Op.Atomic():
+		p.Length, p.Swap, p.Compare = 0, w.Swap, w.Compare
+	case w.Op == abi.OpFlush:
+		p.Length, p.Placement, p.Selectivity = w.FlushLength, w.Placement, w.Selectivity
+	case p.Op.HasImm():
+		p.Solicited, p.Imm = w.Solicited, w.Imm
+	case p.Op.HasInvalidate():
+		p.Solicited, p.Invalidate = w.Solicited, uint32(w.Invalidate)
+	case last && w.Op.Sends():
+		p.Solicited = w.Solicited
+	}
+	if q.service == wire.UD {
+		q.address(out, w)
+	}
+	return nil
+}
+
+// opcodeSet is the opcodes of one operation, by their place in a message.
+type opcodeSet struct{ first, middle, last, only wire.Opcode }
+
+func (s *opcodeSet) pick(first, last bool) wire.Opcode {
+	switch {
+	case first && last:
+		return s.only
+	case first:
+		return s.first
+	case last:
+		return s.last
+	}
+	return s.middle
+}
+
+var requestOpcodes = [...]opcodeSet{
+	abi.OpSend:        {wire.SendFirst, wire.SendMiddle, wire.SendLast, wire.SendOnly},
+	abi.OpSendImm:     {wire.SendFirst, wire.SendMiddle, wire.SendLastImm, wire.SendOnlyImm},
+	abi.OpSendInv:     {wire.SendFirst, wire.SendMiddle, wire.SendLastInv, wire.SendOnlyInv},
+	abi.OpWrite:       {wire.WriteFirst, wire.WriteMiddle, wire.WriteLast, wire.WriteOnly},
+	abi.OpWriteImm:    {wire.WriteFirst, wire.WriteMiddle, wire.WriteLastImm, wire.WriteOnlyImm},
+	abi.OpRead:        {only: wire.ReadRequest},
+	abi.OpFetchAdd:    {only: wire.FetchAdd},
+	abi.OpCompareSwap: {only: wire.CompareSwap},
+	abi.OpAtomicWrite: {only: wire.AtomicWrite},
+	abi.OpFlush:       {only: wire.Flush},
+}

@@ -1,0 +1,21 @@
+//go:build !linux && !darwin
+
+package udp
+
+import (
+	"net"
+	"net/netip"
+)
+
+// tune has no options to set here.
+func tune(*net.UDPConn, netip.Addr, localInterface) {}
+
+// listenToGroup may also get the packets of other groups on that port. Their
+// ICRCs, which cover the destination, then fail.
+func listenToGroup(group netip.AddrPort, _ netip.Addr, iface localInterface) (*net.UDPConn, error) {
+	on, err := net.InterfaceByIndex(iface.index)
+	if err != nil {
+		return nil, err
+	}
+	return net.ListenMulticastUDP("udp", on, net.UDPAddrFromAddrPort(group))
+}

@@ -1,0 +1,58 @@
+package verbs
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/mailbox"
+)
+
+// A CompChannel is a completion channel: it lets one goroutine wait for many
+// CQs. For a single CQ, [CQ.Wait] is simpler and quicker.
+type CompChannel struct {
+	object object
+	dev    *Device
+	fired  *mailbox.Box[*CQ]
+}
+
+// CreateCompChannel returns a channel for [CQConfig.Channel].
+func (d *Device) CreateCompChannel() (*CompChannel, error) {
+	ch := &CompChannel{dev: d, fired: mailbox.New(func(c *CQ) bool { return c.object.closed.Load() })}
+	if err := d.objects.add(&ch.object, ch, &d.objects.others); err != nil {
+		return nil, failed("create completion channel", err)
+	}
+	return ch, nil
+}
+
+// String returns the name that errors give the channel.
+func (ch *CompChannel) String() string { return fmt.Sprintf("completion channel %d", ch.object.serial) }
+
+// Next returns the CQ that fired longest ago, waiting for one until ctx ends or
+// the channel is closed. There is nothing to acknowledge: call [CQ.Arm] again,
+// and then poll until the CQ is empty.
+func (ch *CompChannel) Next(ctx context.Context) (*CQ, error) {
+	if ctx == nil {
+		return nil, failed("wait on completion channel", errNilContext)
+	}
+	c, err := ch.fired.Take(ctx, ch.dev.link.Rest)
+	return c, failed("wait on completion channel", err)
+}
+
+// Close frees the channel and wakes those who wait on it. It fails with
+// [ErrBusy] while a CQ uses it.
+func (ch *CompChannel) Close() error { return ch.dev.objects.close(&ch.object, nil) }
+
+func (ch *CompChannel) release() { ch.fired.Close(errs.Closed.Errorf("the channel is closed")) }
+
+// Arm makes the CQ fire on its channel, once, when the next completion is added.
+// Those already in it do not count, so arm first and poll afterwards.
+//
+// With solicitedOnly, it fires only for a message sent with [SendSolicited] or
+// for a failure. That does not narrow an arming for any completion.
+func (c *CQ) Arm(solicitedOnly bool) error {
+	if c.cfg.Channel == nil {
+		return failed("arm CQ", errs.Invalid.Errorf("%v has no Channel to fire on", c))
+	}
+	return failed("arm CQ", c.queue.Arm(solicitedOnly))
+}

@@ -1,0 +1,109 @@
+package verbs
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+const (
+	// GRHSize is the number of bytes that a UD receive has before the message:
+	// the IPv6 header, or 20 zeros and the IPv4 header.
+	GRHSize = abi.GRHSize
+	// MulticastQPN is the QPN in the [Dest] of a multicast group.
+	MulticastQPN QPN = wire.MulticastQP
+	// OwnQKey, or any Q_Key with its top bit set, stands in a [Dest] for the
+	// Q_Key of the QP that sends.
+	OwnQKey uint32 = 1 << 31
+)
+
+// A Dest is where a datagram goes. To answer one, use its completion's
+// [WC.From]; for a QP whose endpoint is known, [Endpoint.Dest].
+type Dest struct {
+	// One of these names the device or the group. In Addr, port 0 means 4791.
+	AH   *AH
+	Addr netip.AddrPort
+
+	QPN QPN
+	// QKey must be that of the QP that receives, or it drops the datagram.
+	QKey uint32
+}
+
+// Dest returns the destination of datagrams for e's QP.
+func (e Endpoint) Dest() Dest { return Dest{Addr: e.Addr, QPN: e.QPN, QKey: e.QKey} }
+
+// An AH is an address handle: the address of a device or a multicast group, made
+// known to a PD beforehand as a card requires. [Dest.Addr] does without one.
+type AH struct {
+	object object
+	self   *AH // see MR.self
+	pd     *PD
+	addr   netip.AddrPort
+}
+
+// CreateAH returns a handle for addr, in which port 0 means 4791.
+func (pd *PD) CreateAH(addr netip.AddrPort) (*AH, error) {
+	d := pd.dev
+	ah := &AH{pd: pd, addr: link.Canonical(addr)}
+	ah.self = ah
+	err := d.checkDest(ah.addr.Addr())
+	if err == nil {
+		err = d.objects.add(&ah.object, ah, &d.objects.ahs, &pd.object)
+	}
+	if err != nil {
+		return nil, failed("create AH", err)
+	}
+	return ah, nil
+}
+
+func (d *Device) checkDest(ip netip.Addr) error {
+	switch local := d.Addr().Addr(); {
+	case !ip.IsValid(), ip.IsUnspecified():
+		return errs.Invalid.Errorf("the destination (%v) is not the address of a device or a group", ip)
+	case ip.Is4() != local.Is4():
+		return errs.Invalid.Errorf("the destination %v and the device's address %v differ in IP version", ip, local)
+	}
+	return nil
+}
+
+// String returns the name that errors give the AH.
+func (ah *AH) String() string { return fmt.Sprintf("AH for %v", ah.addr) }
+
+// Close frees the handle. Requests already posted with it are not affected.
+func (ah *AH) Close() error { return ah.pd.dev.objects.close(&ah.object, nil) }
+
+func (ah *AH) release() {}
+
+// writeDest addresses a datagram, whose length is in w.
+func (q *QP) writeDest(to *Dest, w *abi.Send) error {
+	w.To, w.DestQPN, w.QKey = link.Canonical(to.Addr), uint32(to.QPN), to.QKey
+	if to.AH != nil {
+		switch ah := to.AH.self; {
+		case ah == nil, w.To.IsValid():
+			return errs.Invalid.Errorf("To must have either an AH from CreateAH or an Addr")
+		case ah.object.closed.Load():
+			return errs.Closed.Errorf("the %v is closed", ah)
+		case ah.pd != q.pd:
+			return errs.WrongPD.Errorf("the %v belongs to %v, not to the QP's %v", ah, ah.pd, q.pd)
+		default:
+			w.To = ah.addr
+		}
+	}
+	ip := w.To.Addr()
+	switch err := q.pd.dev.checkDest(ip); {
+	case err != nil:
+		return fmt.Errorf("in To: %w", err)
+	case to.QPN == 0 || to.QPN > MulticastQPN:
+		return errs.Invalid.Errorf("To.QPN is %v, not in 0x1..%v", to.QPN, MulticastQPN)
+	case ip.IsMulticast() != (to.QPN == MulticastQPN):
+		return errs.Invalid.Errorf("To has address %v and QPN %v, but groups and MulticastQPN go together", ip, to.QPN)
+	}
+	if mtu := uint32(q.cfg.MTU); w.Length > mtu && w.Fault == nil {
+		w.Fault = &abi.Fault{Status: abi.LocalLength, Cause: errs.Invalid.Errorf("a datagram of %d bytes exceeds the MTU of %d", w.Length, mtu)}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package verbs
+
+import (
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/keyop"
+	"github.com/goroce/goroce/mr"
+)
+
+// AllocMR returns a region for fast registration, with room for maxPages pages.
+// Its key is not valid yet. Each use of it is:
+//
+//	n, err := m.Map(bufs, iova, 4096)
+//	next := key.Next()
+//	err = qp.PostSend(
+//		SendWR{Op: OpLocalInv, InvalidateKey: key},
+//		SendWR{Op: OpRegMR, Reg: FastReg{MR: m, Key: next, Access: access}},
+//		/* requests that use next, or tell a peer of it */)
+//
+// The invalidation succeeds too if the key is not valid, as at first or after a
+// peer's [OpSendInv].
+func (pd *PD) AllocMR(maxPages int) (*MR, error) {
+	d := pd.dev
+	err := inRange("maxPages", maxPages, 1, "MaxFastRegPages", d.cfg.Limits.MaxFastRegPages)
+	m := &MR{dev: d}
+	if err == nil {
+		m.handle, err = d.keys.Alloc(pd.id, keyop.FastReg, maxPages)
+	}
+	if err == nil {
+		err = pd.adopt(m)
+	}
+	if err != nil {
+		return nil, failed("allocate MR", err)
+	}
+	return m, nil
+}
+
+// Map stages bufs, end to end from address iova on, as the memory of the next
+// [OpRegMR] of a region from [PD.AllocMR]. That post takes a snapshot, so Map may
+// be called again as soon as it returns. pageSize is a power of two from 512 up.
+//
+// As on a card, a page list has no gaps: each buffer but the last must end at a
+// multiple of pageSize, counting in the region's addresses. Map stops after one
+// that does not, or before one that would exceed the region's pages, and returns
+// the number of buffers staged.
+func (m *MR) Map(bufs [][]byte, iova uint64, pageSize int) (n int, err error) {
+	var size int64
+	for _, b := range bufs {
+		size += int64(len(b))
+	}
+	switch {
+	case m.handle == nil:
+		err = errs.Invalid.Errorf("it is not from AllocMR")
+	case m.object.closed.Load():
+		err = errs.Closed.Errorf("it is closed")
+	default:
+		err = m.dev.checkMRSize(size)
+	}
+	if err == nil {
+		n, err = m.handle.Map(bufs, iova, pageSize)
+	}
+	if err != nil {
+		return 0, failed("map "+m.String(), err)
+	}
+	return n, nil
+}
+
+// FastReg is the argument of [OpRegMR].
+type FastReg struct {
+	MR *MR // from [PD.AllocMR], mapped, and with no valid key
+	// Key is the region's new key. Only its low byte is free to choose.
+	Key    Key
+	Access Access
+}
+
+// writeKeyOp checks a key operation against the keys as the requests before it
+// will leave them, and has later requests expect its effect.
+func (q *QP) writeKeyOp(wr *SendWR, w *abi.Send, bind keyop.Kind) (err error) {
+	view, by := q.inner.View(), w.Origin(q.inner.Num())
+	switch w.Op {
+	case abi.OpLocalInv:
+		err = view.Invalidate(w.Invalidate, by)
+	case abi.OpRegMR:
+		m, misuse := q.own("Reg.MR", wr.Reg.MR)
+		if misuse == nil && m.handle == nil {
+			misuse = errs.Invalid.Errorf("Reg.MR (%v) is not from AllocMR", m)
+		}
+		if misuse != nil {
+			return misuse
+		}
+		w.Region, err = m.handle.Snapshot(mr.Key(wr.Reg.Key), mr.Access(wr.Reg.Access), by)
+	default:
+		window, parent, misuse := q.bindArguments(&wr.Bind, bind)
+		if misuse != nil {
+			return misuse
+		}
+		w.Region, err = q.bound(window, parent, &wr.Bind, by)
+	}
+	if err == nil && w.Region != nil {
+		err = view.Install(w.Region)
+	}
+	if w.Expected = err == nil; w.Expected {
+		return nil
+	}
+	return q.keyFault(w, w.Op.KeyStatus(), err)
+}
+
+// own returns the region behind a pointer in a request, if it is the device's.
+func (q *QP) own(name string, m *MR) (*MR, error) {
+	if m == nil || m.self == nil {
+		return nil, errs.Invalid.Errorf("%s is not set", name)
+	}
+	return m.self, q.pd.dev.checkOwner(name, m.self.dev)
+}

@@ -1,0 +1,185 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/goroce/goroce/internal/errs"
+)
+
+// A DeviceSet is devices by name, as a host has them. Its zero value is empty
+// and ready; it is safe for concurrent use, and must not be copied.
+type DeviceSet struct {
+	mu      sync.Mutex // never held while a client runs
+	devices []*Device  // in the order added
+	clients []*client
+}
+
+// Add opens a device, as [Open] does, and enters it under name. If the name or
+// the address is taken, the error matches fs.ErrExist and says by what.
+func (s *DeviceSet) Add(name, addr string, cfg *Config) (*Device, error) {
+	op := "add device " + strconv.Quote(name)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if name == "" {
+		return nil, failed(op, errs.Invalid.Errorf("the name is empty"))
+	}
+	if holder := s.find(name); holder != nil {
+		return nil, failed(op, errs.Exists.Errorf("the name is taken by device %q at %v", name, holder.Addr()))
+	}
+	d, err := open(addr, cfg)
+	if errors.Is(err, errs.AddrInUse) {
+		err = s.nameHolder(addr, cfg, err)
+	}
+	if err != nil {
+		return nil, failed(op, err)
+	}
+	d.name, d.set = name, s
+	s.devices = append(s.devices, d)
+	for _, c := range s.clients {
+		c.tell(c.Added, d)
+	}
+	return d, nil
+}
+
+// nameHolder adds to err the name of the device that has addr. Devices on other
+// networks may have it too, so one on the same network goes first.
+func (s *DeviceSet) nameHolder(addr string, cfg *Config, err error) error {
+	taken, _ := parseAddr(addr) // open has read it
+	var holder *Device
+	for _, d := range s.devices {
+		same := d.Addr().Addr() == taken.Addr().WithZone("") && d.Addr().Port() == taken.Port()
+		if same && (holder == nil || d.cfg.Network == cfg.network()) {
+			holder = d
+		}
+	}
+	if holder == nil {
+		return err
+	}
+	return fmt.Errorf("device %q has that address: %w", holder.name, err)
+}
+
+func (s *DeviceSet) find(name string) *Device {
+	if i := slices.IndexFunc(s.devices, func(d *Device) bool { return d.name == name }); i >= 0 {
+		return s.devices[i]
+	}
+	return nil
+}
+
+// Lookup returns the device with the given name, or nil.
+func (s *DeviceSet) Lookup(name string) *Device {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.find(name)
+}
+
+// List returns the devices in the order added.
+func (s *DeviceSet) List() []*Device {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.devices)
+}
+
+// Remove unplugs a device. Its QPs move to the error state and flush their work,
+// it raises [EventDeviceFatal], and its name and address are free again. Its
+// completions and events can still be collected and its objects closed; posts,
+// and the making of new objects, fail with [ErrRemoved].
+//
+// Closing a device removes it too, without the completions and the event.
+func (s *DeviceSet) Remove(name string) error {
+	op := "remove device " + strconv.Quote(name)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d := s.find(name)
+	if d == nil {
+		return failed(op, errs.NoDevice.Errorf("the set has no such device"))
+	}
+	err := d.unplug(errs.Removed.Errorf("device %q has been removed", name))
+	s.forget(d)
+	return failed(op, err)
+}
+
+// forget takes d out of the set, if it is in it. The lock is held.
+func (s *DeviceSet) forget(d *Device) {
+	if i := slices.Index(s.devices, d); i >= 0 {
+		s.devices = slices.Delete(s.devices, i, i+1)
+		for _, c := range s.clients {
+			c.tell(c.Removed, d)
+		}
+	}
+}
+
+// Close closes the devices in the set, which leaves it empty.
+func (s *DeviceSet) Close() error {
+	var all []error
+	for _, d := range s.List() {
+		all = append(all, d.Close())
+	}
+	return errors.Join(all...)
+}
+
+// A Client is told of the devices of a [DeviceSet]. Either function may be nil.
+//
+// The calls run on goroutines of their own, after the change and with no lock
+// held, so they may block and may call any verb or the set itself. Those about
+// one name come one at a time, in order. Those about different names may overlap:
+// a client that blocks on one device holds up no other.
+type Client struct {
+	Added   func(*Device)
+	Removed func(*Device)
+}
+
+// Watch tells c of each device in the set, and then of each add and remove until
+// stop is called. Calls that are due by then are still made.
+func (s *DeviceSet) Watch(c Client) (stop func()) {
+	watcher := &client{Client: c, due: map[string][]func(){}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.clients = append(s.clients, watcher)
+	for _, d := range s.devices {
+		watcher.tell(c.Added, d)
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.clients = slices.DeleteFunc(s.clients, func(other *client) bool { return other == watcher })
+	}
+}
+
+type client struct {
+	Client
+	mu  sync.Mutex
+	due map[string][]func() // by device name; a name that is there has a goroutine
+}
+
+func (c *client) tell(callback func(*Device), d *Device) {
+	if callback == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	calls, running := c.due[d.name]
+	c.due[d.name] = append(calls, func() { callback(d) })
+	if !running {
+		go func() {
+			for call := c.next(d.name); call != nil; call = c.next(d.name) {
+				call()
+			}
+		}()
+	}
+}
+
+func (c *client) next(name string) func() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	calls := c.due[name]
+	if len(calls) == 0 {
+		delete(c.due, name)
+		return nil
+	}
+	c.due[name] = calls[1:]
+	return calls[0]
+}

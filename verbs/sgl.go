@@ -1,0 +1,117 @@
+package verbs
+
+import (
+	"fmt"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/mr"
+)
+
+func errTooManySGEs(n int, limit string, most int) error {
+	return errs.Limit.Errorf("the SGL has %d SGEs, more than the %s of %d", n, limit, most)
+}
+
+func (s *SGE) checkData(i int) error {
+	if s.Addr != 0 || s.Length != 0 || s.LKey != 0 {
+		return errs.Invalid.Errorf("SGE %d has both Data and an address, length or key", i)
+	}
+	return nil
+}
+
+// convertSGE returns the i-th SGE of a request that is not inline.
+func (pd *PD) convertSGE(s *SGE, i int) (abi.SGE, error) {
+	if len(s.Data) == 0 {
+		return abi.SGE{Addr: s.Addr, Length: s.Length, Key: mr.Key(s.LKey)}, nil
+	}
+	return pd.convertData(s, i)
+}
+
+func (pd *PD) convertData(s *SGE, i int) (abi.SGE, error) {
+	switch {
+	case !pd.cfg.LocalDMAKey:
+		return abi.SGE{}, errs.Invalid.Errorf("SGE %d has Data, which needs SendInline or a PD with LocalDMAKey", i)
+	case uint64(len(s.Data)) > abi.MaxMessage:
+		return abi.SGE{}, errs.Limit.Errorf("SGE %d has %d bytes of Data, more than any MaxMessage", i, len(s.Data))
+	}
+	return abi.SGE{Length: uint32(len(s.Data)), Data: s.Data}, s.checkData(i)
+}
+
+// writeSendSGL checks and copies the SGEs that are not empty.
+func (q *QP) writeSendSGL(sgl []SGE, w *abi.Send) error {
+	var need mr.Access
+	if w.Op.Fetches() {
+		need = mr.LocalWrite
+	}
+	cfg, length := &q.pd.dev.cfg, int64(0)
+	for i := range sgl {
+		s, err := q.pd.convertSGE(&sgl[i], i)
+		if err != nil {
+			return err
+		}
+		if s.Length == 0 {
+			continue
+		}
+		if s.Data == nil && !cfg.DeferKeyErrors {
+			if _, err := q.inner.View().Check(s.Key, need, s.Addr, s.Length); err != nil {
+				return fmt.Errorf("%v, SGE %d: %w", w.Op, i, err)
+			}
+		}
+		if length += int64(s.Length); length > cfg.Limits.MaxMessage {
+			return errTooLong(length, "device's MaxMessage", cfg.Limits.MaxMessage)
+		}
+		if n := len(w.SGL); n == 0 || !merge(&w.SGL[n-1], &s) {
+			w.SGL = append(w.SGL, s)
+		}
+	}
+	w.Length = uint32(length)
+	return nil
+}
+
+func errTooLong(length int64, limit string, most int64) error {
+	return errs.Limit.Errorf("the SGL has at least %d bytes, more than the %s of %d", length, limit, most)
+}
+
+// merge extends s over next if that follows it in memory under the same key, so
+// that a packet which spans the two needs no copy.
+func merge(s, next *abi.SGE) bool {
+	switch n := len(s.Data); {
+	case s.Data == nil && next.Data == nil && s.Key == next.Key && s.Addr+uint64(s.Length) == next.Addr:
+	case n > 0 && next.Data != nil && cap(s.Data)-n >= len(next.Data) && &s.Data[:n+1][n] == &next.Data[0]:
+		s.Data = s.Data[:n+len(next.Data)]
+	default:
+		return false
+	}
+	s.Length += next.Length
+	return true
+}
+
+// writeInline copies a message into its queue entry. A card ignores the lkeys
+// here, but our addresses mean nothing without them.
+func (q *QP) writeInline(sgl []SGE, w *abi.Send) error {
+	for i := range sgl {
+		s, done := &sgl[i], len(w.Inline)
+		end := int64(done) + int64(len(s.Data)) + int64(s.Length)
+		var err error
+		switch most := q.pd.dev.cfg.Limits.MaxMessage; {
+		case len(s.Data) > 0 && s.checkData(i) != nil:
+			err = s.checkData(i)
+		case end > int64(cap(w.Inline)):
+			err = errTooLong(end, "QP's MaxInline", int64(cap(w.Inline)))
+		case end > most:
+			err = errTooLong(end, "device's MaxMessage", most)
+		case s.Length == 0:
+			w.Inline = append(w.Inline, s.Data...)
+		default:
+			w.Inline = w.Inline[:end]
+			if err = q.inner.View().Read(w.Inline[done:], mr.Key(s.LKey), s.Addr); err != nil {
+				err = q.keyFault(w, abi.LocalProtection, fmt.Errorf("inline SGE %d (use Data for memory that is not registered): %w", i, err))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	w.Length = uint32(len(w.Inline))
+	return nil
+}

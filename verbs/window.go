@@ -1,0 +1,138 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/keyop"
+	"github.com/goroce/goroce/mr"
+)
+
+// An MWType is a type of memory window.
+type MWType uint8
+
+// The types.
+const (
+	// MWType1 is bound with [QP.BindMW], again and again, and serves every QP
+	// of its PD. A bind of length zero unbinds it.
+	MWType1 = MWType(keyop.Window1)
+	// MWType2 is bound with [OpBindMW], and serves only the QP that bound it.
+	// [OpLocalInv] or a peer's [OpSendInv] on that QP frees it for the next bind.
+	MWType2 = MWType(keyop.Window2)
+)
+
+// An MW is a memory window: an rkey for part of a region, with rights of its own.
+type MW struct {
+	object object
+	self   *MW // see MR.self
+	dev    *Device
+	typ    MWType
+	handle *mr.Handle
+}
+
+// AllocMW returns a window that is not bound.
+func (pd *PD) AllocMW(typ MWType) (*MW, error) {
+	d := pd.dev
+	w := &MW{dev: d, typ: typ}
+	w.self = w
+	err := errs.Invalid.Errorf("the type is %d, not MWType1 or MWType2", typ)
+	if typ == MWType1 || typ == MWType2 {
+		w.handle, err = d.keys.Alloc(pd.id, keyop.Kind(typ), 0)
+	}
+	if err == nil {
+		err = d.objects.add(&w.object, w, &d.objects.mws, &pd.object)
+	}
+	if err != nil {
+		return nil, failed("allocate MW", err)
+	}
+	return w, nil
+}
+
+// String returns the name that errors give the MW.
+func (w *MW) String() string { return fmt.Sprintf("MW %v", w.RKey()) }
+
+// State returns the window's key and whether it is bound, as the requests that
+// have run so far have left them.
+func (w *MW) State() (key Key, bound bool) {
+	r, bound := w.handle.Region()
+	return Key(r.Key()), bound
+}
+
+// RKey returns the key from [MW.State].
+func (w *MW) RKey() Key {
+	key, _ := w.State()
+	return key
+}
+
+// Close frees the window, bound or not. Once it returns no byte moves through it.
+func (w *MW) Close() error { return w.dev.objects.close(&w.object, nil) }
+
+func (w *MW) release() {
+	r, _ := w.handle.Region()
+	w.dev.revoke(r)
+}
+
+// Bind is the argument of a bind: Length bytes at Addr of MR become MW.
+type Bind struct {
+	MW *MW
+	// Key is the new key of a type 2 window. Only its low byte is free to choose.
+	Key Key
+	// MR needs AccessBind, and AccessLocalWrite if the window lets peers change
+	// it. It cannot be closed or invalidated while the window is bound.
+	MR           *MR
+	Addr, Length uint64
+	// Access is remote rights, which the region need not have itself, and for
+	// type 2 perhaps AccessZeroBased.
+	Access Access
+}
+
+// BindMW posts a request that binds a type 1 window, and returns the key that the
+// window will have: the [Key.Next] of the one before. If the request fails or is
+// flushed, the old key stays. An error is a [*PostError].
+func (q *QP) BindMW(id uint64, flags SendFlags, bind Bind) (Key, error) {
+	wr := SendWR{ID: id, Op: OpBindMW, Flags: flags, Bind: bind}
+	err := sendQueueFull.postError(q.inner.PostSend(1, func(_ int, w *abi.Send) error {
+		if bind.MW != nil && bind.MW.self != nil {
+			wr.Bind.Key = Key(q.inner.View().Key(mr.Key(bind.MW.RKey())).Next())
+		}
+		return q.writeSend(&wr, w, keyop.Window1)
+	}))
+	if err != nil {
+		return 0, err
+	}
+	return wr.Bind.Key, nil
+}
+
+// bindArguments returns the handles in b. The region is nil for length zero.
+func (q *QP) bindArguments(b *Bind, kind keyop.Kind) (window *MW, parent *MR, err error) {
+	if b.MW == nil || b.MW.self == nil {
+		return nil, nil, errs.Invalid.Errorf("Bind.MW is not set")
+	}
+	window = b.MW.self
+	err = q.pd.dev.checkOwner("Bind.MW", window.dev)
+	if err == nil && window.typ != MWType(kind) {
+		err = errs.Invalid.Errorf("%v is of type %d: bind type 1 with BindMW, and type 2 with OpBindMW", window, window.typ)
+	}
+	if err == nil && b.Length > 0 {
+		parent, err = q.own("Bind.MR", b.MR)
+	}
+	return window, parent, err
+}
+
+// bound returns what a bind will install.
+func (q *QP) bound(window *MW, parent *MR, b *Bind, by keyop.Origin) (*mr.Region, error) {
+	view := q.inner.View()
+	var parentKey mr.Key
+	if parent != nil {
+		if parentKey = mr.Key(parent.LKey()); parent.handle != nil {
+			parentKey = view.Key(parentKey)
+		}
+	}
+	r, err := view.Window(window.handle, mr.Key(b.Key), parentKey, b.Addr, b.Length, mr.Access(b.Access), by)
+	if errors.Is(err, errs.WrongPD) {
+		err = errs.ForeignPD.Errorf("%v", err)
+	}
+	return r, err
+}

@@ -1,0 +1,123 @@
+package verbs
+
+import "github.com/goroce/goroce/internal/abi"
+
+// An Op is an operation. Zero is none, so a forgotten Op is an error.
+type Op uint8
+
+// The operations. UD has OpSend and OpSendImm. UC adds the WRITEs and the key
+// operations, and RC has them all.
+const (
+	// OpSend puts the SGL's bytes in the peer's oldest receive.
+	OpSend = Op(abi.OpSend)
+	// OpSendImm is OpSend that also gives that receive Imm.
+	OpSendImm = Op(abi.OpSendImm)
+	// OpSendInv is OpSend that also invalidates the peer's InvalidateKey.
+	OpSendInv = Op(abi.OpSendInv)
+	// OpWrite puts the SGL's bytes at RemoteAddr, unnoticed by the peer.
+	OpWrite = Op(abi.OpWrite)
+	// OpWriteImm is OpWrite that then completes a receive with Imm.
+	OpWriteImm = Op(abi.OpWriteImm)
+	// OpRead fills the SGL from RemoteAddr.
+	OpRead = Op(abi.OpRead)
+	// OpFetchAdd adds Add to the integer at RemoteAddr, a multiple of 8, and
+	// puts the old value in the SGL's 8 bytes. Both are in native byte order.
+	OpFetchAdd = Op(abi.OpFetchAdd)
+	// OpCompareSwap is OpFetchAdd that stores Swap if the integer is Compare.
+	OpCompareSwap = Op(abi.OpCompareSwap)
+	// OpAtomicWrite puts the SGL's 8 bytes at RemoteAddr, a multiple of 8, in
+	// one step.
+	OpAtomicWrite = Op(abi.OpAtomicWrite)
+	// OpFlush completes once the WRITEs before it have been placed as Flush asks.
+	OpFlush = Op(abi.OpFlush)
+
+	// The key operations send nothing. Each runs once the requests before it
+	// have completed, fenced or not; one that is flushed has not run.
+
+	// OpRegMR makes Reg.Key valid; see [PD.AllocMR].
+	OpRegMR = Op(abi.OpRegMR)
+	// OpLocalInv invalidates InvalidateKey, which is that of a fast
+	// registration or a type 2 window. Once it has completed, no byte moves
+	// through the key.
+	OpLocalInv = Op(abi.OpLocalInv)
+	// OpBindMW binds a type 2 window as Bind says.
+	OpBindMW = Op(abi.OpBindMW)
+
+	// OpRecv is the completion of a receive that took a SEND.
+	OpRecv = Op(abi.OpRecv)
+	// OpRecvWriteImm is the completion of a receive that took the immediate
+	// value of a WRITE. Its own buffer is untouched.
+	OpRecvWriteImm = Op(abi.OpRecvWriteImm)
+)
+
+// String returns op's name, such as "WRITE_WITH_IMM".
+func (op Op) String() string { return abi.Op(op).String() }
+
+// SendFlags are the options of a request, with the values of libibverbs.
+type SendFlags uint8
+
+// The flags.
+const (
+	// SendFence holds the request until the READs and atomics before it have
+	// completed. Without it, they may see what it writes.
+	SendFence SendFlags = 1 << iota
+	// SendSignaled asks for a completion on success. A failure always has one.
+	SendSignaled
+	// SendSolicited sets the solicited bit on a message that takes a receive.
+	SendSolicited
+	// SendInline copies the bytes of a SEND or any WRITE during the post, so
+	// that the memory may be reused at once and need not be registered.
+	SendInline
+
+	allSendFlags = SendFence | SendSignaled | SendSolicited | SendInline
+)
+
+// A SendWR is a request for a send queue. Op says which fields count.
+type SendWR struct {
+	ID    uint64 // comes back in the completion
+	Op    Op
+	Flags SendFlags
+	// Imm is in host order; on the wire it is big-endian.
+	Imm uint32
+	// SGL is the local memory, up to 2 GiB in all. It may be empty.
+	SGL []SGE
+
+	RemoteAddr uint64
+	RKey       Key
+
+	Add, Compare, Swap uint64
+
+	InvalidateKey Key
+	Reg           FastReg
+	Bind          Bind
+	Flush         Flush
+	To            Dest // on UD
+}
+
+// A RecvWR is a request for a receive queue: room for one message.
+type RecvWR struct {
+	ID  uint64 // comes back in the completion
+	SGL []SGE
+}
+
+// Flush is the argument of [OpFlush].
+type Flush struct {
+	// Type is AccessFlushGlobal, AccessFlushPersistent or both. The peer's QP
+	// and key need the same.
+	Type Access
+	// Length is the bytes at RemoteAddr, unless WholeRegion is set.
+	Length      uint32
+	WholeRegion bool
+}
+
+// An SGE is one piece of a request's local memory: Length bytes at Addr in the
+// region with key LKey. A piece of length zero is skipped, and its key ignored.
+type SGE struct {
+	Addr   uint64
+	Length uint32
+	LKey   Key
+	// Data, in place of the other fields, is memory that is not registered.
+	// It serves requests with [SendInline], and any request in a PD with
+	// [PDConfig.LocalDMAKey].
+	Data []byte
+}
