@@ -20,41 +20,54 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A game is the flags that both pingpongs take. Zeros leave each its defaults.
-type game struct{ rounds, size, mtu int }
+// A game is one run of both pingpongs.
+type game struct {
+	kind         string // our -type, and the NAME of ibv_NAME_pingpong
+	flags        string // for both; without any, each has its own defaults
+	rounds, size int    // that both must report
+	family       family
+}
 
 func TestPingpongAgainstTheStockTool(t *testing.T) {
+	const long = "-n 50 -s 65537 -m 4096"
 	port := 18600
-	for _, f := range families {
-		for _, g := range []game{{}, {rounds: 50, size: 65537, mtu: 4096}} {
-			for _, role := range []string{"client", "server"} {
-				name, flags := "defaults", []string{}
-				rounds, size := 1000, 4096
-				if g != (game{}) {
-					name, rounds, size = fmt.Sprintf("%d_bytes", g.size), g.rounds, g.size
-					flags = strings.Fields(fmt.Sprintf("-n %d -s %d -m %d", g.rounds, g.size, g.mtu))
-				}
-				port++ // so that a server left by a failure is in nobody's way
-				t.Run(f.name+"/"+name+"/goroce_"+role, func(t *testing.T) {
-					ours, stock := playPingpong(t, f, role == "client", port, flags)
-					assert.Contains(t, ours, fmt.Sprintf("%d rounds of %d bytes", rounds, size))
-					assert.Contains(t, stock, fmt.Sprintf("%d bytes in", 2*rounds*size))
-					assert.Contains(t, stock, fmt.Sprintf("%d iters in", rounds))
-					assert.NotContains(t, stock, "invalid data")
-				})
-			}
+	for _, g := range []game{
+		{"rc", "", 1000, 4096, ipv4},
+		{"rc", "", 1000, 4096, ipv6},
+		{"rc", long, 50, 65537, ipv4},
+		{"rc", long, 50, 65537, ipv6},
+		{"uc", "", 1000, 4096, ipv4},
+		{"uc", "-n 50 -s 16385 -m 4096", 50, 16385, ipv6},
+		{"ud", "", 1000, 1024, ipv4},
+		{"ud", "", 1000, 1024, ipv6},
+		{"ud", "-n 50 -s 4096", 50, 4096, ipv4},
+		{"srq", "", 1000, 4096, ipv4},
+		{"srq", long, 50, 65537, ipv6},
+	} {
+		for _, role := range []string{"client", "server"} {
+			port++ // so that a server left by a failure is in nobody's way
+			t.Run(fmt.Sprintf("%s/%s/%d_bytes/goroce_%s", g.kind, g.family.name, g.size, role), func(t *testing.T) {
+				ours, stock := playPingpong(t, g, role == "client", port)
+				assert.Contains(t, ours, fmt.Sprintf("%d rounds of %d bytes", g.rounds, g.size))
+				assert.Contains(t, stock, fmt.Sprintf("%d bytes in", 2*g.rounds*g.size))
+				assert.Contains(t, stock, fmt.Sprintf("%d iters in", g.rounds))
+				assert.NotContains(t, stock, "invalid data")
+			})
 		}
 	}
 }
 
 // playPingpong requires both programs to succeed, and returns their output.
-func playPingpong(t *testing.T, f family, weCall bool, port int, flags []string) (ours, stock string) {
+func playPingpong(t *testing.T, g game, weCall bool, port int) (ours, stock string) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	defer cancel()
-	flags = slices.Concat(flags, []string{"-p", strconv.Itoa(port)})
-	ourArgs := slices.Concat([]string{"-addr", f.host.String()}, flags)
+	f, flags := g.family, append(strings.Fields(g.flags), "-p", strconv.Itoa(port))
+	ourArgs := slices.Concat([]string{"-addr", f.host.String(), "-type", g.kind}, flags)
 	// With -e it sleeps on completions, where it would spin; -c checks the data.
-	stockArgs := slices.Concat([]string{"ibv_rc_pingpong", "-e", "-c", "-g", fmt.Sprint(f.gidIndex)}, flags)
+	stockArgs := slices.Concat([]string{"ibv_" + g.kind + "_pingpong", "-e", "-c", "-g", fmt.Sprint(f.gidIndex)}, flags)
+	if g.kind == "srq" {
+		stockArgs = append(stockArgs, "-q", "1")
+	}
 
 	if weCall {
 		waitStock := start(t, inGuest(ctx, stockArgs...), "")

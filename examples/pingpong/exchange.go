@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,10 +23,14 @@ import (
 // A card is LID:QPN:PSN:GID in hexadecimal, and a NUL. RoCE has no LIDs and the
 // stock tools send zero, so the field is free to carry a UDP port other than
 // 4791. Only another goroce can use such a port.
+//
+// ibv_srq_pingpong writes 256 cards, one for each QP that it could have. Those of
+// the QPs that it does not have are all zeros.
 const (
-	cardSize = 52
-	done     = "done\x00"
-	rocePort = 4791
+	cardSize  = 52
+	blankCard = "0000:000000:000000:00000000000000000000000000000000\x00"
+	done      = "done\x00"
+	rocePort  = 4791
 )
 
 var cardFormat = regexp.MustCompile(`^([[:xdigit:]]{4}):([[:xdigit:]]{6}):([[:xdigit:]]{6}):([[:xdigit:]]{32})\x00$`)
@@ -51,7 +56,7 @@ func parseCard(card string) (verbs.Endpoint, error) {
 
 	ip := netip.AddrFrom16([16]byte(gid)).Unmap()
 	if ip.IsUnspecified() {
-		return verbs.Endpoint{}, errors.New("the peer sent no GID: run ibv_rc_pingpong with -g INDEX")
+		return verbs.Endpoint{}, errors.New("the peer sent no GID: run the stock tool with -g INDEX")
 	}
 	addr := netip.AddrPortFrom(ip, cmp.Or(uint16(lid), rocePort))
 	return verbs.Endpoint{Addr: addr, QPN: verbs.QPN(qpn), PSN: verbs.PSN(psn)}, nil
@@ -69,7 +74,7 @@ func exchangeAsClient(opt options, self verbs.Endpoint, connect connector) error
 	if err := conn.SetDeadline(time.Now().Add(opt.patience)); err != nil {
 		return err
 	}
-	return greet(conn, self, connect)
+	return greet(conn, opt.kind.cards, self, connect)
 }
 
 // dial gives a server that was started at the same moment time to listen.
@@ -106,15 +111,15 @@ func exchangeAsServer(opt options, self verbs.Endpoint, connect connector, out i
 	if err := conn.SetDeadline(time.Now().Add(opt.patience)); err != nil {
 		return err
 	}
-	return welcome(conn, self, connect)
+	return welcome(conn, opt.kind.cards, self, connect)
 }
 
 // greet is the client's part.
-func greet(conn io.ReadWriter, self verbs.Endpoint, connect connector) error {
-	if _, err := io.WriteString(conn, formatCard(self)); err != nil {
+func greet(conn io.ReadWriter, cards int, self verbs.Endpoint, connect connector) error {
+	if err := giveCards(conn, cards, self); err != nil {
 		return err
 	}
-	if err := takeCard(conn, self, connect); err != nil {
+	if err := takeCards(conn, cards, self, connect); err != nil {
 		return err
 	}
 	_, err := io.WriteString(conn, done)
@@ -122,11 +127,11 @@ func greet(conn io.ReadWriter, self verbs.Endpoint, connect connector) error {
 }
 
 // welcome is the server's part.
-func welcome(conn io.ReadWriter, self verbs.Endpoint, connect connector) error {
-	if err := takeCard(conn, self, connect); err != nil {
+func welcome(conn io.ReadWriter, cards int, self verbs.Endpoint, connect connector) error {
+	if err := takeCards(conn, cards, self, connect); err != nil {
 		return err
 	}
-	if _, err := io.WriteString(conn, formatCard(self)); err != nil {
+	if err := giveCards(conn, cards, self); err != nil {
 		return err
 	}
 	if _, err := io.ReadFull(conn, make([]byte, len(done))); err != nil {
@@ -135,14 +140,22 @@ func welcome(conn io.ReadWriter, self verbs.Endpoint, connect connector) error {
 	return nil
 }
 
-func takeCard(r io.Reader, self verbs.Endpoint, connect connector) error {
-	card := make([]byte, cardSize)
-	if _, err := io.ReadFull(r, card); err != nil {
-		return fmt.Errorf("read the peer's address: %w", err)
+func giveCards(w io.Writer, cards int, self verbs.Endpoint) error {
+	_, err := io.WriteString(w, formatCard(self)+strings.Repeat(blankCard, cards-1))
+	return err
+}
+
+func takeCards(r io.Reader, cards int, self verbs.Endpoint, connect connector) error {
+	text := make([]byte, cards*cardSize)
+	if _, err := io.ReadFull(r, text); err != nil {
+		return fmt.Errorf("read the peer's address: %w; do both ends have the same -type?", err)
 	}
-	peer, err := parseCard(string(card))
+	peer, err := parseCard(string(text[:cardSize]))
 	if err != nil {
 		return err
+	}
+	if string(text[cardSize:]) != strings.Repeat(blankCard, cards-1) {
+		return errors.New("the peer has more than one QP: run ibv_srq_pingpong with -q 1")
 	}
 	if ours, theirs := self.Addr.Addr(), peer.Addr.Addr(); ours.Is4() != theirs.Is4() {
 		return fmt.Errorf("the peer's GID %v and our %v are of different IP versions: change -addr, or the peer's -g", theirs, ours)

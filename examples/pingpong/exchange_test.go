@@ -45,16 +45,16 @@ func capturedExchange(t *testing.T) (client, server string) {
 	}
 }
 
-type part func(io.ReadWriter, verbs.Endpoint, connector) error
+type part func(io.ReadWriter, int, verbs.Endpoint, connector) error
 
 // converse plays a part against a peer whose words arrive a byte at a time.
-func converse(play part, self verbs.Endpoint, heard string) (said string, peer verbs.Endpoint, err error) {
+func converse(play part, cards int, self verbs.Endpoint, heard string) (said string, peer verbs.Endpoint, err error) {
 	var out strings.Builder
 	conn := struct {
 		io.Reader
 		io.Writer
 	}{iotest.OneByteReader(strings.NewReader(heard)), &out}
-	err = play(conn, self, func(e verbs.Endpoint) error { peer = e; return nil })
+	err = play(conn, cards, self, func(e verbs.Endpoint) error { peer = e; return nil })
 	return out.String(), peer, err
 }
 
@@ -62,15 +62,42 @@ func TestExchangeMatchesTheStockTool(t *testing.T) {
 	fromClient, fromServer := capturedExchange(t)
 	client, server := endpoint("10.77.0.3:4791", 0x21, 0x9ae362), endpoint("10.77.0.2:4791", 0x20, 0xf30e45)
 
-	said, peer, err := converse(greet, client, fromServer)
+	said, peer, err := converse(greet, 1, client, fromServer)
 	require.NoError(t, err)
 	assert.Equal(t, fromClient, said)
 	assert.Equal(t, server, peer)
 
-	said, peer, err = converse(welcome, server, fromClient)
+	said, peer, err = converse(welcome, 1, server, fromClient)
 	require.NoError(t, err)
 	assert.Equal(t, fromServer, said)
 	assert.Equal(t, client, peer)
+}
+
+func TestTheSRQExchangeHasOneCardInUseOf256(t *testing.T) {
+	cards := onLoopback(t, "-type srq").kind.cards
+	client, server := endpoint("10.77.0.3:4791", 0x21, 1), endpoint("10.77.0.2:4791", 0x20, 2)
+	unused := strings.Repeat("0000:000000:000000:"+strings.Repeat("0", 32)+"\x00", 255)
+	fromClient, fromServer := formatCard(client)+unused+"done\x00", formatCard(server)+unused
+
+	said, peer, err := converse(greet, cards, client, fromServer)
+	require.NoError(t, err)
+	assert.Equal(t, fromClient, said)
+	assert.Equal(t, server, peer)
+
+	said, peer, err = converse(welcome, cards, server, fromClient)
+	require.NoError(t, err)
+	assert.Equal(t, fromServer, said)
+	assert.Equal(t, client, peer)
+
+	for heard, want := range map[string]string{
+		formatCard(client) + formatCard(client) + unused[cardSize:]: "-q 1",
+		formatCard(client): "the same -type",
+	} {
+		said, peer, err = converse(welcome, cards, server, heard)
+		assert.ErrorContains(t, err, want)
+		assert.Empty(t, said)
+		assert.Zero(t, peer)
+	}
 }
 
 func TestCards(t *testing.T) {
@@ -94,7 +121,7 @@ func TestServerDoesNotAnswerABadCard(t *testing.T) {
 		"0000:000011:000001:00000000000000000000000000000000\x00": "-g INDEX",
 		"0000:000011:000001:00000000000000000000000000000001\x00": "different IP versions",
 	} {
-		said, peer, err := converse(welcome, endpoint("127.0.0.1:4791", 1, 1), card)
+		said, peer, err := converse(welcome, 1, endpoint("127.0.0.1:4791", 1, 1), card)
 		assert.ErrorContains(t, err, want, "%q", card)
 		assert.Empty(t, said)
 		assert.Zero(t, peer)
@@ -105,6 +132,6 @@ func TestServerConnectsBeforeItAnswers(t *testing.T) {
 	self := endpoint("127.0.0.1:4791", 1, 1)
 	conn := bytes.NewBufferString(formatCard(self))
 	refused := errors.New("refused")
-	require.ErrorIs(t, welcome(conn, self, func(verbs.Endpoint) error { return refused }), refused)
+	require.ErrorIs(t, welcome(conn, 1, self, func(verbs.Endpoint) error { return refused }), refused)
 	assert.Empty(t, conn.String())
 }

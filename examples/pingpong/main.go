@@ -1,10 +1,12 @@
-// Pingpong bounces a message between two reliably connected queue pairs and
-// times the round trips. Either end may be rdma-core's ibv_rc_pingpong.
+// Pingpong bounces a message between two queue pairs and times the round trips.
+// Either end may be rdma-core's ibv_rc_pingpong, or with -type its
+// ibv_uc_pingpong, ibv_ud_pingpong or ibv_srq_pingpong -q 1.
 //
-//	pingpong -addr LOCAL [-n rounds] [-s size] [-m mtu] [-p tcp-port] [SERVER]
+//	pingpong -addr LOCAL [-type rc|uc|ud|srq] [-n rounds] [-s size] [-m mtu] [-p tcp-port] [SERVER]
 //
 // Without SERVER it waits for one client. The ends do not tell each other their
-// -n, -s and -m, so give both the same. On one host:
+// -type, -n, -s and -m, so give both the same. UC and UD resend nothing, so
+// there one lost packet fails the run. On one host:
 //
 //	pingpong -addr 127.0.0.1:0 &
 //	pingpong -addr 127.0.0.1:0 127.0.0.1
@@ -56,7 +58,7 @@ func run(opt options, out io.Writer) error {
 	fmt.Fprintln(out, "local: ", describe(self))
 	connect := func(peer verbs.Endpoint) error {
 		fmt.Fprintln(out, "remote:", describe(peer))
-		return p.qp.Connect(peer, &verbs.ConnectConfig{Timeout: opt.patience})
+		return p.connect(peer)
 	}
 	if opt.isClient() {
 		err = exchangeAsClient(opt, self, connect)
@@ -73,7 +75,9 @@ func run(opt options, out io.Writer) error {
 		fmt.Fprintf(out, "%d rounds of %d bytes in %.2f s: %.2f µs a round, %.2f Mbit/s\n",
 			opt.rounds, opt.size, seconds, seconds*1e6/float64(opt.rounds), bytes*8/seconds/1e6)
 	}
-	time.Sleep(linger)
+	if opt.kind.qpType == verbs.RC {
+		time.Sleep(linger)
+	}
 	return err
 }
 

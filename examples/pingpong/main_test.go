@@ -58,18 +58,24 @@ func connectedPlayer(t *testing.T, opt options) *player {
 	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
 	p, err := newPlayer(dev, opt)
 	require.NoError(t, err)
-	require.NoError(t, exchangeAsClient(opt, p.qp.Endpoint(), func(peer verbs.Endpoint) error { return p.qp.Connect(peer, nil) }))
+	require.NoError(t, exchangeAsClient(opt, p.qp.Endpoint(), p.connect))
 	return p
 }
 
 func TestBothEnds(t *testing.T) {
 	t.Parallel()
 	for flags, want := range map[string]string{
-		"":                       "1000 rounds of 4096 bytes",
-		"-n 1 -s 0":              "1 rounds of 0 bytes",
-		"-n 20 -s 100001 -m 256": "20 rounds of 100001 bytes",
+		"":                              "1000 rounds of 4096 bytes",
+		"-n 1 -s 0":                     "1 rounds of 0 bytes",
+		"-n 20 -s 100001 -m 256":        "20 rounds of 100001 bytes",
+		"-type uc":                      "1000 rounds of 4096 bytes",
+		"-type uc -n 20 -s 9001 -m 256": "20 rounds of 9001 bytes",
+		"-type ud":                      "1000 rounds of 1024 bytes",
+		"-type ud -n 3 -s 0":            "3 rounds of 0 bytes",
+		"-type ud -n 3 -s 4096":         "3 rounds of 4096 bytes",
+		"-type srq":                     "1000 rounds of 4096 bytes",
 	} {
-		t.Run(want, func(t *testing.T) {
+		t.Run(flags, func(t *testing.T) {
 			t.Parallel()
 			opt := onLoopback(t, flags)
 			addr, server := startServer(t, opt)
@@ -103,13 +109,23 @@ func TestClientOutlivesItsLostLastAck(t *testing.T) {
 
 func TestAChangedMessageFailsTheRun(t *testing.T) {
 	t.Parallel()
-	opt := onLoopback(t, "-n 2")
-	addr, server := startServer(t, opt)
-	p := connectedPlayer(t, calling(addr, opt))
-	require.NoError(t, p.lead(1))
-	p.ball[4000]++
-	require.NoError(t, p.qp.PostSend(p.send))
-	assert.ErrorContains(t, <-server, "round 2: the message that came back is not the one sent")
+	for _, k := range kinds {
+		t.Run(k.name, func(t *testing.T) {
+			t.Parallel()
+			opt := onLoopback(t, "-n 2 -type "+k.name)
+			addr, server := startServer(t, opt)
+			p := connectedPlayer(t, calling(addr, opt))
+			require.NoError(t, p.lead(1))
+			p.ball[len(p.ball)-1]++
+			require.NoError(t, p.qp.PostSend(p.send))
+			assert.ErrorContains(t, <-server, "round 2: the message that came back is not the one sent")
+		})
+	}
+}
+
+func TestADatagramMustFitTheMTU(t *testing.T) {
+	err := run(onLoopback(t, "-type ud -s 4097"), io.Discard)
+	assert.ErrorContains(t, err, "-s is 4097, and a datagram must fit the port's MTU of 4096")
 }
 
 func TestDifferentSizesFailTheRun(t *testing.T) {
@@ -120,7 +136,7 @@ func TestDifferentSizesFailTheRun(t *testing.T) {
 		require.NoError(t, p.qp.PostSend(p.send))
 		err := <-server
 		assert.ErrorContains(t, err, want)
-		assert.ErrorContains(t, err, "the same -n, -s and -m")
+		assert.ErrorContains(t, err, "the same -type, -n, -s and -m")
 	}
 }
 
