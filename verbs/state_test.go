@@ -2,6 +2,7 @@ package verbs_test
 
 import (
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -187,5 +188,73 @@ func TestOldConnectionDoesNotAcknowledgeTheNew(t *testing.T) {
 		require.NoError(t, a.QP.Connect(b.QP.Endpoint(), nil))
 		a.Post(a.WR(2, verbs.OpWrite, 8, b))
 		a.Expect(2, verbs.StatusRetryExceeded)
+	})
+}
+
+func TestQuery(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		a, b := rig.NewEnd(t, net, rig.Options{}), rig.NewEnd(t, net, rig.Options{})
+		assert.Zero(t, must(a.QP.Query()))
+		assert.Equal(t, 16, a.QP.Config().ReadDepth)
+		want := a.Attr(b.QP.Endpoint())
+		a.Walk(want, verbs.StateRTS)
+		require.NoError(t, b.QP.Connect(a.QP.Endpoint(), nil))
+		run(a, a.WR(1, verbs.OpWrite, 9000, b))
+		want.State, want.CurState, want.SendPSN = verbs.StateRTS, verbs.StateRTS, (want.SendPSN+3)&0xffffff
+		assert.Equal(t, want, must(a.QP.Query()))
+		assert.Equal(t, want.SendPSN, must(b.QP.Query()).RecvPSN)
+		require.NoError(t, a.QP.Close())
+		assert.ErrorIs(t, errorOf(a.QP.Query()), verbs.ErrClosed)
+	})
+}
+
+// Package qp's tests go through the table bit by bit; this walks it on devices.
+func TestEveryTransitionOfEveryType(t *testing.T) {
+	const (
+		reset, initial, rtr, rts = verbs.StateReset, verbs.StateInit, verbs.StateRTR, verbs.StateRTS
+		sqd, sqe, failed         = verbs.StateSQD, verbs.StateSQE, verbs.StateError
+
+		port, path = verbs.AttrPKeyIndex | verbs.AttrPort, verbs.AttrDest | verbs.AttrDestQPN | verbs.AttrPathMTU | verbs.AttrRecvPSN
+		altPath    = 1 << 14
+	)
+	allowed := map[verbs.State][]verbs.State{
+		reset: {reset, initial}, initial: {reset, initial, rtr, failed}, rtr: {reset, rts, failed},
+		rts: {reset, rts, sqd, failed}, sqd: {reset, rts, sqd, failed}, sqe: {reset, rts, failed}, failed: {reset, failed},
+	}
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		for typ, required := range map[verbs.QPType][3]verbs.AttrMask{
+			verbs.RC: {rig.ToInit, rig.ToRTR, rig.ToRTS},
+			verbs.UC: {port | verbs.AttrAccess, path, verbs.AttrSendPSN},
+			verbs.UD: {port | verbs.AttrQKey, 0, verbs.AttrSendPSN},
+		} {
+			e := rig.NewEnd(t, net, rig.Options{DeferKeyErrors: true, QP: verbs.QPConfig{Type: typ}})
+			attr := e.Attr(e.QP.Endpoint())
+			move := func(to verbs.State, flip verbs.AttrMask) error {
+				mask := verbs.AttrState
+				if from := e.QP.State(); to == from+1 && to <= rts {
+					mask |= required[from]
+				}
+				attr.State = to
+				return e.QP.Modify(attr, mask^flip)
+			}
+			for from, targets := range allowed {
+				for to := reset; to <= failed && (from != sqe || typ != verbs.RC); to++ {
+					e.Move(reset)
+					for s := initial; s <= min(from, rts); s++ {
+						require.NoError(t, move(s, 0))
+					}
+					if from == sqe {
+						e.Post(verbs.SendWR{Op: verbs.OpRead})
+						e.Expect(0, verbs.StatusLocalOperation)
+					} else if from > rts {
+						e.Move(from)
+					}
+					require.ErrorIs(t, move(to, altPath), syscall.EINVAL)
+					require.ErrorIs(t, move(to, verbs.AttrSendPSN), syscall.EINVAL, "missing, or surplus")
+					require.Equal(t, from, e.QP.State())
+					require.Equal(t, slices.Contains(targets, to), move(to, 0) == nil, "%v: %v to %v", typ, from, to)
+				}
+			}
+		}
 	})
 }

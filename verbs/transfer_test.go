@@ -298,3 +298,51 @@ func TestUnsignaledInlineMessagesShareOneLateACK(t *testing.T) {
 		settled(7, 1, "closing sends the ACK")
 	})
 }
+
+func TestAtomicWriteAndFlush(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net, faults := net.Faulty(1)
+		a, b := rig.NewPair(t, net, rig.Options{QP: verbs.QPConfig{MaxInline: 8}})
+		flush := func(peer *rig.End, f verbs.Flush) verbs.SendWR {
+			return verbs.SendWR{Op: verbs.OpFlush, Flags: verbs.SendSignaled, RemoteAddr: peer.MR.Addr(), RKey: peer.MR.RKey(), Flush: f}
+		}
+		const global = verbs.AccessFlushGlobal
+		whole, commit := flush(b, verbs.Flush{Type: global, WholeRegion: true}), a.WR(2, verbs.OpAtomicWrite, 8, b)
+		whole.RemoteAddr = 0
+		commit.SGL, commit.Flags = []verbs.SGE{{Data: []byte("12345678")}}, commit.Flags|verbs.SendInline
+		faults.Add(fault.Rule{Match: fault.Match{Kind: fault.ReadResponse}, Count: 2, Do: fault.Drop()})
+		run(a, a.WR(1, verbs.OpWrite, 9000, b), flush(b, verbs.Flush{Type: global, Length: 9000}), commit, whole)
+		assert.Equal(t, slices.Concat([]byte("12345678"), a.Buf[8:9000]), b.Buf[:9000])
+
+		_ = refused(a, b, flush(b, verbs.Flush{Type: global, Length: 1 << 20}), verbs.ErrBounds)
+		whole.RKey, commit.RKey = b.Register(b.Buf, verbs.AccessRemoteRead).RKey(), 0
+		_ = refused(a, b, whole, verbs.ErrAccess)
+		_ = refused(a, b, commit, verbs.ErrUnknownKey)
+		requirePostError(t, a.QP.PostSend(flush(b, verbs.Flush{})), 0, verbs.ErrInvalid)
+		assert.ErrorContains(t, errorOf(b.PD.RegMR(b.Buf, verbs.AccessFlushPersistent)), "not persistent")
+		fails(a, flush(b, verbs.Flush{Type: verbs.AccessFlushPersistent}), verbs.StatusRemoteInvalidRequest)
+
+		scene(t, net, rig.Options{}, func(a, b *rig.End) { fails(a, a.WR(0, verbs.OpAtomicWrite, 4, b), verbs.StatusLocalLength) })
+		scene(t, net, rig.Options{}, func(a, b *rig.End) {
+			wr := a.WR(0, verbs.OpAtomicWrite, 8, b)
+			wr.RemoteAddr++
+			fails(a, wr, verbs.StatusRemoteInvalidRequest)
+		})
+	})
+}
+
+func TestRegistrationRules(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		a, b := rig.NewPair(t, net, rig.Options{})
+		for _, access := range []verbs.Access{verbs.AccessRemoteWrite, verbs.AccessRemoteAtomic} {
+			assert.ErrorContains(t, errorOf(a.PD.RegMR(a.Buf, access)), "needs LocalWrite")
+		}
+		const relaxedOrdering = 1 << 20
+		m, empty := a.Register(a.Buf, relaxedOrdering), a.Register(nil, 0)
+		assert.Equal(t, m.LKey(), m.RKey())
+		wr := a.WR(1, verbs.OpWrite, 0, b)
+		wr.SGL = []verbs.SGE{m.SGE(0, 10), empty.SGE(0, 0)}
+		run(a, wr)
+		assert.Equal(t, a.Buf[:10], b.Buf[:10], "local read needs no right")
+	})
+}

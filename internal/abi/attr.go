@@ -19,7 +19,7 @@ func CheckMTU(mtu, active int) error {
 	case mtu < 256 || mtu > 4096 || mtu&(mtu-1) != 0:
 		return errs.Invalid.Errorf("the MTU is %d, not 256, 512, 1024, 2048 or 4096", mtu)
 	case mtu > active:
-		return errs.Limit.Errorf("the MTU is %d, more than the port's ActiveMTU of %d", mtu, active)
+		return errs.Limit.Errorf("the MTU is %d, more than the port's ActiveMTU of %d, which its interface and MaxMTU bound", mtu, active)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"net"
@@ -18,8 +19,9 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// AllAccess is every right.
-const AllAccess = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
+// AllAccess is every right that both a region and a QP can have.
+const AllAccess = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic |
+	verbs.AccessFlushGlobal
 
 // A Net is a network, and an address on it that any number of devices can open.
 type Net struct {
@@ -61,10 +63,12 @@ func Everywhere(t *testing.T, test func(*testing.T, Net)) {
 // Options shape an [End]. The zero value suits most tests.
 type Options struct {
 	DeferKeyErrors bool
+	Limits         verbs.DeviceAttr
+	PD             verbs.PDConfig
 	Size           int // of the buffer; 64 KiB if zero
 	CQDepth        int // 256 if zero
-	// QP's type and CQs are filled in. Its queues hold 32 requests of 4 SGEs
-	// unless they are given.
+	// QP's CQs are filled in. Unless it says otherwise it is RC, and its queues
+	// hold 32 requests of 4 SGEs.
 	QP verbs.QPConfig
 }
 
@@ -78,7 +82,8 @@ type End struct {
 	MR  *verbs.MR // all of Buf, with every right
 	Buf []byte    // random at first
 
-	qp verbs.QPConfig
+	// Config is what NewQP creates, but for the CQs.
+	Config verbs.QPConfig
 }
 
 // NewEnd opens a device that closes with the test. Its QP is in RESET.
@@ -96,14 +101,15 @@ func NewEnd(t testing.TB, n Net, o Options) *End {
 	orDefault(&o.QP.MaxSendSGE, 4)
 	orDefault(&o.QP.MaxRecvSGE, 4)
 
-	e := &End{T: t, Buf: make([]byte, o.Size), qp: o.QP}
+	e := &End{T: t, Buf: make([]byte, o.Size), Config: o.QP}
 	var err error
-	e.Dev, err = verbs.Open(n.Addr, &verbs.Config{Network: n.Network, DeferKeyErrors: o.DeferKeyErrors})
+	e.Dev, err = verbs.Open(n.Addr, &verbs.Config{Network: n.Network, DeferKeyErrors: o.DeferKeyErrors, Limits: o.Limits})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, e.Dev.Close()) })
 	port := e.Dev.Addr().Port()
 	Fill(e.Buf, uint64(port))
-	e.PD = e.NewPD()
+	e.PD, err = e.Dev.AllocPD(&o.PD)
+	require.NoError(t, err)
 	e.CQ, err = e.Dev.CreateCQ(o.CQDepth, nil)
 	require.NoError(t, err)
 	e.MR, e.QP = e.Register(e.Buf, AllAccess), e.NewQP()
@@ -190,8 +196,8 @@ func (e *End) Sibling() *End {
 // NewQP creates another QP like e's.
 func (e *End) NewQP() *verbs.QP {
 	e.T.Helper()
-	cfg := e.qp
-	cfg.Type, cfg.SendCQ, cfg.RecvCQ = verbs.RC, e.CQ, e.CQ
+	cfg := e.Config
+	cfg.Type, cfg.SendCQ, cfg.RecvCQ = cmp.Or(cfg.Type, verbs.RC), e.CQ, e.CQ
 	q, err := e.PD.CreateQP(cfg)
 	require.NoError(e.T, err)
 	return q
@@ -263,6 +269,32 @@ func (e *End) Quiet() {
 	n, err := e.CQ.Poll(wcs[:])
 	require.NoError(e.T, err)
 	require.Zero(e.T, n, "unexpected completion %+v", wcs[0])
+}
+
+// Event waits for an event, which must be of the given type.
+func (e *End) Event(want verbs.EventType) verbs.Event {
+	e.T.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	event, err := e.Dev.NextEvent(ctx)
+	require.NoError(e.T, err)
+	require.Equal(e.T, want, event.Type, "%v", event)
+	return event
+}
+
+// Expired returns a context that is done, for a wait that must not block.
+func Expired() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}
+
+// NoEvent asserts that e has no event, once its current batch has ended.
+func (e *End) NoEvent() {
+	e.T.Helper()
+	e.MR.Do(func() {})
+	event, err := e.Dev.NextEvent(Expired())
+	require.ErrorIs(e.T, err, context.Canceled, "unexpected event %v", event)
 }
 
 // Counter returns one of the device's counters.
