@@ -24,11 +24,11 @@ import (
 var (
 	wrOpcodes = map[verbs.Op]uint64{
 		verbs.OpWrite: 0, verbs.OpWriteImm: 1, verbs.OpSend: 2, verbs.OpSendImm: 3,
-		verbs.OpRead: 4, verbs.OpCompareSwap: 5, verbs.OpFetchAdd: 6,
+		verbs.OpRead: 4, verbs.OpCompareSwap: 5, verbs.OpFetchAdd: 6, verbs.OpSendInv: 9,
 	}
 	wcOpcodes = map[uint64]verbs.Op{
 		0: verbs.OpSend, 1: verbs.OpWrite, 2: verbs.OpRead, 3: verbs.OpCompareSwap, 4: verbs.OpFetchAdd,
-		128: verbs.OpRecv, 129: verbs.OpRecvWriteImm,
+		5: verbs.OpBindMW, 9: verbs.OpAtomicWrite, 128: verbs.OpRecv, 129: verbs.OpRecvWriteImm,
 	}
 )
 
@@ -49,12 +49,12 @@ func openLinux(t *testing.T, s setup, size int) *linuxSide {
 	l := &linuxSide{t: t, conn: conn, answers: bufio.NewReader(conn), setup: s}
 	t.Cleanup(l.close)
 
-	opened := l.call("open", uint64(verbs.RC), uint64(size))
+	opened := l.call("open", uint64(s.qpType()), uint64(size), qKey)
 	l.memory = remote{opened[1], verbs.Key(opened[2])}
 	l.self = verbs.Endpoint{
 		Addr: netip.AddrPortFrom(s.family.guest, 0), QPN: verbs.QPN(opened[0]),
 		PSN: 0xffffc0, // wraps soon
-		MTU: s.mtu, ReadDepth: readDepth,
+		MTU: s.mtu, ReadDepth: readDepth, QKey: qKey,
 	}
 	return l
 }
@@ -98,12 +98,17 @@ func (l *linuxSide) answer(command string) (results []uint64) {
 }
 
 func (l *linuxSide) connect(peer verbs.Endpoint) {
+	gid := peer.Addr.Addr().As16()
+	high, low := binary.BigEndian.Uint64(gid[:]), binary.BigEndian.Uint64(gid[8:])
+	if l.setup.datagrams {
+		l.call("aim", l.setup.family.gidIndex, high, low, uint64(peer.QPN), uint64(peer.QKey))
+		return
+	}
 	timeout := uint64(14) // 67 ms
 	if l.setup.lossy {
 		timeout = 12
 	}
-	gid := peer.Addr.Addr().As16()
-	l.call("connect", l.setup.family.gidIndex, binary.BigEndian.Uint64(gid[:]), binary.BigEndian.Uint64(gid[8:]),
+	l.call("connect", l.setup.family.gidIndex, high, low,
 		uint64(peer.QPN), uint64(peer.PSN), uint64(l.self.PSN), uint64(l.self.MTU), readDepth, timeout)
 }
 
@@ -129,17 +134,30 @@ func (l *linuxSide) postRecv(id uint64, offset, length int) {
 }
 
 func (l *linuxSide) postSend(chain ...request) {
+	if r := chain[0]; r.Op == verbs.OpAtomicWrite && len(chain) == 1 {
+		l.call("atomic_write", r.ID, uint64(r.Flags), uint64(r.offset), r.RemoteAddr, uint64(r.RKey))
+		return
+	}
 	for _, r := range chain {
 		opcode, ok := wrOpcodes[r.Op]
-		require.True(l.t, ok, "the peer cannot post %v", r.Op)
+		require.True(l.t, ok, "the peer cannot chain %v", r.Op)
 		compareOrAdd := r.Compare
 		if r.Op == verbs.OpFetchAdd {
 			compareOrAdd = r.Add
+		}
+		if r.Op == verbs.OpSendInv {
+			r.RKey = r.InvalidateKey
 		}
 		l.call("stage", r.ID, opcode, uint64(r.Flags), uint64(r.offset), uint64(r.length),
 			r.RemoteAddr, uint64(r.RKey), uint64(r.Imm), compareOrAdd, r.Swap)
 	}
 	l.call("post")
+}
+
+func (l *linuxSide) bindWindow(offset, length int) remote {
+	key := l.call("bind", uint64(offset), uint64(length))[0]
+	require.Equal(l.t, completion{op: verbs.OpBindMW}, l.wait())
+	return remote{l.memory.addr + uint64(offset), verbs.Key(key)}
 }
 
 func (l *linuxSide) wait() completion {
@@ -150,7 +168,10 @@ func (l *linuxSide) wait() completion {
 	}
 	c.op = wcOpcodes[wc[2]]
 	if c.op == verbs.OpRecv || c.op == verbs.OpRecvWriteImm {
-		c.byteLen = uint32(wc[3])
+		c.byteLen, c.invalidated = uint32(wc[3]), verbs.Key(wc[6])
+		if l.setup.datagrams {
+			c.from = verbs.QPN(wc[7])
+		}
 		if c.hasImm = wc[4] == 1; c.hasImm {
 			c.imm = uint32(wc[5])
 		}

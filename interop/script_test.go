@@ -175,8 +175,8 @@ func (p pair) requireCompletions(t *testing.T, steps []step) {
 			continue
 		}
 		got := p.requester.wait()
-		got.op = withoutImm(got.op)
-		require.Equal(t, completion{id: st.ID, op: withoutImm(st.Op)}, got, "requester, %v of %d bytes", st.Op, st.length)
+		got.op = plain(got.op)
+		require.Equal(t, completion{id: st.ID, op: plain(st.Op)}, got, "requester, %v of %d bytes", st.Op, st.length)
 	}
 	for _, st := range steps {
 		if st.recv != nil {
@@ -187,10 +187,10 @@ func (p pair) requireCompletions(t *testing.T, steps []step) {
 	require.True(t, p.responder.idle(), "the responder has a completion too many")
 }
 
-// withoutImm returns op as libibverbs reports it to the requester.
-func withoutImm(op verbs.Op) verbs.Op {
+// plain returns op as libibverbs reports it to the requester.
+func plain(op verbs.Op) verbs.Op {
 	switch op {
-	case verbs.OpSendImm:
+	case verbs.OpSendImm, verbs.OpSendInv:
 		return verbs.OpSend
 	case verbs.OpWriteImm:
 		return verbs.OpWrite

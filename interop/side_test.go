@@ -3,7 +3,10 @@
 package interop
 
 import (
+	"math/rand/v2"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/verbs"
@@ -12,6 +15,7 @@ import (
 const (
 	queueDepth = 512
 	readDepth  = 16
+	qKey       = 0x1234abcd
 )
 
 // A side is a connected QP with one CQ and one region, in goroce or in Linux.
@@ -22,6 +26,9 @@ type side interface {
 	load(offset, length int) []byte
 	postRecv(id uint64, offset, length int)
 	postSend(chain ...request)
+	// bindWindow opens a range to READs and WRITEs under the next key of the
+	// side's type 2 window. The window must be free and the CQ empty.
+	bindWindow(offset, length int) remote
 	// wait returns the next completion.
 	wait() completion
 	// idle reports whether the CQ is empty.
@@ -42,12 +49,14 @@ type request struct {
 
 // A completion is the part of a work completion that both stacks define.
 type completion struct {
-	id      uint64
-	status  verbs.Status
-	op      verbs.Op // this and the rest are zero after a failure
-	byteLen uint32   // of receives only
-	hasImm  bool
-	imm     uint32
+	id          uint64
+	status      verbs.Status
+	op          verbs.Op // this and the rest are zero after a failure
+	byteLen     uint32   // of receives only
+	hasImm      bool
+	imm         uint32
+	invalidated verbs.Key
+	from        verbs.QPN // of a datagram
 }
 
 // A setup says how to connect goroce and Linux, and which makes the requests.
@@ -56,7 +65,15 @@ type setup struct {
 	mtu           verbs.MTU
 	network       transport.Network // nil for the default
 	lossy         bool              // Linux resends early, since it mends many losses by timeout alone
+	datagrams     bool              // UD in place of RC
 	linuxRequests bool
+}
+
+func (s setup) qpType() verbs.QPType {
+	if s.datagrams {
+		return verbs.UD
+	}
+	return verbs.RC
 }
 
 // bothWays runs test once with each stack as the requester.
@@ -83,4 +100,31 @@ func (s setup) connect(t *testing.T, size int) pair {
 		return pair{theirs, ours, ours.dev}
 	}
 	return pair{ours, theirs, ours.dev}
+}
+
+// try posts one signalled request, and returns the status that it completes with.
+func (p pair) try(t *testing.T, r request) verbs.Status {
+	t.Helper()
+	r.ID, r.Flags = 77, verbs.SendSignaled
+	p.requester.postSend(r)
+	got := p.requester.wait()
+	require.Equal(t, r.ID, got.id)
+	if got.status == verbs.StatusSuccess {
+		require.Equal(t, plain(r.Op), plain(got.op))
+	}
+	return got.status
+}
+
+// aimed returns a request between a range of the requester's region and target.
+func aimed(op verbs.Op, offset, length int, target remote) request {
+	return request{verbs.SendWR{Op: op, RemoteAddr: target.addr, RKey: target.rkey}, offset, length}
+}
+
+// randomize fills size bytes of both regions, and returns what they then hold.
+func (p pair) randomize(size int) (requester, responder []byte) {
+	both := make([]byte, 2*size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(both) // never fails
+	p.requester.store(0, both[:size])
+	p.responder.store(0, both[size:])
+	return both[:size], both[size:]
 }

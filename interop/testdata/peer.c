@@ -3,11 +3,11 @@
  *
  *	peer TCP-PORT
  *
- * Each TCP connection gets a process of its own, with one region, one CQ and
- * one QP. A command is a line: a name from the table at the end, then unsigned
- * decimal numbers. The answer is "ok" and the command's results, or "error" and
- * a reason, after which the process exits. Enumerations have the values of
- * libibverbs, and offsets count from the start of the region.
+ * Each TCP connection gets a process of its own, with one region, one type 2
+ * window, one CQ and one QP. A command is a line: a name from the table at the
+ * end, then unsigned decimal numbers. The answer is "ok" and the command's
+ * results, or "error" and a reason, after which the process exits. Enumerations
+ * have the values of libibverbs, and offsets count from the start of the region.
  */
 #include <arpa/inet.h>
 #include <endian.h>
@@ -26,12 +26,23 @@
 
 enum { PORT = 1, QUEUE_DEPTH = 512, MAX_ARGS = 16 };
 
+/* The kernel's right to flush. rdma-core 44 passes it on but has no name for it. */
+enum { ACCESS_FLUSH_GLOBAL = 1 << 8 };
+
+/* rxe marks an invalidation with the kernel's flag, which is not IBV_WC_WITH_INV. */
+enum { WITH_INVALIDATE = IBV_WC_WITH_INV | 1 << 2 };
+
 static const int remote_rights =
-	IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+	IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | ACCESS_FLUSH_GLOBAL;
 
 static struct ibv_cq *cq;
 static struct ibv_mr *mr;
+static struct ibv_mw *mw;
 static struct ibv_qp *qp;
+
+/* Where a UD QP sends. */
+static struct ibv_ah *dest_ah;
+static uint32_t dest_qpn, dest_qkey;
 
 /* The chain that "stage" builds and "post" posts. */
 static struct ibv_send_wr chain[QUEUE_DEPTH];
@@ -78,7 +89,16 @@ static struct ibv_sge piece(uint64_t offset, uint64_t length)
 	return (struct ibv_sge){ (uintptr_t)memory(offset, length), length, mr->lkey };
 }
 
-/* open QP-TYPE REGION-SIZE -> QPN ADDRESS RKEY. Leaves the QP in INIT. */
+/* route takes GID-INDEX DEST-GID-HIGH DEST-GID-LOW. */
+static struct ibv_ah_attr route(const uint64_t *arg)
+{
+	return (struct ibv_ah_attr){
+		.is_global = 1, .port_num = PORT,
+		.grh = { .sgid_index = arg[0], .dgid.global = { htobe64(arg[1]), htobe64(arg[2]) }, .hop_limit = 64 },
+	};
+}
+
+/* open QP-TYPE REGION-SIZE QKEY -> QPN ADDRESS RKEY. Leaves the QP in INIT. */
 static void do_open(const uint64_t *arg)
 {
 	struct ibv_device **devices = made(ibv_get_device_list(NULL), "list devices");
@@ -88,16 +108,21 @@ static void do_open(const uint64_t *arg)
 	struct ibv_pd *pd = made(ibv_alloc_pd(context), "allocate PD");
 	void *buf = mmap(NULL, arg[1], PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	check(buf == MAP_FAILED ? errno : 0, "map memory");
-	mr = made(ibv_reg_mr(pd, buf, arg[1], IBV_ACCESS_LOCAL_WRITE | remote_rights), "register memory");
+	mr = made(ibv_reg_mr(pd, buf, arg[1], IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | remote_rights),
+		  "register memory");
+	mw = made(ibv_alloc_mw(pd, IBV_MW_TYPE_2), "allocate window");
 	cq = made(ibv_create_cq(context, 2 * QUEUE_DEPTH, NULL, NULL, 0), "create CQ");
 
-	struct ibv_qp_init_attr init = {
+	struct ibv_qp_init_attr_ex init = {
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, .pd = pd,
+		.send_ops_flags = arg[0] == IBV_QPT_RC ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0,
 		.qp_type = arg[0], .send_cq = cq, .recv_cq = cq,
 		.cap = { .max_send_wr = QUEUE_DEPTH, .max_recv_wr = QUEUE_DEPTH, .max_send_sge = 1, .max_recv_sge = 1 },
 	};
-	qp = made(ibv_create_qp(pd, &init), "create QP");
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = remote_rights };
-	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS), "to INIT");
+	qp = made(ibv_create_qp_ex(context, &init), "create QP");
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = remote_rights, .qkey = arg[2] };
+	int rights = arg[0] == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | rights), "to INIT");
 	printf("ok %u %" PRIuPTR " %u\n", qp->qp_num, (uintptr_t)buf, mr->rkey);
 }
 
@@ -105,10 +130,7 @@ static void do_open(const uint64_t *arg)
 static void do_connect(const uint64_t *arg)
 {
 	struct ibv_qp_attr attr = {
-		.ah_attr = {
-			.is_global = 1, .port_num = PORT,
-			.grh = { .sgid_index = arg[0], .dgid.global = { htobe64(arg[1]), htobe64(arg[2]) }, .hop_limit = 64 },
-		},
+		.ah_attr = route(arg),
 		.dest_qp_num = arg[3], .rq_psn = arg[4], .sq_psn = arg[5],
 		.path_mtu = IBV_MTU_256 + __builtin_ctzll(arg[6] / 256),
 		.max_rd_atomic = arg[7], .max_dest_rd_atomic = arg[7],
@@ -124,6 +146,21 @@ static void do_connect(const uint64_t *arg)
 	attr.qp_state = IBV_QPS_RTS;
 	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
 			    IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC), "to RTS");
+	puts("ok");
+}
+
+/* aim GID-INDEX DEST-GID-HIGH DEST-GID-LOW DEST-QPN DEST-QKEY. This is connect for UD. */
+static void do_aim(const uint64_t *arg)
+{
+	struct ibv_ah_attr to = route(arg);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
+
+	dest_ah = made(ibv_create_ah(qp->pd, &to), "create AH");
+	dest_qpn = arg[3];
+	dest_qkey = arg[4];
+	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE), "to RTR");
+	attr.qp_state = IBV_QPS_RTS;
+	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN), "to RTS");
 	puts("ok");
 }
 
@@ -154,7 +191,8 @@ static void do_recv(const uint64_t *arg)
 	puts("ok");
 }
 
-/* stage ID OPCODE FLAGS OFFSET LENGTH REMOTE-ADDRESS RKEY IMMEDIATE COMPARE-OR-ADD SWAP */
+/* stage ID OPCODE FLAGS OFFSET LENGTH REMOTE-ADDRESS RKEY IMMEDIATE COMPARE-OR-ADD SWAP.
+ * A SEND with invalidate invalidates RKEY. */
 static void do_stage(const uint64_t *arg)
 {
 	if (staged == QUEUE_DEPTH)
@@ -170,6 +208,12 @@ static void do_stage(const uint64_t *arg)
 	switch (wr->opcode) {
 	case IBV_WR_SEND:
 	case IBV_WR_SEND_WITH_IMM:
+		wr->wr.ud.ah = dest_ah;
+		wr->wr.ud.remote_qpn = dest_qpn;
+		wr->wr.ud.remote_qkey = dest_qkey;
+		break;
+	case IBV_WR_SEND_WITH_INV:
+		wr->invalidate_rkey = arg[6];
 		break;
 	case IBV_WR_RDMA_WRITE:
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
@@ -205,7 +249,36 @@ static void do_post(const uint64_t *arg)
 	puts("ok");
 }
 
-/* wait SECONDS -> ID STATUS OPCODE BYTE-LEN HAS-IMMEDIATE IMMEDIATE, of the next completion */
+/* bind OFFSET LENGTH -> RKEY. Posts a signalled bind of the window, with its next key. */
+static void do_bind(const uint64_t *arg)
+{
+	struct ibv_send_wr *bad, wr = {
+		.opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED,
+		.bind_mw = {
+			.mw = mw, .rkey = ibv_inc_rkey(mw->rkey),
+			.bind_info = { mr, (uintptr_t)memory(arg[0], arg[1]), arg[1], IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ },
+		},
+	};
+
+	check(ibv_post_send(qp, &wr, &bad), "post bind");
+	mw->rkey = wr.bind_mw.rkey;
+	printf("ok %u\n", mw->rkey);
+}
+
+/* atomic_write ID FLAGS OFFSET REMOTE-ADDRESS RKEY. It cannot be staged, as ibv_post_send lacks it. */
+static void do_atomic_write(const uint64_t *arg)
+{
+	struct ibv_qp_ex *ex = made(ibv_qp_to_qp_ex(qp), "extend QP");
+
+	ibv_wr_start(ex);
+	ex->wr_id = arg[0];
+	ex->wr_flags = arg[1];
+	ibv_wr_atomic_write(ex, arg[4], arg[3], memory(arg[2], 8));
+	check(ibv_wr_complete(ex), "post atomic write");
+	puts("ok");
+}
+
+/* wait SECONDS -> ID STATUS OPCODE BYTE-LEN HAS-IMMEDIATE IMMEDIATE INVALIDATED-KEY SOURCE-QPN, of the next completion */
 static void do_wait(const uint64_t *arg)
 {
 	time_t deadline = time(NULL) + arg[0];
@@ -217,8 +290,9 @@ static void do_wait(const uint64_t *arg)
 		usleep(1000);
 	if (n != 1)
 		fail("%s", n ? "cannot poll the CQ" : "no completion in time");
-	printf("ok %" PRIu64 " %d %d %u %d %u\n", wc.wr_id, wc.status, wc.opcode, wc.byte_len,
-	       !!(wc.wc_flags & IBV_WC_WITH_IMM), ntohl(wc.imm_data));
+	printf("ok %" PRIu64 " %d %d %u %d %u %u %u\n", wc.wr_id, wc.status, wc.opcode, wc.byte_len,
+	       !!(wc.wc_flags & IBV_WC_WITH_IMM), ntohl(wc.imm_data),
+	       wc.wc_flags & WITH_INVALIDATE ? wc.invalidated_rkey : 0, wc.src_qp);
 }
 
 /* poll -> 1 if it found a completion, which it discards, and else 0 */
@@ -238,13 +312,16 @@ static const struct command {
 	int args;
 	void (*run)(const uint64_t *arg);
 } commands[] = {
-	{ "open", 2, do_open },
+	{ "open", 3, do_open },
 	{ "connect", 9, do_connect },
+	{ "aim", 5, do_aim },
 	{ "store", 2, do_store },
 	{ "load", 2, do_load },
 	{ "recv", 3, do_recv },
 	{ "stage", 10, do_stage },
 	{ "post", 0, do_post },
+	{ "bind", 2, do_bind },
+	{ "atomic_write", 5, do_atomic_write },
 	{ "wait", 1, do_wait },
 	{ "poll", 0, do_poll },
 	{ 0 },
