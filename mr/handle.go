@@ -17,7 +17,8 @@ const MaxPages = 1024
 type Handle struct {
 	table   *Table
 	kind    keyop.Kind
-	first   *Region // with which the slot was allocated
+	first   *Region                // with which the slot was allocated
+	last    atomic.Pointer[Region] // which the slot held when it was freed
 	copying atomic.Int32
 
 	mu        sync.Mutex // guards the staged mapping
@@ -43,7 +44,7 @@ func (t *Table) Alloc(pd PD, kind keyop.Kind, maxPages int) (*Handle, error) {
 // Region returns what the handle's slot holds now, and whether its key is valid.
 func (h *Handle) Region() (r *Region, valid bool) {
 	if r = h.table.lookup(h.first.key); r.dyn == nil || r.dyn.handle != h {
-		return h.first, false
+		return h.last.Load(), false
 	}
 	return r, r.open.Load() != 0
 }

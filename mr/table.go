@@ -208,6 +208,9 @@ func (t *Table) vacate(r *Region) error {
 		if err := now.seal(); err != nil {
 			return err
 		}
+		if now.dyn != nil {
+			now.dyn.handle.last.Store(now)
+		}
 		if t.slot(r.key).CompareAndSwap(now, vacated) { // else a request has just replaced it
 			now.end()
 			t.resting.Push(resting{now.key, t.registrations})

@@ -112,7 +112,9 @@ func TestIndexRestsForAMillionRegistrationsThenRotates(t *testing.T) {
 			require.ErrorIs(t, err, errs.StaleKey)
 			return
 		}
-		require.NoError(t, table.Deregister(r))
+		if err := table.Deregister(r); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 

@@ -330,6 +330,8 @@ func TestFlushedKeyOperationNeverTakesEffect(t *testing.T) {
 			a.Move(verbs.StateReset)
 			rig.Connect(t, a.QP, b.NewQP())
 			run(a, invalidate(5, key), register(6, m, key.Next()))
+			require.NoError(t, m.Close())
+			assertState(t, key.Next(), false, m.State)
 		}
 	})
 }

@@ -1,10 +1,9 @@
 package udp
 
 import (
-	"errors"
+	"math"
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
 	"time"
 
@@ -14,16 +13,30 @@ import (
 )
 
 // portable is a link made of package net alone. Its goroutine does all the
-// receiving, and its read deadline is the engine's timer.
+// receiving.
+//
+// Before timers expire the socket must be read dry, and package net cannot ask
+// whether it is. So when one falls due, the link sends itself an empty datagram,
+// and expires them when that marker comes through.
 type portable struct {
 	device
-	conn *net.UDPConn
-	zone string // for link-local peers
+	conn  *net.UDPConn
+	zone  string // for link-local peers
+	timer *time.Timer
 
 	// Guarded by the gate.
-	alarm link.Instant
-	buf   []byte
+	alarm    link.Instant
+	markers  int          // sent since the timers last expired
+	markerBy link.Instant // when the last of those counts as lost
+	buf      []byte
 }
+
+// A full buffer or a firewall may take the markers. After so many, so far apart,
+// the timers expire without one.
+const (
+	mostMarkers = 3
+	markerWait  = 5 * time.Millisecond
+)
 
 func openPortable(req link.Request, iface localInterface, cfg Config) (link.Link, error) {
 	l := &portable{alarm: link.Never, buf: make([]byte, 0, wire.MaxSize)}
@@ -45,7 +58,8 @@ func openPortable(req link.Request, iface localInterface, cfg Config) (link.Link
 	const stockLimit = 416 << 10
 	l.conn = conn
 	l.init(req, iface, conn.LocalAddr().(*net.UDPAddr).AddrPort().Port(), min(size, stockLimit)/2, 0)
-	l.gate.Turn, l.gate.HandOff = l.turn, func() { l.setDeadline(0) }
+	l.gate.Turn, l.gate.HandOff = l.turn, func() { go l.Kick() }
+	l.timer = time.AfterFunc(math.MaxInt64, l.onAlarm)
 	return l, nil
 }
 
@@ -60,20 +74,40 @@ func (l *portable) Start(e link.Engine) { l.start(e, l.serve) }
 func (l *portable) Poll() uint32        { return l.activity.Load() }
 func (l *portable) Rest()               {}
 
-func (l *portable) setDeadline(at link.Instant) {
-	_ = l.conn.SetReadDeadline(l.clock.Time(at)) // fails only once closed
-}
-
 func (l *portable) turn() {
 	if l.closed {
 		return
 	}
 	now := l.clock.Now()
 	l.transmit(now, false, l.send)
-	if at := l.due(now); at < l.alarm {
-		l.alarm = at
-		l.setDeadline(at)
+	at := l.due(now)
+	if l.markers > 0 && !l.unsent {
+		at = l.markerBy
 	}
+	if at < l.alarm {
+		l.alarm = at
+		l.timer.Reset(at.Sub(now))
+	}
+}
+
+func (l *portable) onAlarm() {
+	l.Lock()
+	defer l.Unlock()
+	l.alarm = link.Never
+	switch now := l.clock.Now(); {
+	case l.closed, l.markers > 0 && now < l.markerBy:
+	case l.engine.Deadline() > now, l.markers == mostMarkers:
+		l.expire(now)
+	default:
+		l.markers, l.markerBy = l.markers+1, now.Add(markerWait)
+		_, _ = l.conn.WriteToUDPAddrPort(nil, l.zoned(l.info.Addr)) // as good as lost if it fails
+	}
+	l.turn()
+}
+
+func (l *portable) expire(now link.Instant) {
+	l.markers = 0
+	l.engine.Expire(now)
 }
 
 func (l *portable) send(packets []link.Packet) {
@@ -87,46 +121,22 @@ func (l *portable) send(packets []link.Packet) {
 	}
 }
 
-// A read whose deadline has passed does not look at the socket. So before
-// timers expire, reads go on until one finds nothing for drainPause, or for
-// drainLimit datagrams.
-const (
-	drainPause = 100 * time.Microsecond
-	drainLimit = 1024
-)
-
 func (l *portable) serve() {
 	buf := make([]byte, 1<<16) // Windows fails a read that would truncate
-	draining := 0              // reads made since a timer fell due
-	var drainUntil link.Instant
-	for {
-		looked := draining > 0 && l.clock.Now() < drainUntil
+	for open := true; open; {
 		n, from, err := l.conn.ReadFromUDPAddrPort(buf)
+		from = link.Canonical(from)
 		l.Lock()
-		if l.closed {
-			l.Unlock()
-			return
-		}
-		now, timedOut := l.clock.Now(), errors.Is(err, os.ErrDeadlineExceeded)
-		if err == nil {
-			l.deliver(now, wire.Flow{Src: link.Canonical(from), Dst: l.info.Addr}, buf[:n], n)
-		} else if !timedOut {
+		switch open = !l.closed; {
+		case !open:
+		case err != nil:
 			l.counters.Inc(stats.ReceiveErrors)
+		case n == 0 && from == l.info.Addr:
+			l.expire(l.clock.Now())
+		default:
+			l.deliver(l.clock.Now(), wire.Flow{Src: from, Dst: l.info.Addr}, buf[:n], n)
 		}
-		if looked && timedOut || draining > drainLimit {
-			l.engine.Expire(now)
-			draining = 0
-		}
-		l.transmit(now, false, l.send)
-		if l.engine.Deadline() <= now {
-			draining++
-			drainUntil = l.clock.Now().Add(drainPause)
-			l.alarm = 0 // posters leave the deadline alone
-			l.setDeadline(drainUntil)
-		} else if at := l.due(now); timedOut || at != l.alarm {
-			draining, l.alarm = 0, at
-			l.setDeadline(at)
-		}
+		l.turn()
 		l.Unlock()
 	}
 }
@@ -135,6 +145,7 @@ func (l *portable) Close() error {
 	if !l.stop() {
 		return nil
 	}
+	l.timer.Stop()
 	err := l.conn.Close()
 	<-l.done
 	return err
