@@ -23,7 +23,7 @@ type Handle struct {
 
 	mu        sync.Mutex // guards the staged mapping
 	pages     [][]byte
-	pageShift uint8
+	pageShift uint8 // zero while nothing is staged
 	addr      uint64
 	length    uint64
 }
@@ -57,38 +57,38 @@ func (h *Handle) Parent() *Region {
 	return nil
 }
 
-// Map stages the longest prefix of bufs that a list of the handle's pages can
-// hold, at address addr, and returns its length.
-func (h *Handle) Map(bufs [][]byte, addr uint64, pageSize int) (n int, err error) {
+// Map stages at address addr the longest prefix of bufs that a list of the
+// handle's pages can hold, up to most bytes, and returns its length.
+func (h *Handle) Map(bufs [][]byte, addr uint64, pageSize int, most uint64) (n int, err error) {
 	const smallest, largest = 512, 1 << 30
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	clear(h.pages)
+	h.pages, h.pageShift, h.addr, h.length = h.pages[:0], 0, addr, 0
 	if pageSize < smallest || pageSize > largest || pageSize&(pageSize-1) != 0 {
 		return 0, errs.Invalid.Errorf("the page size is %d, not a power of two from %d to 2^30", pageSize, smallest)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	size := uint64(pageSize)
-	h.pages, h.pageShift, h.addr, h.length = h.pages[:0], uint8(bits.TrailingZeros64(size)), addr, 0
-	for _, b := range bufs {
-		at := (addr + h.length) % size
-		if len(b) > 0 && h.length > 0 && at != 0 { // the buffer before it ended in mid-page
-			break
-		}
-		if len(b) > 0 && uint64(len(h.pages))+(at+uint64(len(b))+size-1)/size > uint64(cap(h.pages)) {
-			if h.length == 0 {
-				return 0, errs.Limit.Errorf("buffer %d, of %d bytes, needs more than the region's %d pages", n, len(b), cap(h.pages))
+	for size := uint64(pageSize); n < len(bufs); n++ {
+		b, at := bufs[n], (addr+h.length)%size
+		length := uint64(len(b))
+		tooMany := uint64(len(h.pages))+(at+length+size-1)/size > uint64(cap(h.pages))
+		if length > 0 && (tooMany || h.length+length > most || h.length > 0 && at != 0) {
+			if h.length > 0 {
+				break
+			} else if tooMany {
+				return 0, errs.Limit.Errorf("buffer %d, of %d bytes, needs more than the region's %d pages", n, length, cap(h.pages))
 			}
-			break
+			return 0, errs.Limit.Errorf("buffer %d has %d bytes, more than the device's MaxMRSize of %d", n, length, most)
 		}
-		for h.length += uint64(len(b)); len(b) > 0; at = 0 {
+		for h.length += length; len(b) > 0; at = 0 {
 			page := b[:min(uint64(len(b)), size-at)]
 			h.pages, b = append(h.pages, page), b[len(page):]
 		}
-		n++
 	}
 	if err := checkRange(addr, h.length); err != nil {
-		h.pages, h.length = h.pages[:0], 0
 		return 0, err
 	}
+	h.pageShift = uint8(bits.TrailingZeros(uint(pageSize)))
 	return n, nil
 }
 

@@ -77,6 +77,10 @@ type driven struct{ *engine }
 func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) {
 	const partition = 0x7fff // a limited member may talk to our full membership
 	e.counters.Add(stats.ReceivedPackets, len(packets))
+	if from.Addr().Is4() != e.info.Addr.Addr().Is4() { // such as an IPv4-mapped source
+		e.counters.Add(stats.DropSource, len(packets))
+		return
+	}
 	for i := range packets {
 		switch p := &packets[i]; {
 		case p.Op == wire.CNP:
@@ -85,7 +89,7 @@ func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Pa
 			e.counters.Inc(stats.DropPKey)
 		case p.DestQP == wire.MulticastQP:
 			e.multicast(from, p)
-		case p.Op.Service() == wire.UD && p.To.Addr().IsMulticast():
+		case p.To.Addr().IsMulticast():
 			e.counters.Inc(stats.DropUnknownQP)
 		default:
 			e.unicast(now, from, &p.Packet)

@@ -17,6 +17,7 @@ func (q *QP) keyOpReady() bool {
 func (q *QP) runKeyOps() {
 	for r := &q.req; q.keyOpReady(); {
 		w := q.sq.front()
+		r.keyOps = true
 		if fault := q.runKeyOp(w); fault != nil {
 			q.failRequest(fault.Status, fault.Cause)
 			return
@@ -42,9 +43,18 @@ func (q *QP) runKeyOp(w *abi.Send) *abi.Fault {
 	return nil
 }
 
-// settle comes before w's completion, with whatever status.
+// settle comes before w's completion, with whatever status. It lets go of the
+// program's memory, which the slot would keep from the garbage collector.
 func (q *QP) settle(w *abi.Send) {
 	if w.Expected {
 		q.view.Settle()
+	}
+	w.Region = nil
+	forget(w.SGL)
+}
+
+func forget(sgl []abi.SGE) {
+	for i := range sgl {
+		sgl[i].Data = nil
 	}
 }

@@ -31,11 +31,13 @@ func (q *QP) holdReceive() {
 
 // completeReceive finishes the receive with c.
 func (q *QP) completeReceive(c *abi.Completion) error {
-	c.ID = q.receive().ID
+	q.holdReceive()
+	w := q.receive()
+	c.ID = w.ID
+	forget(w.SGL)
 	if q.srq == nil {
 		return q.rq.complete(c)
 	}
-	q.holdReceive()
 	q.holding = false
 	c.Source, c.Frees = &q.rq.source, 1
 	err := q.rq.cq.Push(c)

@@ -25,6 +25,7 @@ type requester struct {
 	charged int   // the QP's share of its peer's window
 	line    *line // where that share is counted
 
+	keyOps        bool // the queue has had key operations, which wait for every ACK
 	notifyDrained bool // raise an event when SQD has drained
 
 	recovery
@@ -173,7 +174,7 @@ func (q *QP) onBadRequest(fault *abi.Fault) {
 // halves the packets of a ping-pong. A later request's ACK covers it, or the
 // responder's own timer; failing both, a loss probe asks.
 func (q *QP) unhurried(w *abi.Send) bool {
-	return !w.Signaled && len(w.Inline) > 0 && !w.Op.Answered() && q.req.patient && !q.req.wentBack
+	return !w.Signaled && len(w.Inline) > 0 && !w.Op.Answered() && q.req.patient && !q.req.wentBack && !q.req.keyOps
 }
 
 // advance moves past n packets of w that have just been sent or asked for.

@@ -57,6 +57,7 @@ func (s *SRQ) Limit() int { return int(s.limit.Load()) }
 func (s *SRQ) take(dst *abi.Recv) {
 	w := s.queue.front()
 	dst.ID, dst.SGL = w.ID, append(dst.SGL[:0], w.SGL...)
+	forget(w.SGL)
 	s.queue.head = s.queue.after(s.queue.head)
 	if limit := s.limit.Load(); s.queue.length() < int(limit) && s.limit.CompareAndSwap(limit, 0) {
 		s.raise(abi.SRQLimitReached, nil)

@@ -25,9 +25,8 @@ type CQConfig struct {
 //
 // If a completion finds it full, the CQ has overrun: once the entries that it
 // holds are taken, every poll fails with [ErrOverrun]. It raises [EventCQError],
-// and a QP that completes work on it fails with [EventQPFatal].
-// A CQ as deep as the work queues that use
-// it, added up, never overruns.
+// and a QP that completes work on it fails with [EventQPFatal]. A CQ as deep as
+// the work queues that use it, added up, never overruns.
 type CQ struct {
 	object object
 	dev    *Device

@@ -27,7 +27,8 @@ type Config struct {
 	// lacks, fail the request's completion and with it the QP, as on a card. By
 	// default it fails the post, and the QP carries on.
 	DeferKeyErrors bool
-	// Limits lowers the device's limits. A field left zero keeps its default.
+	// Limits lowers the device's limits. A field left zero keeps its default,
+	// and -1 makes it zero, as for a card without windows or inline data.
 	Limits DeviceAttr
 }
 

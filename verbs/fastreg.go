@@ -1,6 +1,8 @@
 package verbs
 
 import (
+	"fmt"
+
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/keyop"
@@ -41,23 +43,17 @@ func (pd *PD) AllocMR(maxPages int) (*MR, error) {
 //
 // As on a card, a page list has no gaps: each buffer but the last must end at a
 // multiple of pageSize, counting in the region's addresses. Map stops after one
-// that does not, or before one that would exceed the region's pages, and returns
-// the number of buffers staged.
+// that does not, or before one that would exceed the region's pages or the
+// device's MaxMRSize, and returns the number of buffers staged. After an error
+// nothing is staged.
 func (m *MR) Map(bufs [][]byte, iova uint64, pageSize int) (n int, err error) {
-	var size int64
-	for _, b := range bufs {
-		size += int64(len(b))
-	}
 	switch {
 	case m.handle == nil:
 		err = errs.Invalid.Errorf("it is not from AllocMR")
 	case m.object.closed.Load():
 		err = errs.Closed.Errorf("it is closed")
 	default:
-		err = m.dev.checkMRSize(size)
-	}
-	if err == nil {
-		n, err = m.handle.Map(bufs, iova, pageSize)
+		n, err = m.handle.Map(bufs, iova, pageSize, uint64(m.dev.cfg.Limits.MaxMRSize))
 	}
 	if err != nil {
 		return 0, failed("map "+m.String(), err)
@@ -78,8 +74,6 @@ type FastReg struct {
 func (q *QP) writeKeyOp(wr *SendWR, w *abi.Send, bind keyop.Kind) (err error) {
 	view, by := q.inner.View(), w.Origin(q.inner.Num())
 	switch w.Op {
-	case abi.OpLocalInv:
-		err = view.Invalidate(w.Invalidate, by)
 	case abi.OpRegMR:
 		m, misuse := q.own("Reg.MR", wr.Reg.MR)
 		if misuse == nil && m.handle == nil {
@@ -89,20 +83,27 @@ func (q *QP) writeKeyOp(wr *SendWR, w *abi.Send, bind keyop.Kind) (err error) {
 			return misuse
 		}
 		w.Region, err = m.handle.Snapshot(mr.Key(wr.Reg.Key), mr.Access(wr.Reg.Access), by)
-	default:
+	case abi.OpBindMW:
 		window, parent, misuse := q.bindArguments(&wr.Bind, bind)
 		if misuse != nil {
 			return misuse
 		}
 		w.Region, err = q.bound(window, parent, &wr.Bind, by)
 	}
-	if err == nil && w.Region != nil {
+	if err != nil {
+		return q.keyFault(w, w.Op.KeyStatus(), err)
+	}
+	if w.Op == abi.OpLocalInv {
+		err = view.Invalidate(w.Invalidate, by)
+	} else {
 		err = view.Install(w.Region)
 	}
-	if w.Expected = err == nil; w.Expected {
-		return nil
+	// If deferred, the table decides when the turn comes: others may have
+	// changed the key by then.
+	if w.Expected = err == nil; !w.Expected && !q.defers() {
+		return fmt.Errorf("%v: %w", w.Op, err)
 	}
-	return q.keyFault(w, w.Op.KeyStatus(), err)
+	return nil
 }
 
 // own returns the region behind a pointer in a request, if it is the device's.

@@ -123,6 +123,8 @@ func TestMapRefuses(t *testing.T) {
 		_, err := try()
 		assert.ErrorContains(t, err, text)
 	}
+	require.NoError(t, a.QP.Connect(a.QP.Endpoint(), nil))
+	assert.ErrorContains(t, a.QP.PostSend(register(0, m, m.LKey())), "call Map first", "an error leaves nothing staged")
 }
 
 // badKeyOps are requests that fail at the post or, deferred, with status.
@@ -256,7 +258,8 @@ func TestStaleInvalidationTellsItsStory(t *testing.T) {
 					assert.NoError(t, q.PostSend(chain(m, key, 10*n)...))
 					stale[i] = chain(m, key, 7)
 					err := q.PostSend(stale[i]...)
-					requirePostError(t, err, 0, verbs.ErrStaleKey)
+					assert.ErrorIs(t, err, verbs.ErrStaleKey)
+					assert.ErrorIs(t, err, syscall.EINVAL)
 					stories[i] = fmt.Sprintf("verbs: post of request at index 0: LOCAL_INV: key %v is stale: "+
 						"its fast-registration region now has key %v, given by REG_MR request %d on QP %v", key, key.Next(), 10*n+1, q.QPN())
 					assert.EqualError(t, err, stories[i])

@@ -46,10 +46,10 @@ func (a DeviceAttr) withDefaults() (DeviceAttr, error) {
 	given, defaults := reflect.ValueOf(&a).Elem(), reflect.ValueOf(defaultLimits)
 	for i := range given.NumField() {
 		v, most := given.Field(i).Int(), defaults.Field(i).Int()
-		if v < 0 || v > most {
-			return a, errs.Invalid.Errorf("Limits.%s is %d, not in 0..%d", given.Type().Field(i).Name, v, most)
+		if v < -1 || v > most {
+			return a, errs.Invalid.Errorf("Limits.%s is %d, not in -1..%d", given.Type().Field(i).Name, v, most)
 		}
-		given.Field(i).SetInt(cmp.Or(v, most))
+		given.Field(i).SetInt(max(0, cmp.Or(v, most)))
 	}
 	return a, abi.CheckMTU(int(a.MaxMTU), int(MTU4096))
 }

@@ -98,8 +98,11 @@ func TestEveryLimitIsEnforcedAndNamed(t *testing.T) {
 }
 
 func TestLimitsCanOnlyBeLowered(t *testing.T) {
+	a := rig.NewEnd(t, rig.Sim(), rig.Options{Limits: verbs.DeviceAttr{MaxMW: -1, MaxMRSize: 64 << 10}})
+	assert.ErrorContains(t, errorOf(a.PD.AllocMW(verbs.MWType1)), "MaxMW of 0")
+	assert.Equal(t, 1, must(must(a.PD.AllocMR(64)).Map([][]byte{a.Buf, a.Buf}, 0, 4096)), "as much as MaxMRSize allows")
 	for text, limits := range map[string]verbs.DeviceAttr{
-		"Limits.MaxSGE is 33": {MaxSGE: 33}, "Limits.MaxQP is -1": {MaxQP: -1}, "MTU is 1500": {MaxMTU: 1500},
+		"Limits.MaxSGE is 33": {MaxSGE: 33}, "Limits.MaxQP is -2": {MaxQP: -2}, "MTU is 1500": {MaxMTU: 1500},
 	} {
 		assert.ErrorContains(t, errorOf(verbs.Open("127.0.0.1:0", &verbs.Config{Limits: limits})), text)
 	}

@@ -16,8 +16,9 @@ import (
 //
 // Local keys, and keys to register, bind or invalidate, are checked here without
 // a lock, as they will stand once the requests before them on this QP have run.
-// So a registration and a request that uses it pass as one chain. See also
-// [Config.DeferKeyErrors]. An error is a [*PostError].
+// So a registration and a request that uses it pass as one chain. A QP that is
+// flushing refuses no key; see also [Config.DeferKeyErrors].
+// An error is a [*PostError].
 func (q *QP) PostSend(wrs ...SendWR) error {
 	return sendQueueFull.postError(q.inner.PostSend(len(wrs), func(i int, w *abi.Send) error {
 		return q.writeSend(&wrs[i], w, keyop.Window2)
@@ -75,10 +76,14 @@ func (q *QP) writeSend(wr *SendWR, w *abi.Send, bind keyop.Kind) error {
 	return nil
 }
 
-// keyFault fails w with cause: at its post, or with [Config.DeferKeyErrors] when
-// its turn comes.
+// defers reports whether a request that has just failed a key check is accepted
+// all the same. One that will be flushed is: its key may be the result of an
+// operation that has been flushed before it, through no fault of the program's.
+func (q *QP) defers() bool { return q.pd.dev.cfg.DeferKeyErrors || q.State() >= StateSQE }
+
+// keyFault fails w with cause, at its post or when its turn comes.
 func (q *QP) keyFault(w *abi.Send, status abi.Status, cause error) error {
-	if !q.pd.dev.cfg.DeferKeyErrors {
+	if !q.defers() {
 		return fmt.Errorf("%v: %w", w.Op, cause)
 	}
 	w.Fault = &abi.Fault{Status: status, Cause: cause}

@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"sync"
@@ -45,21 +46,21 @@ func (s *DeviceSet) Add(name, addr string, cfg *Config) (*Device, error) {
 	return d, nil
 }
 
-// nameHolder adds to err the name of the device that has addr. Devices on other
-// networks may have it too, so one on the same network goes first.
+// nameHolder adds to err the name of the device that has addr. Two Network values
+// may or may not share their addresses, so only one that is equal settles it.
 func (s *DeviceSet) nameHolder(addr string, cfg *Config, err error) error {
 	taken, _ := parseAddr(addr) // open has read it
-	var holder *Device
+	network, named := cfg.network(), err
 	for _, d := range s.devices {
-		same := d.Addr().Addr() == taken.Addr().WithZone("") && d.Addr().Port() == taken.Port()
-		if same && (holder == nil || d.cfg.Network == cfg.network()) {
-			holder = d
+		switch {
+		case d.Addr().Addr() != taken.Addr().WithZone("") || d.Addr().Port() != taken.Port():
+		case reflect.ValueOf(network).Comparable() && d.cfg.Network == network:
+			return fmt.Errorf("device %q has that address: %w", d.name, err)
+		default:
+			named = fmt.Errorf("device %q has that address, if its network is the same: %w", d.name, err)
 		}
 	}
-	if holder == nil {
-		return err
-	}
-	return fmt.Errorf("device %q has that address: %w", holder.name, err)
+	return named
 }
 
 func (s *DeviceSet) find(name string) *Device {

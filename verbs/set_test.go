@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -58,6 +60,7 @@ func TestSetAndItsClients(t *testing.T) {
 		set.Watch(verbs.Client{Removed: func(d *verbs.Device) { witness <- d }})
 		require.NoError(t, set.Close())
 		assert.Same(t, early, <-witness)
+		time.Sleep(time.Millisecond) // in virtual time, until every goroutine has run
 		assert.Empty(t, news)
 		assert.Empty(t, set.List())
 	})
@@ -178,4 +181,17 @@ func TestOneOfAThousandAddsWins(t *testing.T) {
 		}
 		assert.EqualValues(t, 1, told.Load())
 	})
+}
+
+func TestHolderOnAnotherNetworkIsOnlyASuspect(t *testing.T) {
+	type uncomparable struct {
+		transport.Network
+		_ []int
+	}
+	here, there := uncomparable{Network: sim.New(nil)}, uncomparable{Network: sim.New(nil)}
+	var set verbs.DeviceSet
+	defer set.Close()
+	must(set.Add("elsewhere", "10.0.0.1", &verbs.Config{Network: there}))
+	rig.NewEnd(t, rig.Net{Network: here, Addr: "10.0.0.1"}, rig.Options{})
+	assert.ErrorContains(t, errorOf(set.Add("new", "10.0.0.1", &verbs.Config{Network: here})), "if its network is the same")
 }

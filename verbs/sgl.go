@@ -53,7 +53,7 @@ func (q *QP) writeSendSGL(sgl []SGE, w *abi.Send) error {
 			continue
 		}
 		if s.Data == nil && !cfg.DeferKeyErrors {
-			if _, err := q.inner.View().Check(s.Key, need, s.Addr, s.Length); err != nil {
+			if _, err := q.inner.View().Check(s.Key, need, s.Addr, s.Length); err != nil && !q.defers() {
 				return fmt.Errorf("%v, SGE %d: %w", w.Op, i, err)
 			}
 		}

@@ -134,3 +134,13 @@ func TestClosingAQPGivesBackItsSRQSlots(t *testing.T) {
 		}
 	})
 }
+
+func TestOverrunDoesNotLeakSRQSlots(t *testing.T) {
+	from, to, srq, m := sharing(t, rig.Sim(), rig.Options{}, verbs.SRQAttr{MaxWR: 2})
+	require.NoError(t, to[0].CQ.Resize(1))
+	require.NoError(t, srq.PostRecv(slot(m, 0), slot(m, 1)))
+	run(from[0], from[0].WR(0, verbs.OpSend, 0, to[0]))
+	from[0].Post(from[0].WR(1, verbs.OpSend, 0, to[0]))
+	from[0].Expect(1, verbs.StatusRemoteOperation)
+	requirePostError(t, srq.PostRecv(slot(m, 0), slot(m, 1)), 1, verbs.ErrQueueFull)
+}

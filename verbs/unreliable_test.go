@@ -2,6 +2,7 @@ package verbs_test
 
 import (
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -335,4 +336,40 @@ func TestMulticast(t *testing.T) {
 			assert.ErrorContains(t, rig.NewEnd(t, c.net, uc).QP.Attach(group), "only UD")
 		})
 	}
+}
+
+func TestUnreliableSendQueueStates(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		for _, typ := range []verbs.QPType{verbs.UC, verbs.UD} {
+			o := rig.Options{DeferKeyErrors: true, QP: verbs.QPConfig{Type: typ}}
+			a, b := rig.NewEnd(t, net, o), rig.NewEnd(t, net, o)
+			ch := must(b.Dev.CreateCompChannel())
+			b.CQ = must(b.Dev.CreateCQ(8, &verbs.CQConfig{Channel: ch}))
+			if b.QP = b.NewQP(); typ == verbs.UC {
+				rig.Connect(t, a.QP, b.QP)
+			} else {
+				require.NoError(t, errors.Join(a.QP.Ready(), b.QP.Ready()))
+			}
+			wr := datagram(a, 1, 10, b.QP.Endpoint().Dest())
+			wr.Flags |= verbs.SendSolicited
+			bad := wr
+			bad.SGL = a.SGL(-1, 10)
+			a.Post(bad)
+			a.Expect(1, verbs.StatusLocalProtection)
+			require.Equal(t, verbs.StateSQE, a.QP.State())
+			a.Move(verbs.StateRTS)
+
+			b.Recv(2, b.MR.SGE(0, 50))
+			require.NoError(t, b.CQ.Arm(true))
+			require.NoError(t, a.QP.Modify(verbs.QPAttr{State: verbs.StateSQD, NotifyDrained: true}, verbs.AttrState|verbs.AttrNotifyDrained))
+			a.Event(verbs.EventSQDrained)
+			a.Post(wr)
+			a.Quiet()
+			assert.Zero(t, a.Counter("sent_pkts"))
+			a.Move(verbs.StateRTS)
+			a.Done(1)
+			assert.Same(t, b.CQ, must(ch.Next(t.Context())))
+			b.Done(2)
+		}
+	})
 }

@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
@@ -30,6 +31,7 @@ type MW struct {
 	dev    *Device
 	typ    MWType
 	handle *mr.Handle
+	issued atomic.Uint32 // in its low byte, that of the last key from BindMW
 }
 
 // AllocMW returns a window that is not bound.
@@ -42,6 +44,7 @@ func (pd *PD) AllocMW(typ MWType) (*MW, error) {
 		w.handle, err = d.keys.Alloc(pd.id, keyop.Kind(typ), 0)
 	}
 	if err == nil {
+		w.issued.Store(uint32(w.RKey()))
 		err = d.objects.add(&w.object, w, &d.objects.mws, &pd.object)
 	}
 	if err != nil {
@@ -89,13 +92,13 @@ type Bind struct {
 }
 
 // BindMW posts a request that binds a type 1 window, and returns the key that the
-// window will have: the [Key.Next] of the one before. If the request fails or is
-// flushed, the old key stays. An error is a [*PostError].
+// window will have: the [Key.Next] of the last that a bind on any QP was given.
+// If the request fails or is flushed, the old key stays. An error is a [*PostError].
 func (q *QP) BindMW(id uint64, flags SendFlags, bind Bind) (Key, error) {
 	wr := SendWR{ID: id, Op: OpBindMW, Flags: flags, Bind: bind}
 	err := sendQueueFull.postError(q.inner.PostSend(1, func(_ int, w *abi.Send) error {
 		if bind.MW != nil && bind.MW.self != nil {
-			wr.Bind.Key = Key(q.inner.View().Key(mr.Key(bind.MW.RKey())).Next())
+			wr.Bind.Key = bind.MW.RKey()&^0xff | Key(bind.MW.issued.Add(1)&0xff)
 		}
 		return q.writeSend(&wr, w, keyop.Window1)
 	}))

@@ -133,3 +133,12 @@ func TestWindowOnUC(t *testing.T) {
 		assert.Equal(t, a.Buf[:8], b.Buf[:8])
 	})
 }
+
+func TestType1BindsOnTwoQPsGetTwoKeys(t *testing.T) {
+	a, b := rig.NewPair(t, rig.Sim(), rig.Options{})
+	other := a.NewQP()
+	rig.Connect(t, other, b.NewQP())
+	at := bind(must(a.PD.AllocMW(verbs.MWType1)), bindable(a), 0, 1, 0).Bind
+	a.Post(verbs.SendWR{Op: verbs.OpSend}) // holds back the first bind
+	assert.Equal(t, must(a.QP.BindMW(0, 0, at)).Next(), must(other.BindMW(0, 0, at)))
+}

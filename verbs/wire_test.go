@@ -159,3 +159,50 @@ func TestDatagramsOnTheWire(t *testing.T) {
 		assert.True(t, peer.Expect("no ACK is asked for", want).ReplyToPort)
 	})
 }
+
+func TestMalformedAtomicWriteAndFlush(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		for _, c := range []struct {
+			op                     wire.Opcode
+			payload, length        int
+			placement, selectivity uint8
+		}{
+			{wire.AtomicWrite, 4, 8, 0, 0}, {wire.AtomicWrite, 8, 16, 0, 0},
+			{wire.Flush, 0, 8, 0, 0}, {wire.Flush, 0, 8, 5, 0}, {wire.Flush, 0, 8, 1, 2},
+		} {
+			e, peer := facing(t, net, func(*verbs.QPAttr) {})
+			p := aimed(packet(c.op, 0, c.payload), e, 0, c.length)
+			p.Placement, p.Selectivity = c.placement, c.selectivity
+			peer.Send(p)
+			peer.Expect(p.String(), ack(0, wire.NAKInvalidRequest, 0))
+		}
+	})
+}
+
+func TestStrayAnswersAndDatagrams(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		e, peer := facing(t, net, func(*verbs.QPAttr) {})
+		e.Post(e.WR(1, verbs.OpSend, 0, e))
+		peer.Expect("the request", packet(wire.SendOnly, 0, 0))
+		toGroup := wire.Packet{Op: wire.SendOnly.On(wire.UD), DestQP: wire.MulticastQP}
+		peer.Send(ack(1, wire.ACK, 0), ack(-1, wire.NAKAccess, 0), ack(0, 0x40, 0), toGroup)
+		e.Await("drop_no_group", 1)
+		for _, counter := range []string{"drop_unsent_psn", "drop_stale_response", "drop_syndrome"} {
+			assert.EqualValues(t, 1, e.Counter(counter), counter)
+		}
+		e.Quiet()
+		peer.Send(ack(0, wire.ACK, 1))
+		e.Done(1)
+	})
+}
+
+func TestDatagramFromTheOtherIPVersion(t *testing.T) {
+	for _, addrs := range [][2]string{{"10.0.0.1:0", "[fd00::1]:0"}, {"[fd00::1]:0", "10.0.0.1:0"}} {
+		fabric := rig.Sim().Network
+		e := newUD(t, rig.Net{Network: fabric, Addr: addrs[0]})
+		e.Recv(1, e.MR.SGE(0, 40))
+		rig.NewPeer(t, rig.Net{Network: fabric, Addr: addrs[1]}, e.QP.Endpoint()).Send(wire.Packet{Op: wire.SendOnly.On(wire.UD), QKey: testQKey})
+		e.Await("drop_source", 1)
+		e.Quiet()
+	}
+}

@@ -38,7 +38,8 @@ const (
 	OpRegMR = Op(abi.OpRegMR)
 	// OpLocalInv invalidates InvalidateKey, which is that of a fast
 	// registration or a type 2 window. Once it has completed, no byte moves
-	// through the key.
+	// through the key. If a window is still bound to the region, it fails its
+	// completion and not its post.
 	OpLocalInv = Op(abi.OpLocalInv)
 	// OpBindMW binds a type 2 window as Bind says.
 	OpBindMW = Op(abi.OpBindMW)
