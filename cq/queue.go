@@ -166,7 +166,7 @@ func remove(c *abi.Completion) {
 		close(s.Polled)
 		s.Polled = nil
 	}
-	*c = abi.Completion{}
+	c.Source, c.Cause = nil, nil // for the garbage collector
 }
 
 // AwaitPolled waits until q holds no entry from source.

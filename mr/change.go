@@ -47,7 +47,14 @@ func (s standing) yields(key Key, pd PD, qpn uint32) error {
 // Reachable tests the one thing that Check leaves out: that a type 2 window is
 // used through the QP that bound it.
 func (r *Region) Reachable(qpn uint32) error {
-	if d := r.dyn; d != nil && d.handle.kind == keyop.Window2 && d.madeBy.QPN != qpn {
+	if r.dyn == nil {
+		return nil
+	}
+	return r.reachable(qpn) // apart, so that the test above is inlined
+}
+
+func (r *Region) reachable(qpn uint32) error {
+	if d := r.dyn; d.handle.kind == keyop.Window2 && d.madeBy.QPN != qpn {
 		return errs.Access.Errorf("key %v is that of a window bound through QP %#x, not QP %#x", r.key, d.madeBy.QPN, qpn)
 	}
 	return nil

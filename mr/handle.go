@@ -170,7 +170,7 @@ func (h *Handle) window(key Key, parent *Region, addr, length uint64, access Acc
 	if p := parent.dyn; p != nil {
 		d.pages, d.pageShift, d.skew, d.missing = p.pages, p.pageShift, p.skew+offset, p.missing
 	} else {
-		r.mem = parent.mem[offset:]
+		r.mem = parent.mem[offset:][:length]
 	}
 	return r
 }

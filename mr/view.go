@@ -72,21 +72,22 @@ func (v *View) Check(key Key, need Access, addr uint64, n uint32) (*Region, erro
 // Read fills dst from the region that key names, after the same test as Check.
 // It takes no lock, and yet a deregistration or invalidation waits for it.
 func (v *View) Read(dst []byte, key Key, addr uint64) error {
-	r, err := v.Check(key, 0, addr, uint32(len(dst)))
+	n := uint32(len(dst))
+	r, err := v.Check(key, 0, addr, n)
 	if err != nil {
 		return err
 	}
 	readers := r.readers()
 	readers.Add(1)
-	defer readers.Add(-1)
-	if r, err = v.Check(key, 0, addr, uint32(len(dst))); err != nil { // now that a change must wait
-		return err
+	if r.open.Load() == 0 || v.order.Len() > 0 { // else a change that comes now must wait
+		r, err = v.Check(key, 0, addr, n)
 	}
-	for len(dst) > 0 {
+	for err == nil && len(dst) > 0 {
 		n := copy(dst, r.Bytes(addr, uint32(len(dst))))
 		dst, addr = dst[n:], addr+uint64(n)
 	}
-	return nil
+	readers.Add(-1)
+	return err
 }
 
 // Install expects the registration or bind whose result is next, if it will pass.

@@ -140,9 +140,9 @@ func (q *QP) onNAK(now link.Instant, s wire.Syndrome) {
 		q.e.counters.Inc(stats.ReceivedSequenceNAKs)
 		q.onLoss(now)
 	case wire.NAKAccess:
-		deed := fmt.Sprintf("refused %d bytes at %#x with rkey %v", max(w.Length, w.FlushLength), w.RemoteAddr, w.RKey)
-		if w.Op == abi.OpSendInv {
-			deed = fmt.Sprintf("refused to invalidate rkey %v", w.Invalidate)
+		deed := fmt.Sprintf("refused %d bytes at %#x with rkey %v", w.Length, w.RemoteAddr, w.RKey)
+		if w.Op == abi.OpSendInv || w.Op == abi.OpFlush {
+			deed = fmt.Sprintf("refused rkey %v", w.RKey)
 		}
 		q.failRemotely(abi.RemoteAccess, deed)
 	case wire.NAKInvalidRequest:

@@ -16,9 +16,9 @@ import (
 func (q *QP) address(out *link.Batch, w *abi.Send) {
 	const useOwn = 1 << 31
 	p := &out.Packets[len(out.Packets)-1]
-	p.To, p.DestQP, p.QKey, p.SrcQP = w.To, w.DestQPN, w.QKey, q.num
+	p.To, p.DestQP, p.QKey, p.SrcQP = w.To.Addr, w.To.QPN, w.To.QKey, q.num
 	p.ReplyToPort = q.e.info.Addr.Port() != wire.Port
-	if w.QKey&useOwn != 0 {
+	if w.To.QKey&useOwn != 0 {
 		p.QKey = q.attr.QKey
 	}
 }
@@ -85,7 +85,7 @@ func (e *engine) multicast(from netip.AddrPort, p *link.Packet) {
 		e.counters.Inc(stats.DropNoGroup)
 	}
 	for _, q := range members {
-		if drop, ok := q.admits(from, &p.Packet); ok {
+		if drop, ok := q.admits(&from, &p.Packet); ok {
 			q.onDatagram(from, p.To.Addr(), &p.Packet)
 		} else {
 			e.counters.Inc(drop)

@@ -74,13 +74,9 @@ type engine struct {
 // driven is the engine as its link sees it.
 type driven struct{ *engine }
 
-func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) {
+func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) bool {
 	const partition = 0x7fff // a limited member may talk to our full membership
 	e.counters.Add(stats.ReceivedPackets, len(packets))
-	if from.Addr().Is4() != e.info.Addr.Addr().Is4() { // such as an IPv4-mapped source
-		e.counters.Add(stats.DropSource, len(packets))
-		return
-	}
 	for i := range packets {
 		switch p := &packets[i]; {
 		case p.Op == wire.CNP:
@@ -89,15 +85,21 @@ func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Pa
 			e.counters.Inc(stats.DropPKey)
 		case p.DestQP == wire.MulticastQP:
 			e.multicast(from, p)
-		case p.To.Addr().IsMulticast():
+		case len(e.groups) > 0 && p.To.Addr().IsMulticast():
 			e.counters.Inc(stats.DropUnknownQP)
 		default:
-			e.unicast(now, from, &p.Packet)
+			e.unicast(now, &from, &p.Packet)
 		}
 	}
+	return e.acking.Len() > 0 || e.busy()
 }
 
-func (e *engine) unicast(now link.Instant, from netip.AddrPort, p *wire.Packet) {
+// busy reports whether there is work besides ACKs.
+func (e *engine) busy() bool {
+	return e.sending.Len()|e.replying.Len()|e.streaming.Len() != 0 || e.doorbells.Ringing()
+}
+
+func (e *engine) unicast(now link.Instant, from *netip.AddrPort, p *wire.Packet) {
 	q := e.recent
 	if q == nil || q.num != p.DestQP {
 		if q = e.qps[p.DestQP]; q == nil {
@@ -106,11 +108,16 @@ func (e *engine) unicast(now link.Instant, from netip.AddrPort, p *wire.Packet) 
 		}
 		e.recent = q
 	}
-	switch drop, ok := q.admits(from, p); {
-	case !ok:
-		e.counters.Inc(drop)
+	// Nearly every packet comes from the peer of a connected QP in RTS.
+	if q.State() != abi.RTS || q.peer == nil || *from != q.peer.addr || p.Op.Service() != q.service {
+		if drop, ok := q.admits(from, p); !ok {
+			e.counters.Inc(drop)
+			return
+		}
+	}
+	switch {
 	case q.service == wire.UD:
-		q.onDatagram(from, e.info.Addr.Addr(), p)
+		q.onDatagram(*from, e.info.Addr.Addr(), p)
 	case p.Op.Kind()&(wire.KindAck|wire.KindAtomicAck|wire.KindReadResponse) != 0:
 		q.onResponse(now, p)
 	default:
@@ -119,14 +126,16 @@ func (e *engine) unicast(now link.Instant, from netip.AddrPort, p *wire.Packet) 
 }
 
 // admits reports whether q may take p, or else the reason to drop it.
-func (q *QP) admits(from netip.AddrPort, p *wire.Packet) (drop stats.Counter, ok bool) {
+func (q *QP) admits(from *netip.AddrPort, p *wire.Packet) (drop stats.Counter, ok bool) {
 	switch state := q.State(); {
 	case p.Op.Service() != q.service:
 		return stats.DropQPType, false
 	case state < abi.RTR || state == abi.Error:
 		return stats.DropQPState, false
+	case q.service == wire.UD: // an IPv6 socket may report an IPv4-mapped source
+		return stats.DropSource, from.Addr().Is4() == q.e.info.Addr.Addr().Is4()
 	}
-	return stats.DropSource, q.service == wire.UD || q.peer.sent(from)
+	return stats.DropSource, *from == q.peer.addr || q.peer.sendsFromAnyPort(from.Addr())
 }
 
 func (e driven) Expire(now link.Instant) {
@@ -169,7 +178,7 @@ func (e driven) Fill(now link.Instant, out *link.Batch) bool {
 	if n := len(out.Packets); n > 0 {
 		e.counters.Add(stats.SentPackets, n)
 	}
-	return e.sending.Len()+e.replying.Len()+e.streaming.Len() > 0 || e.acking.Len() > 0 && !out.HoldAcks || e.doorbells.Ringing()
+	return e.acking.Len() > 0 && !out.HoldAcks || e.busy()
 }
 
 func (e driven) SendFailed(to netip.AddrPort, err error) {

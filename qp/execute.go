@@ -80,8 +80,7 @@ func (q *QP) checkPayload(p *wire.Packet) *refusal {
 }
 
 func (q *QP) executeSend(p *wire.Packet) *refusal {
-	q.holdReceive()
-	r, w := &q.resp, q.receive()
+	r, w := &q.resp, q.holdReceive()
 	if end, room := uint64(r.done)+uint64(len(p.Payload)), min(capacity(w.SGL), abi.MaxMessage); end > room {
 		return &refusal{nak: wire.NAKInvalidRequest, status: abi.LocalLength,
 			cause: fmt.Errorf("the message has at least %d bytes, and receive %d has room for %d", end, w.ID, room)}
@@ -119,7 +118,9 @@ func (q *QP) executeWrite(p *wire.Packet) *refusal {
 		}
 		return no
 	}
-	store(region, addr, p.Payload)
+	if done := copy(region.Bytes(addr, n), p.Payload); done < len(p.Payload) {
+		store(region, addr+uint64(done), p.Payload[done:])
+	}
 	return nil
 }
 

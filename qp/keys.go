@@ -33,7 +33,7 @@ func (q *QP) runKeyOp(w *abi.Send) *abi.Fault {
 	}
 	var err error
 	if w.Op == abi.OpLocalInv {
-		err = q.e.keys.Invalidate(w.Invalidate, q.pd, w.Origin(q.num))
+		err = q.e.keys.Invalidate(w.RKey, q.pd, w.Origin(q.num))
 	} else {
 		err = q.e.keys.Install(w.Region, q.pd)
 	}
@@ -46,6 +46,12 @@ func (q *QP) runKeyOp(w *abi.Send) *abi.Fault {
 // settle comes before w's completion, with whatever status. It lets go of the
 // program's memory, which the slot would keep from the garbage collector.
 func (q *QP) settle(w *abi.Send) {
+	if w.Pins {
+		q.unpin(w)
+	}
+}
+
+func (q *QP) unpin(w *abi.Send) {
 	if w.Expected {
 		q.view.Settle()
 	}
@@ -55,6 +61,8 @@ func (q *QP) settle(w *abi.Send) {
 
 func forget(sgl []abi.SGE) {
 	for i := range sgl {
-		sgl[i].Data = nil
+		if s := &sgl[i]; s.Data != nil {
+			s.Data = nil
+		}
 	}
 }

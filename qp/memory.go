@@ -11,18 +11,6 @@ import (
 // Every copy checks its key in the batch that makes it, which is what lets a
 // deregistration wait for that batch alone.
 
-// local returns the region of an SGE, or nil for one under the local DMA key.
-func (q *QP) local(s *abi.SGE, pd mr.PD, need mr.Access) (*mr.Region, error) {
-	if s.Data != nil {
-		return nil, nil
-	}
-	r, err := q.e.keys.Check(s.Key, pd, need, s.Addr, s.Length)
-	if err != nil {
-		return nil, fmt.Errorf("local buffer: %w", err)
-	}
-	return r, nil
-}
-
 // piece returns the bytes of sgl from offset on that are in one piece, at most n
 // of them. The caller has seen that sgl goes beyond offset.
 func (q *QP) piece(sgl []abi.SGE, pd mr.PD, need mr.Access, offset uint32, n int) ([]byte, error) {
@@ -31,20 +19,20 @@ func (q *QP) piece(sgl []abi.SGE, pd mr.PD, need mr.Access, offset uint32, n int
 	}
 	s := &sgl[0]
 	size := min(uint32(n), s.Length-offset)
-	switch r, err := q.local(s, pd, need); {
-	case err != nil:
-		return nil, err
-	case r == nil:
+	if s.Data != nil {
 		return s.Data[offset:][:size], nil
-	default:
-		return r.Bytes(s.Addr+uint64(offset), size), nil
 	}
+	r, err := q.e.keys.Check(s.Key, pd, need, s.Addr, s.Length)
+	if err != nil {
+		return nil, fmt.Errorf("local buffer: %w", err)
+	}
+	return r.Bytes(s.Addr+uint64(offset), size), nil
 }
 
 // checkSGL tests every SGE, so that no part of a bad message is sent.
 func (q *QP) checkSGL(sgl []abi.SGE) error {
 	for i := range sgl {
-		if _, err := q.local(&sgl[i], q.pd, 0); err != nil {
+		if _, err := q.piece(sgl[i:], q.pd, 0, 0, 0); err != nil {
 			return err
 		}
 	}
@@ -94,15 +82,17 @@ func (q *QP) remote(key mr.Key, need mr.Access, addr uint64, length uint32) (*mr
 
 // load fills dst from r at addr.
 func load(dst []byte, r *mr.Region, addr uint64) {
-	for done := 0; done < len(dst); {
-		done += copy(dst[done:], r.Bytes(addr+uint64(done), uint32(len(dst)-done)))
+	for len(dst) > 0 {
+		n := copy(dst, r.Bytes(addr, uint32(len(dst))))
+		dst, addr = dst[n:], addr+uint64(n)
 	}
 }
 
 // store copies src to r at addr.
 func store(r *mr.Region, addr uint64, src []byte) {
-	for done := 0; done < len(src); {
-		done += copy(r.Bytes(addr+uint64(done), uint32(len(src)-done)), src[done:])
+	for len(src) > 0 {
+		n := copy(r.Bytes(addr, uint32(len(src))), src)
+		src, addr = src[n:], addr+uint64(n)
 	}
 }
 

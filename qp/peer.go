@@ -72,11 +72,11 @@ func (q *QP) leavePeer() {
 	}
 }
 
-// sent reports whether a packet from the given source may be the peer's. Cards
-// and Linux listen on the standard port and send from any; a device on another
-// port is one of ours, and sends from that.
-func (p *peer) sent(from netip.AddrPort) bool {
-	return from.Addr() == p.addr.Addr() && (p.addr.Port() == wire.Port || from.Port() == p.addr.Port())
+// sendsFromAnyPort reports whether a packet from ip is the peer's whatever its
+// port. Cards and Linux listen on the standard port and send from any; a device
+// on another port is one of ours, and sends from that.
+func (p *peer) sendsFromAnyPort(ip netip.Addr) bool {
+	return p.addr.Port() == wire.Port && ip == p.addr.Addr()
 }
 
 // joinLine gives an RC QP with something to send its place.
@@ -89,17 +89,23 @@ func (q *QP) joinLine() {
 	q.peer.wake()
 }
 
+// wake has the peer served if any QP waits for it.
 func (p *peer) wake() {
-	if !p.inSending && p.regular.waiting.Len()+p.retrying.waiting.Len() > 0 {
-		p.inSending = true
-		p.e.sending.Push(p)
+	if !p.inSending && p.regular.waiting.Len()|p.retrying.waiting.Len() != 0 {
+		p.enlist()
 	}
+}
+
+func (p *peer) enlist() {
+	p.inSending = true
+	p.e.sending.Push(p)
 }
 
 // serve gives one QP a turn. When none can have one, whatever frees some of the
 // window wakes the peer again.
 func (p *peer) serve(now link.Instant, out *link.Batch) {
-	if p.serveLine(now, out, &p.retrying, p.window/4) || p.serveLine(now, out, &p.regular, p.window) {
+	if p.retrying.waiting.Len() > 0 && p.serveLine(now, out, &p.retrying, p.window/4) ||
+		p.regular.waiting.Len() > 0 && p.serveLine(now, out, &p.regular, p.window) {
 		p.wake()
 	}
 }
@@ -107,12 +113,10 @@ func (p *peer) serve(now link.Instant, out *link.Batch) {
 // serveLine reports whether the line has moved. If there is no room for the QP
 // at the front, everyone waits, so that small messages cannot starve large ones.
 func (p *peer) serveLine(now link.Instant, out *link.Batch, l *line, window int) bool {
-	if l.waiting.Len() == 0 {
-		return false
-	}
 	q := l.waiting.Front()
 	ready := q.waitingAt == l && q.sendable()
-	if ready && l.inFlight > 0 && l.inFlight+q.worthSending() > window {
+	// No QP waits for more than a chunk of a READ, or a turn.
+	if room := window - l.inFlight; ready && l.inFlight > 0 && room < max(firstWindow, p.quantum()) && room < q.worthSending() {
 		return false
 	}
 	l.waiting.Pop()

@@ -75,7 +75,7 @@ func (d *Device) NewQP(cfg Config) *QP {
 	e := &d.engine
 	q := &QP{e: e, service: cfg.Service, pd: cfg.PD, srq: cfg.SRQ, raise: cfg.Raise, view: e.keys.NewView(cfg.PD)}
 	q.button.Owner, q.timer.Owner = q, q
-	q.sq.entries, q.sq.cq = newSendEntries(cfg.Caps), cfg.SendCQ
+	q.sq.entries, q.sq.cq = newSendEntries(cfg.Service, cfg.Caps), cfg.SendCQ
 	q.rq.entries, q.rq.cq = newRecvEntries(cfg.Caps.RecvWR, cfg.Caps.RecvSGE), cfg.RecvCQ
 	q.sq.source = abi.Source{Context: cfg.Context, Freed: &q.sq.freed}
 	q.rq.source = abi.Source{Context: cfg.Context, Freed: &q.rq.freed, Receive: true}
@@ -210,7 +210,9 @@ func (q *QP) onDoorbell() {
 			q.retireSent()
 		}
 		q.req.tail = q.sq.tail()
-		q.runKeyOps()
+		if q.keyOpReady() {
+			q.runKeyOps()
+		}
 		q.schedule()
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/transport/wire"
 )
 
 // A position counts entries modulo twice the size of their queue, which tells
@@ -31,12 +32,18 @@ type workQueue[E any] struct {
 	skipped uint32 // entries done since the last completion
 }
 
-func newSendEntries(caps abi.Caps) []abi.Send {
+func newSendEntries(service wire.Service, caps abi.Caps) []abi.Send {
 	entries := make([]abi.Send, caps.SendWR)
 	sges, inline := make([]abi.SGE, caps.SendWR*caps.SendSGE), make([]byte, caps.SendWR*caps.Inline)
 	for i := range entries {
 		entries[i].SGL = sges[i*caps.SendSGE:][:0:caps.SendSGE]
 		entries[i].Inline = inline[i*caps.Inline:][:0:caps.Inline]
+	}
+	if service == wire.UD {
+		dests := make([]abi.Dest, caps.SendWR)
+		for i := range entries {
+			entries[i].To = &dests[i]
+		}
 	}
 	return entries
 }

@@ -21,18 +21,22 @@ func (q *QP) receive() *abi.Recv {
 	return nil
 }
 
-// holdReceive keeps other QPs from taking the receive.
-func (q *QP) holdReceive() {
-	if q.srq != nil && !q.holding {
+// holdReceive returns the receive, which must be there, and keeps other QPs from
+// taking it.
+func (q *QP) holdReceive() *abi.Recv {
+	if q.srq == nil {
+		return q.rq.front()
+	}
+	if !q.holding {
 		q.srq.take(&q.held)
 		q.holding = true
 	}
+	return &q.held
 }
 
 // completeReceive finishes the receive with c.
 func (q *QP) completeReceive(c *abi.Completion) error {
-	q.holdReceive()
-	w := q.receive()
+	w := q.holdReceive()
 	c.ID = w.ID
 	forget(w.SGL)
 	if q.srq == nil {

@@ -155,7 +155,11 @@ func (q *QP) scheduleResponder() {
 func (q *QP) sendReplies(out *link.Batch) {
 	s := &q.resp.replies
 	limit := len(out.Packets) + replyQuantum
-	for i := 0; s.unsent > 0 && len(out.Packets) < limit && !out.Full(); {
+	i := 0
+	if s.unsent == s.owed { // no replay: the unsent records are the newest
+		i = len(s.ring) - s.unsent
+	}
+	for s.unsent > 0 && len(out.Packets) < limit && !out.Full() {
 		r := s.at(i)
 		if !r.unsent() {
 			i++

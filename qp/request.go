@@ -28,32 +28,45 @@ func (q *QP) request(out *link.Batch, w *abi.Send, i, end uint32) *abi.Fault {
 		}
 	}
 
-	if w.Op.Answered() { // each chunk of a READ is a request of its own
-		first, last = true, true
+	if w.Op.Answered() {
+		q.ask(out, w, offset, n).Payload = payload
+		return nil
 	}
 	p := q.packet(out, requestOpcodes[w.Op].pick(first, last), q.req.psn(q.req.next))
-	p.Payload, p.AckReq = payload, last && q.service == wire.RC && !q.unhurried(w)
+	p.Payload = payload
 	if first && !w.Op.Sends() {
-		p.Addr, p.RKey, p.Length = w.RemoteAddr+uint64(offset), uint32(w.RKey), w.Length
+		p.Addr, p.RKey, p.Length = w.RemoteAddr, uint32(w.RKey), w.Length
 	}
-	switch {
-	case w.Op == abi.OpRead:
-		p.Length = n
-	case w.Op.Atomic():
-		p.Length, p.Swap, p.Compare = 0, w.Swap, w.Compare
-	case w.Op == abi.OpFlush:
-		p.Length, p.Placement, p.Selectivity = w.FlushLength, w.Placement, w.Selectivity
-	case p.Op.HasImm():
-		p.Solicited, p.Imm = w.Solicited, w.Imm
-	case p.Op.HasInvalidate():
-		p.Solicited, p.Invalidate = w.Solicited, uint32(w.Invalidate)
-	case last && w.Op.Sends():
-		p.Solicited = w.Solicited
+	if !last {
+		return nil
+	}
+	p.AckReq, p.Solicited = q.service == wire.RC && !q.unhurried(w), w.Solicited && w.Op != abi.OpWrite
+	switch w.Op {
+	case abi.OpSendImm, abi.OpWriteImm:
+		p.Imm = w.Imm
+	case abi.OpSendInv:
+		p.Invalidate = uint32(w.RKey)
 	}
 	if q.service == wire.UD {
 		q.address(out, w)
 	}
 	return nil
+}
+
+// ask adds a request that has an answer of its own. A READ asks for n bytes from
+// offset on.
+func (q *QP) ask(out *link.Batch, w *abi.Send, offset, n uint32) *wire.Packet {
+	p := q.packet(out, requestOpcodes[w.Op].only, q.req.psn(q.req.next))
+	p.AckReq, p.Addr, p.RKey = true, w.RemoteAddr+uint64(offset), uint32(w.RKey)
+	switch {
+	case w.Op.Atomic():
+		p.Swap, p.Compare = w.Swap, w.Compare
+	case w.Op == abi.OpFlush:
+		p.Length, p.Placement, p.Selectivity = w.Imm, w.Placement, w.Selectivity
+	default:
+		p.Length = n
+	}
+	return p
 }
 
 // opcodeSet is the opcodes of one operation, by their place in a message.

@@ -63,16 +63,23 @@ func (q *QP) sendable() bool {
 
 // schedule follows whatever may have let the send queue go on.
 func (q *QP) schedule() {
+	if r := &q.req; r.cur != r.tail || r.notifyDrained {
+		q.scheduleWork()
+	}
+}
+
+func (q *QP) scheduleWork() {
 	switch {
-	case q.waitingAt != nil, q.inStreaming, !q.sendable():
+	case !q.sendable():
+		if q.keyOpReady() {
+			q.e.doorbells.Ring(&q.button)
+		}
+	case q.waitingAt != nil, q.inStreaming:
 	case q.service == wire.RC:
 		q.joinLine()
 	default:
 		q.inStreaming = true
 		q.e.streaming.Push(q)
-	}
-	if q.keyOpReady() {
-		q.e.doorbells.Ring(&q.button)
 	}
 	if q.req.notifyDrained && q.State() == abi.SQD && q.drained() {
 		q.req.notifyDrained = false
@@ -146,7 +153,7 @@ func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int
 		}
 		spent, previous = spent+cost, w
 		q.advance(w, end-i)
-		if out.Full() || !q.sendable() {
+		if r.cur == r.tail || out.Full() || !q.sendable() {
 			break
 		}
 	}
@@ -174,7 +181,7 @@ func (q *QP) onBadRequest(fault *abi.Fault) {
 // halves the packets of a ping-pong. A later request's ACK covers it, or the
 // responder's own timer; failing both, a loss probe asks.
 func (q *QP) unhurried(w *abi.Send) bool {
-	return !w.Signaled && len(w.Inline) > 0 && !w.Op.Answered() && q.req.patient && !q.req.wentBack && !q.req.keyOps
+	return !w.Signaled && len(w.Inline) > 0 && q.req.patient && !q.req.wentBack && !q.req.keyOps
 }
 
 // advance moves past n packets of w that have just been sent or asked for.

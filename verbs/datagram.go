@@ -80,20 +80,20 @@ func (ah *AH) release() {}
 
 // writeDest addresses a datagram, whose length is in w.
 func (q *QP) writeDest(to *Dest, w *abi.Send) error {
-	w.To, w.DestQPN, w.QKey = link.Canonical(to.Addr), uint32(to.QPN), to.QKey
+	*w.To = abi.Dest{Addr: link.Canonical(to.Addr), QPN: uint32(to.QPN), QKey: to.QKey}
 	if to.AH != nil {
 		switch ah := to.AH.self; {
-		case ah == nil, w.To.IsValid():
+		case ah == nil, w.To.Addr.IsValid():
 			return errs.Invalid.Errorf("To must have either an AH from CreateAH or an Addr")
 		case ah.object.closed.Load():
 			return errs.Closed.Errorf("the %v is closed", ah)
 		case ah.pd != q.pd:
 			return errs.WrongPD.Errorf("the %v belongs to %v, not to the QP's %v", ah, ah.pd, q.pd)
 		default:
-			w.To = ah.addr
+			w.To.Addr = ah.addr
 		}
 	}
-	ip := w.To.Addr()
+	ip := w.To.Addr.Addr()
 	switch err := q.pd.dev.checkDest(ip); {
 	case err != nil:
 		return fmt.Errorf("in To: %w", err)

@@ -76,10 +76,14 @@ func newQueueFull(err error) *queueFull {
 }
 
 func (t *queueFull) postError(index int, err error) error {
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case index < len(t) && errors.Is(err, t[index].Err):
+	}
+	return t.at(index, err) // apart, so that the test above is inlined
+}
+
+func (t *queueFull) at(index int, err error) error {
+	if index < len(t) && errors.Is(err, t[index].Err) {
 		return &t[index]
 	}
 	return &PostError{index, err}

@@ -73,6 +73,7 @@ type FastReg struct {
 // will leave them, and has later requests expect its effect.
 func (q *QP) writeKeyOp(wr *SendWR, w *abi.Send, bind keyop.Kind) (err error) {
 	view, by := q.inner.View(), w.Origin(q.inner.Num())
+	w.Region = nil
 	switch w.Op {
 	case abi.OpRegMR:
 		m, misuse := q.own("Reg.MR", wr.Reg.MR)
@@ -94,7 +95,7 @@ func (q *QP) writeKeyOp(wr *SendWR, w *abi.Send, bind keyop.Kind) (err error) {
 		return q.keyFault(w, w.Op.KeyStatus(), err)
 	}
 	if w.Op == abi.OpLocalInv {
-		err = view.Invalidate(w.Invalidate, by)
+		err = view.Invalidate(w.RKey, by)
 	} else {
 		err = view.Install(w.Region)
 	}

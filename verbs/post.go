@@ -45,12 +45,16 @@ func (q *QP) writeSend(wr *SendWR, w *abi.Send, bind keyop.Kind) error {
 	w.ID, w.Op, w.Imm, w.RemoteAddr, w.RKey = wr.ID, op, wr.Imm, wr.RemoteAddr, mr.Key(wr.RKey)
 	w.Signaled = wr.Flags&SendSignaled != 0 || q.cfg.SignalAll
 	w.Fence, w.Solicited = wr.Flags&SendFence != 0, wr.Flags&SendSolicited != 0
-	w.Swap, w.Compare, w.Invalidate = wr.Swap, wr.Compare, mr.Key(wr.InvalidateKey)
-	if op == abi.OpFetchAdd {
+	w.SGL, w.Inline, w.Length, w.Fault = w.SGL[:0], w.Inline[:0], 0, nil
+	w.Pins, w.Expected = q.pd.cfg.LocalDMAKey || op.Local(), false
+	switch op {
+	case abi.OpFetchAdd:
 		w.Swap, w.Compare = wr.Add, 0
+	case abi.OpCompareSwap:
+		w.Swap, w.Compare = wr.Swap, wr.Compare
+	case abi.OpSendInv, abi.OpLocalInv:
+		w.RKey = mr.Key(wr.InvalidateKey)
 	}
-	w.SGL, w.Inline, w.Length, w.FlushLength = w.SGL[:0], w.Inline[:0], 0, 0
-	w.Fault, w.Region, w.Expected = nil, nil, false
 
 	var err error
 	switch {
@@ -94,7 +98,7 @@ func writeFlush(f *Flush, w *abi.Send) error {
 	if f.Type == 0 || f.Type&^(AccessFlushGlobal|AccessFlushPersistent) != 0 {
 		return errs.Invalid.Errorf("Flush.Type is %#x: want AccessFlushGlobal, AccessFlushPersistent or both", uint32(f.Type))
 	}
-	w.FlushLength, w.Placement, w.Selectivity = f.Length, uint8(f.Type/AccessFlushGlobal), 0
+	w.Imm, w.Placement, w.Selectivity = f.Length, uint8(f.Type/AccessFlushGlobal), 0
 	if f.WholeRegion {
 		w.Selectivity = 1
 	}
@@ -117,12 +121,10 @@ func (pd *PD) writeRecv(wr *RecvWR, w *abi.Recv, limit string) error {
 	}
 	w.ID, w.SGL = wr.ID, w.SGL[:0]
 	for i := range wr.SGL {
-		s, err := pd.convertSGE(&wr.SGL[i], i)
-		if err != nil {
-			return err
-		}
-		if s.Length > 0 {
-			w.SGL = append(w.SGL, s)
+		if s := &wr.SGL[i]; !s.empty() {
+			if err := pd.appendSGE(&w.SGL, s, i); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

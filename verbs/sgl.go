@@ -19,50 +19,62 @@ func (s *SGE) checkData(i int) error {
 	return nil
 }
 
-// convertSGE returns the i-th SGE of a request that is not inline.
-func (pd *PD) convertSGE(s *SGE, i int) (abi.SGE, error) {
-	if len(s.Data) == 0 {
-		return abi.SGE{Addr: s.Addr, Length: s.Length, Key: mr.Key(s.LKey)}, nil
+// appendSGE adds s, the i-th SGE of a request that is not inline, to an entry's
+// list, which has room. It fills the place field by field: copying an SGE that
+// has just been built stalls the processor.
+func (pd *PD) appendSGE(list *[]abi.SGE, s *SGE, i int) error {
+	n := len(*list)
+	*list = (*list)[:n+1]
+	dst := &(*list)[n]
+	if len(s.Data) > 0 {
+		dst.Length, dst.Data = uint32(len(s.Data)), s.Data
+		return pd.checkDMA(s, i)
 	}
-	return pd.convertData(s, i)
+	if dst.Addr, dst.Length, dst.Key = s.Addr, s.Length, mr.Key(s.LKey); dst.Data != nil {
+		dst.Data = nil
+	}
+	return nil
 }
 
-func (pd *PD) convertData(s *SGE, i int) (abi.SGE, error) {
+func (s *SGE) empty() bool { return s.Length == 0 && len(s.Data) == 0 }
+
+func (pd *PD) checkDMA(s *SGE, i int) error {
 	switch {
 	case !pd.cfg.LocalDMAKey:
-		return abi.SGE{}, errs.Invalid.Errorf("SGE %d has Data, which needs SendInline or a PD with LocalDMAKey", i)
+		return errs.Invalid.Errorf("SGE %d has Data, which needs SendInline or a PD with LocalDMAKey", i)
 	case uint64(len(s.Data)) > abi.MaxMessage:
-		return abi.SGE{}, errs.Limit.Errorf("SGE %d has %d bytes of Data, more than any MaxMessage", i, len(s.Data))
+		return errs.Limit.Errorf("SGE %d has %d bytes of Data, more than any MaxMessage", i, len(s.Data))
 	}
-	return abi.SGE{Length: uint32(len(s.Data)), Data: s.Data}, s.checkData(i)
+	return s.checkData(i)
 }
 
 // writeSendSGL checks and copies the SGEs that are not empty.
 func (q *QP) writeSendSGL(sgl []SGE, w *abi.Send) error {
-	var need mr.Access
-	if w.Op.Fetches() {
-		need = mr.LocalWrite
-	}
-	cfg, length := &q.pd.dev.cfg, int64(0)
+	length := int64(0)
 	for i := range sgl {
-		s, err := q.pd.convertSGE(&sgl[i], i)
-		if err != nil {
-			return err
-		}
-		if s.Length == 0 {
+		s := &sgl[i]
+		if s.empty() {
 			continue
 		}
-		if s.Data == nil && !cfg.DeferKeyErrors {
-			if _, err := q.inner.View().Check(s.Key, need, s.Addr, s.Length); err != nil && !q.defers() {
+		if err := q.pd.appendSGE(&w.SGL, s, i); err != nil {
+			return err
+		}
+		if s.Length > 0 && !q.pd.dev.cfg.DeferKeyErrors {
+			var need mr.Access
+			if w.Op.Fetches() {
+				need = mr.LocalWrite
+			}
+			if _, err := q.inner.View().Check(mr.Key(s.LKey), need, s.Addr, s.Length); err != nil && !q.defers() {
 				return fmt.Errorf("%v, SGE %d: %w", w.Op, i, err)
 			}
 		}
-		if length += int64(s.Length); length > cfg.Limits.MaxMessage {
-			return errTooLong(length, "device's MaxMessage", cfg.Limits.MaxMessage)
+		length += int64(s.Length) + int64(len(s.Data))
+		if n := len(w.SGL); n > 1 && merge(&w.SGL[n-2], &w.SGL[n-1]) {
+			w.SGL = w.SGL[:n-1]
 		}
-		if n := len(w.SGL); n == 0 || !merge(&w.SGL[n-1], &s) {
-			w.SGL = append(w.SGL, s)
-		}
+	}
+	if most := q.pd.dev.cfg.Limits.MaxMessage; length > most {
+		return errTooLong(length, "device's MaxMessage", most)
 	}
 	w.Length = uint32(length)
 	return nil
@@ -78,7 +90,7 @@ func merge(s, next *abi.SGE) bool {
 	switch n := len(s.Data); {
 	case s.Data == nil && next.Data == nil && s.Key == next.Key && s.Addr+uint64(s.Length) == next.Addr:
 	case n > 0 && next.Data != nil && cap(s.Data)-n >= len(next.Data) && &s.Data[:n+1][n] == &next.Data[0]:
-		s.Data = s.Data[:n+len(next.Data)]
+		s.Data, next.Data = s.Data[:n+len(next.Data)], nil
 	default:
 		return false
 	}

@@ -12,7 +12,7 @@ import (
 func TestAdjacentSGEsMerge(t *testing.T) {
 	q := &QP{pd: &PD{dev: &Device{cfg: Config{DeferKeyErrors: true, Limits: defaultLimits}}, cfg: PDConfig{LocalDMAKey: true}}}
 	buf, twin := make([]byte, 100), make([]byte, 100)
-	var w abi.Send
+	w := abi.Send{SGL: make([]abi.SGE, 0, 8)}
 	require.NoError(t, q.writeSendSGL([]SGE{
 		{Addr: 100, Length: 10, LKey: 1}, {}, {Addr: 110, Length: 5, LKey: 1},
 		{Addr: 115, Length: 1, LKey: 2}, // another key

@@ -99,7 +99,8 @@ func (wc *WC) set(e *abi.Completion) {
 	wc.ID, wc.Status, wc.Queue, wc.Op = e.ID, Status(e.Status), SendQueue, Op(e.Op)
 	wc.HasImm, wc.ByteLen, wc.Imm = e.HasImm, e.Length, e.Imm
 	wc.QPN, wc.Context, wc.Cause = QPN(e.Source.QPN), e.Source.Context, e.Cause
-	wc.Invalidated, wc.From = Key(e.Invalidated), Dest{Addr: e.From, QPN: QPN(e.FromQPN), QKey: e.QKey}
+	wc.Invalidated, wc.From.AH = Key(e.Invalidated), nil
+	wc.From.Addr, wc.From.QPN, wc.From.QKey = e.From, QPN(e.FromQPN), e.QKey
 	if e.Source.Receive {
 		wc.Queue = RecvQueue
 	}

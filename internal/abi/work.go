@@ -119,46 +119,44 @@ type SGE struct {
 	Data   []byte // in place of Addr and Key, under the local DMA key
 }
 
-// A Send is an entry of a send queue.
+// A Send is an entry of a send queue. It is kept small, with what every request
+// uses first: a deep queue of small requests runs at the speed of the cache.
 type Send struct {
-	ID         uint64
-	Op         Op
-	Signaled   bool
-	Fence      bool
-	Solicited  bool
+	ID        uint64
+	Op        Op
+	Signaled  bool
+	Fence     bool
+	Solicited bool
+	// Pins says that the entry may point to memory, by Region or an SGE's Data.
+	Pins bool
+	// Expected says that the queue's view expects this key operation.
+	Expected               bool
+	Placement, Selectivity uint8 // of a flush
+
 	Length     uint32
-	Imm        uint32
-	Invalidate mr.Key
-
-	RKey       mr.Key
+	Imm        uint32 // or the length to flush
+	RKey       mr.Key // or the key to invalidate
+	Packets    uint32 // this and First are the requester's, once it starts the request
+	First      uint64 // the number of its first packet in the life of the QP
 	RemoteAddr uint64
-	Swap       uint64 // or the value to add
-	Compare    uint64
 
-	// Of a flush.
-	FlushLength            uint32
-	Placement, Selectivity uint8
-
-	// Of a datagram.
-	To            netip.AddrPort
-	DestQPN, QKey uint32
-
-	// Of a key operation: what it installs, and whether the queue's view
-	// expects it.
-	Region   *mr.Region
-	Expected bool
-
+	// Fault, if set, fails the request when its turn comes.
+	Fault *Fault
 	// SGL and Inline have the capacity that the QP was created with. At most
 	// one of them is not empty.
 	SGL    []SGE
 	Inline []byte
 
-	// Fault, if set, fails the request when its turn comes.
-	Fault *Fault
+	Swap    uint64 // or the value to add
+	Compare uint64
+	Region  *mr.Region // that a key operation installs
+	To      *Dest      // the entry's own, on UD
+}
 
-	// The requester sets these when it starts the request.
-	First   uint64 // the number of its first packet in the life of the QP
-	Packets uint32
+// A Dest is where a datagram goes.
+type Dest struct {
+	Addr      netip.AddrPort
+	QPN, QKey uint32
 }
 
 func (w *Send) String() string { return fmt.Sprintf("%v %d", w.Op, w.ID) }

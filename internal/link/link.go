@@ -43,10 +43,11 @@ func (c Clock) Time(t Instant) time.Time {
 
 // An Engine is a passive protocol: it starts no goroutine, reads no clock and
 // touches no socket. Its link calls it with the link's lock held, and follows
-// Receive and Expire with Fill.
+// Expire, and a Receive that asks for it, with Fill.
 type Engine interface {
 	// Receive takes packets from one sender. They are borrowed for the call.
-	Receive(now Instant, from netip.AddrPort, packets []Packet)
+	// It reports whether Fill has anything to do.
+	Receive(now Instant, from netip.AddrPort, packets []Packet) (fill bool)
 	// Expire runs the timers that are due. An early call does nothing.
 	Expire(now Instant)
 	// Fill adds what is ready to send to the empty batch out, and reports

@@ -76,11 +76,12 @@ func (peerEngine) Deadline() link.Instant           { return link.Never }
 func (peerEngine) SendFailed(netip.AddrPort, error) {}
 func (peerEngine) Testify(uint32) error             { return nil }
 
-func (e peerEngine) Receive(_ link.Instant, _ netip.AddrPort, packets []link.Packet) {
+func (e peerEngine) Receive(_ link.Instant, _ netip.AddrPort, packets []link.Packet) bool {
 	for _, p := range packets {
 		p.Payload = slices.Clone(p.Payload)
 		e.received <- p.Packet
 	}
+	return false
 }
 
 func (e peerEngine) Fill(_ link.Instant, out *link.Batch) bool {

@@ -25,9 +25,12 @@ type Heap[T any] struct {
 // deadlines move with every packet, and an owner that is woken early and asks
 // again costs far less than following each move.
 func (h *Heap[T]) Advance(t *Timer[T], at link.Instant) {
-	if at == link.Never || t.place != 0 && t.at <= at {
-		return
+	if at != link.Never && (t.place == 0 || at < t.at) {
+		h.move(t, at)
 	}
+}
+
+func (h *Heap[T]) move(t *Timer[T], at link.Instant) {
 	h.inserted++
 	t.at, t.order = at, h.inserted
 	if t.place == 0 {

@@ -43,15 +43,15 @@ func (f *filter) Fill(now link.Instant, out *link.Batch) bool {
 	return more
 }
 
-func (f *filter) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) {
+func (f *filter) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) bool {
 	rules := f.net.current()
 	if _, member := f.net.members.Load(from); member || len(rules) == 0 {
-		f.Engine.Receive(now, from, packets)
-		return
+		return f.Engine.Receive(now, from, packets)
 	}
 	for _, p := range packets {
 		f.apply(now, rules, &f.inbound, wire.Flow{Src: from, Dst: p.To}, &p, f.admit(now))
 	}
+	return true
 }
 
 func (f *filter) admit(now link.Instant) sink {

@@ -114,7 +114,9 @@ const shortestTurn, longestTurn = 4, 128
 // so that a pause of the process is not taken for loss.
 func (f *Fabric) turn() {
 	now := f.clock.Now()
-	f.doorbells.Answer(f.enqueue)
+	if f.doorbells.Ringing() {
+		f.doorbells.Answer(f.enqueue)
+	}
 	for steps := 0; ; {
 		for f.runnable.Len() > 0 && steps < longestTurn && (steps < shortestTurn || !f.gate.Wanted()) {
 			n := f.runnable.Pop()
@@ -147,21 +149,13 @@ func (f *Fabric) step(now link.Instant, n *node) {
 		return
 	}
 	more := n.engine.Fill(now, &f.batch)
-	if len(f.batch.Packets) > 0 {
+	if rest := f.batch.Packets; len(rest) > 0 {
 		f.activity.Add(1)
-	}
-	for rest := f.batch.Packets; len(rest) > 0; {
-		run := 1
-		for run < len(rest) && rest[run].To == rest[0].To && rest[run].Damage|rest[0].Damage == 0 {
-			run++
+		for len(rest) > 0 {
+			rest = rest[f.deliver(now, n, rest):]
 		}
-		if rest[0].To == n.info.Addr {
-			detach(rest, run)
-		}
-		f.deliver(now, n, rest[:run])
-		rest = rest[run:]
+		f.batch.Reset()
 	}
-	f.batch.Reset()
 	if more {
 		f.enqueue(n)
 	}
@@ -183,32 +177,44 @@ func detach(packets []link.Packet, n int) {
 
 var errNoDevice = errors.New("no device on the fabric has that address")
 
-// deliver takes packets with one destination, of which a damaged one is alone.
-func (f *Fabric) deliver(now link.Instant, from *node, packets []link.Packet) {
-	addr := packets[0].To
-	if to := from.neighbor; to != nil && to.engine != nil && to.info.Addr == addr {
-		f.receive(now, from, to, packets)
-	} else if to = f.nodes[addr]; to != nil && to.engine != nil {
-		from.neighbor = to
-		f.receive(now, from, to, packets)
-	} else if addr.Addr().IsMulticast() {
-		for _, to := range f.groups[addr] {
-			f.receive(now, from, to, packets)
-		}
-	} else {
-		from.engine.SendFailed(addr, errNoDevice)
+// deliver takes the first packets that have one destination, or the first alone
+// if it is damaged, and returns their number.
+func (f *Fabric) deliver(now link.Instant, from *node, packets []link.Packet) (n int) {
+	first := &packets[0]
+	for n = 1; n < len(packets) && packets[n].Damage|first.Damage == 0 && packets[n].To == first.To; {
+		n++
 	}
+	to := from.neighbor
+	if to == nil || to.engine == nil || to.info.Addr != first.To {
+		to = f.nodes[first.To]
+	}
+	switch {
+	case to != nil && to.engine != nil:
+		if from.neighbor = to; to == from {
+			detach(packets, n)
+		}
+		f.receive(now, from, to, packets[:n])
+	case first.To.Addr().IsMulticast():
+		for _, member := range f.groups[first.To] {
+			f.receive(now, from, member, packets[:n])
+		}
+	default:
+		from.engine.SendFailed(first.To, errNoDevice)
+	}
+	return n
 }
 
 func (f *Fabric) receive(now link.Instant, from, to *node, packets []link.Packet) {
-	if p := &packets[0]; p.Damage != 0 {
-		packets = []link.Packet{*p}
-		if !packets[0].Transcode(wire.Flow{Src: from.info.Addr, Dst: p.To}, to.counters) {
+	if packets[0].Damage != 0 {
+		if packets = slices.Clone(packets); !packets[0].Transcode(wire.Flow{Src: from.info.Addr, Dst: packets[0].To}, to.counters) {
 			return
 		}
 	}
-	to.engine.Receive(now, from.info.Addr, packets)
-	f.enqueue(to)
+	if to.engine.Receive(now, from.info.Addr, packets) {
+		f.enqueue(to)
+	} else {
+		f.timers.Advance(&to.timer, to.engine.Deadline())
+	}
 }
 
 // setAlarm sees to it that a turn runs when one is needed, if nobody polls.
