@@ -65,6 +65,7 @@ type engine struct {
 
 	// A turn visits only what is on these.
 	doorbells bell.Board[*QP]   // QPs with newly posted work; needs no lock
+	called    *QP               // one more, from a poster that held the lock
 	sending   fifo.Queue[*peer] // peers with requests that their window may admit
 	streaming fifo.Queue[*QP]   // UC and UD QPs with requests
 	replying  fifo.Queue[*QP]   // QPs that owe READ or atomic responses
@@ -151,6 +152,10 @@ func (e driven) Deadline() link.Instant { return e.timers.Next() }
 func (e driven) Fill(now link.Instant, out *link.Batch) bool {
 	if e.doorbells.Ringing() {
 		e.doorbells.Answer((*QP).onDoorbell)
+	}
+	if q := e.called; q != nil {
+		e.called = nil
+		q.onDoorbell()
 	}
 	// Each kind of work leaves a share of the batch to those after it, if they wait.
 	const share = link.BatchSize / 3

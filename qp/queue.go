@@ -182,7 +182,17 @@ func (q *QP) PostRecv(n int, write func(i int, entry *abi.Recv) error) (posted i
 	return posted, err
 }
 
+// ring has the engine look at the QP. If the engine is free, it is told directly,
+// which saves the doorbell's four atomic instructions.
 func (q *QP) ring() {
+	if e := q.e; e.link.TryLock() {
+		if e.called != nil { // the last turn did not get round to it
+			e.doorbells.Ring(&e.called.button)
+		}
+		e.called = q
+		e.link.Run()
+		return
+	}
 	q.e.doorbells.Ring(&q.button)
 	q.e.link.Kick()
 }

@@ -43,6 +43,7 @@ func (s *script) Start(e link.Engine)                    { s.engine = e }
 func (s *script) Poll() uint32                           { return 0 }
 func (s *script) Rest()                                  {}
 func (s *script) Kick()                                  {}
+func (s *script) Run()                                   { s.Unlock() }
 func (s *script) Flush()                                 {}
 func (s *script) Witness(netip.AddrPort) link.Witness    { return nil }
 func (s *script) Join(netip.AddrPort) error              { return nil }

@@ -112,6 +112,10 @@ type Link interface {
 	// Kick has the engine's Fill called soon: on this goroutine if the
 	// engine is free, else by whoever holds it. It never blocks.
 	Kick()
+	// TryLock takes the lock if it is free. Run then does what Kick would,
+	// and lets go.
+	TryLock() bool
+	Run()
 	// Lock waits out the engine's current batch, and keeps the engine still
 	// until Unlock.
 	Lock()

@@ -26,6 +26,7 @@ type node struct {
 
 func (n *node) Info() link.Info { return n.info }
 func (n *node) Lock()           { n.f.gate.Lock() }
+func (n *node) TryLock() bool   { return n.f.gate.TryLock() }
 func (n *node) Unlock()         { n.f.gate.Unlock() }
 func (n *node) Rest()           {}
 
@@ -38,15 +39,14 @@ func (n *node) Start(e link.Engine) {
 }
 
 func (n *node) Kick() {
-	f := n.f
-	if !f.gate.TryLock() {
-		f.doorbells.Ring(&n.button)
-		f.gate.Kick()
-		return
-	}
-	f.enqueue(n)
-	f.turn()
-	f.gate.Unlock()
+	n.f.doorbells.Ring(&n.button)
+	n.f.gate.Kick()
+}
+
+func (n *node) Run() {
+	n.f.enqueue(n)
+	n.f.turn()
+	n.f.gate.Unlock()
 }
 
 func (n *node) Poll() uint32 {

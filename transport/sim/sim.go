@@ -53,6 +53,7 @@ type Fabric struct {
 	alarm    *time.Timer
 	alarmAt  link.Instant
 	batch    link.Batch
+	moved    bool // packets, since activity last changed
 	groups   map[netip.AddrPort][]*node
 
 	// nodes changes only with both the gate and nodesMu held, so either is
@@ -133,6 +134,10 @@ func (f *Fabric) turn() {
 			f.enqueue(n)
 		}
 	}
+	if f.moved {
+		f.moved = false
+		f.activity.Add(1)
+	}
 	f.setAlarm(now)
 }
 
@@ -150,7 +155,7 @@ func (f *Fabric) step(now link.Instant, n *node) {
 	}
 	more := n.engine.Fill(now, &f.batch)
 	if rest := f.batch.Packets; len(rest) > 0 {
-		f.activity.Add(1)
+		f.moved = true
 		for len(rest) > 0 {
 			rest = rest[f.deliver(now, n, rest):]
 		}

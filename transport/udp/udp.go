@@ -106,7 +106,13 @@ func (d *device) Info() link.Info { return d.info }
 func (d *device) Kick()           { d.gate.Kick() }
 func (d *device) Flush()          { d.gate.Turn() }
 func (d *device) Lock()           { d.gate.Lock() }
+func (d *device) TryLock() bool   { return d.gate.TryLock() }
 func (d *device) Unlock()         { d.gate.Unlock() }
+
+func (d *device) Run() {
+	d.gate.Turn()
+	d.gate.Unlock()
+}
 
 func (d *device) start(e link.Engine, serve func()) {
 	d.engine = e
