@@ -19,7 +19,7 @@ func (q *QP) onResponse(now link.Instant, p *wire.Packet) {
 	isAck := p.Op == wire.Ack
 	switch s := p.Syndrome; {
 	case ahead < 0:
-		q.e.counters.Inc(stats.DropStaleResponse)
+		q.onStaleResponse()
 		return
 	case packet >= r.high:
 		q.e.counters.Inc(stats.DropUnsentPSN)

@@ -47,10 +47,20 @@ func (q *QP) onDatagram(from netip.AddrPort, to netip.Addr, p *wire.Packet) {
 		q.failResponder(&refusal{status: abi.LocalProtection}, fmt.Errorf("could not take a datagram from %v: %w", from, err))
 		return
 	}
-	if !p.ReplyToPort {
-		from = netip.AddrPortFrom(from.Addr(), wire.Port)
+	q.report(q.deliver(p, &abi.Completion{Length: uint32(length), From: replyAddr(from, p), FromQPN: p.SrcQP, QKey: p.QKey}))
+}
+
+// replyAddr returns where the answer to a datagram goes.
+func replyAddr(from netip.AddrPort, p *wire.Packet) netip.AddrPort {
+	if p.ReplyToPort {
+		return from
 	}
-	q.report(q.deliver(p, &abi.Completion{Length: uint32(length), From: from, FromQPN: p.SrcQP, QKey: p.QKey}))
+	return netip.AddrPortFrom(from.Addr(), wire.Port)
+}
+
+// sameFamily is needed because an IPv6 socket may report an IPv4-mapped source.
+func (e *engine) sameFamily(from netip.AddrPort) bool {
+	return from.Addr().Is4() == e.info.Addr.Addr().Is4()
 }
 
 // ipHeader returns what begins a received datagram: the IPv6 header, or twenty

@@ -21,8 +21,10 @@ import (
 	"github.com/goroce/goroce/internal/bell"
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/internal/timers"
+	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -30,18 +32,29 @@ import (
 // A Device is the queue pairs that share one link and one key table.
 type Device struct{ engine }
 
-// NewDevice starts l, which info describes, with an engine that checks keys
-// against keys.
-func NewDevice(l link.Link, info link.Info, keys *mr.Table, counters *stats.Set) *Device {
+// DeviceConfig is what a device is made of.
+type DeviceConfig struct {
+	Link     link.Link
+	Info     link.Info
+	Keys     *mr.Table
+	Counters *stats.Set
+	Tracer   *trace.Tracer
+	// NewAgent, if set, makes the consumer of QP1 when that is first needed.
+	NewAgent func(*Management) Agent
+}
+
+// NewDevice starts cfg.Link with a new engine.
+func NewDevice(cfg DeviceConfig) *Device {
 	d := &Device{engine{
-		link: l, info: info, keys: keys, counters: counters,
-		rand:   rand.New(rand.NewPCG(info.Seed, 'q')),
+		link: cfg.Link, info: cfg.Info, keys: cfg.Keys, counters: cfg.Counters, tracer: cfg.Tracer,
+		rand:   rand.New(rand.NewPCG(cfg.Info.Seed, 'q')),
 		qps:    map[uint32]*QP{},
 		peers:  map[netip.AddrPort]*peer{},
 		groups: map[netip.AddrPort][]*QP{},
 	}}
-	d.lastQPN = d.rand.Uint32N(maxQPN)
-	l.Start(driven{&d.engine})
+	d.lastQPN = d.rand.Uint32N(abi.MaxQPN)
+	d.qp1 = Management{e: &d.engine, newAgent: cfg.NewAgent}
+	cfg.Link.Start(driven{&d.engine})
 	return d
 }
 
@@ -50,6 +63,7 @@ type engine struct {
 	info     link.Info
 	keys     *mr.Table
 	counters *stats.Set
+	tracer   *trace.Tracer
 	rand     *rand.Rand
 
 	// qps changes only with both the link's lock and qpsMu held, so either
@@ -61,7 +75,7 @@ type engine struct {
 
 	peers  map[netip.AddrPort]*peer
 	groups map[netip.AddrPort][]*QP
-	timers timers.Heap[*QP]
+	timers timers.Heap[func(link.Instant)]
 
 	// A turn visits only what is on these.
 	doorbells bell.Board[*QP]   // QPs with newly posted work; needs no lock
@@ -70,6 +84,9 @@ type engine struct {
 	streaming fifo.Queue[*QP]   // UC and UD QPs with requests
 	replying  fifo.Queue[*QP]   // QPs that owe READ or atomic responses
 	acking    fifo.Queue[*QP]   // QPs that owe an ACK or NAK
+	probing   fifo.Queue[*QP]   // QPs that want a sign of life
+
+	qp1 Management
 }
 
 // driven is the engine as its link sees it.
@@ -97,14 +114,18 @@ func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Pa
 
 // busy reports whether there is work besides ACKs.
 func (e *engine) busy() bool {
-	return e.sending.Len()|e.replying.Len()|e.streaming.Len() != 0 || e.doorbells.Ringing()
+	return e.sending.Len()|e.replying.Len()|e.streaming.Len()|e.probing.Len()|e.qp1.notes.Len() != 0 || e.doorbells.Ringing()
 }
 
 func (e *engine) unicast(now link.Instant, from *netip.AddrPort, p *wire.Packet) {
 	q := e.recent
 	if q == nil || q.num != p.DestQP {
 		if q = e.qps[p.DestQP]; q == nil {
-			e.counters.Inc(stats.DropUnknownQP)
+			if p.DestQP == mad.QPN {
+				e.qp1.receive(now, *from, p)
+			} else {
+				e.counters.Inc(stats.DropUnknownQP)
+			}
 			return
 		}
 		e.recent = q
@@ -133,15 +154,15 @@ func (q *QP) admits(from *netip.AddrPort, p *wire.Packet) (drop stats.Counter, o
 		return stats.DropQPType, false
 	case state < abi.RTR || state == abi.Error:
 		return stats.DropQPState, false
-	case q.service == wire.UD: // an IPv6 socket may report an IPv4-mapped source
-		return stats.DropSource, from.Addr().Is4() == q.e.info.Addr.Addr().Is4()
+	case q.service == wire.UD:
+		return stats.DropSource, q.e.sameFamily(*from)
 	}
 	return stats.DropSource, *from == q.peer.addr || q.peer.sendsFromAnyPort(from.Addr())
 }
 
 func (e driven) Expire(now link.Instant) {
 	for e.timers.Next() <= now {
-		e.timers.Pop().onTimer(now)
+		e.timers.Pop()(now)
 	}
 }
 
@@ -159,6 +180,13 @@ func (e driven) Fill(now link.Instant, out *link.Batch) bool {
 	}
 	// Each kind of work leaves a share of the batch to those after it, if they wait.
 	const share = link.BatchSize / 3
+	for e.qp1.notes.Len() > 0 && !out.Full() && len(out.Packets) < 2*share {
+		n := e.qp1.notes.Pop()
+		e.qp1.add(out, n.to, &n.data)
+	}
+	for e.probing.Len() > 0 && len(out.Packets) < 2*share {
+		e.probing.Pop().sendProbe(out)
+	}
 	for e.streaming.Len() > 0 && !out.Full() && (e.sending.Len()+e.replying.Len() == 0 || len(out.Packets) < share) {
 		q := e.streaming.Pop()
 		q.inStreaming = false

@@ -28,6 +28,9 @@ func (q *QP) enter(state abi.State, cause error) {
 	q.stopRequester()
 	q.volunteer()
 	q.lastWQEDue = state == abi.Error && q.srq != nil
+	if state == abi.Error && q.owner != nil {
+		q.disown(cause)
+	}
 }
 
 // flush completes all that is posted; in SQE, only on the send queue. A post

@@ -41,6 +41,7 @@ type peer struct {
 	// QPs that retry after silence or RNR have a quarter of a window apart.
 	// Many may be talking to QPs that are gone, and would crowd out the rest.
 	regular, retrying line
+	mail              mailLine
 	inSending         bool
 
 	window int
@@ -51,23 +52,27 @@ type peer struct {
 	sendErr     error         // the network's last refusal, until the peer answers
 }
 
-func (q *QP) joinPeer(addr netip.AddrPort) {
-	e := q.e
+// usePeer returns the peer at addr, which lasts until each use has left it.
+func (e *engine) usePeer(addr netip.AddrPort) *peer {
 	p := e.peers[addr]
 	if p == nil {
 		p = &peer{e: e, addr: addr, window: min(firstWindow, e.info.Window)}
 		e.peers[addr] = p
 	}
 	p.users++
-	q.peer = p
+	return p
+}
+
+func (p *peer) leave() {
+	if p.users--; p.users == 0 {
+		delete(p.e.peers, p.addr)
+	}
+	p.wake() // the user may have been at the front, blocking the rest
 }
 
 func (q *QP) leavePeer() {
-	if p := q.peer; p != nil {
-		if p.users--; p.users == 0 {
-			delete(q.e.peers, p.addr)
-		}
-		p.wake() // the QP may have been at the front, blocking the rest
+	if q.peer != nil {
+		q.peer.leave()
 		q.peer, q.waitingAt = nil, nil
 	}
 }
@@ -89,9 +94,9 @@ func (q *QP) joinLine() {
 	q.peer.wake()
 }
 
-// wake has the peer served if any QP waits for it.
+// wake has the peer served if anything waits for it.
 func (p *peer) wake() {
-	if !p.inSending && p.regular.waiting.Len()|p.retrying.waiting.Len() != 0 {
+	if !p.inSending && p.regular.waiting.Len()|p.retrying.waiting.Len()|p.mail.waiting.Len() != 0 {
 		p.enlist()
 	}
 }
@@ -104,7 +109,8 @@ func (p *peer) enlist() {
 // serve gives one QP a turn. When none can have one, whatever frees some of the
 // window wakes the peer again.
 func (p *peer) serve(now link.Instant, out *link.Batch) {
-	if p.retrying.waiting.Len() > 0 && p.serveLine(now, out, &p.retrying, p.window/4) ||
+	if p.mail.waiting.Len() > 0 && p.serveMail(now, out) ||
+		p.retrying.waiting.Len() > 0 && p.serveLine(now, out, &p.retrying, p.window/4) ||
 		p.regular.waiting.Len() > 0 && p.serveLine(now, out, &p.regular, p.window) {
 		p.wake()
 	}

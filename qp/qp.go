@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -10,14 +11,8 @@ import (
 	"github.com/goroce/goroce/internal/bell"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport/wire"
-)
-
-const (
-	minQPN = 2        // 0 and 1 are for management
-	maxQPN = 0xfffffe // the next is for multicast
 )
 
 // A QP is a queue pair. Its exported methods are safe for concurrent use.
@@ -49,7 +44,8 @@ type QP struct {
 	peer       *peer // from RTR on
 	req        requester
 	resp       responder
-	timer      timers.Timer[*QP]
+	timer      Timer
+	owner      Owner // the connection that the QP belongs to, if the agent made it
 	overrun    error // a CQ has refused a completion
 	lastWQEDue bool
 
@@ -74,7 +70,7 @@ type Config struct {
 func (d *Device) NewQP(cfg Config) *QP {
 	e := &d.engine
 	q := &QP{e: e, service: cfg.Service, pd: cfg.PD, srq: cfg.SRQ, raise: cfg.Raise, view: e.keys.NewView(cfg.PD)}
-	q.button.Owner, q.timer.Owner = q, q
+	q.button.Owner, q.timer.Owner = q, q.onTimer
 	q.sq.entries, q.sq.cq = newSendEntries(cfg.Service, cfg.Caps), cfg.SendCQ
 	q.rq.entries, q.rq.cq = newRecvEntries(cfg.Caps.RecvWR, cfg.Caps.RecvSGE), cfg.RecvCQ
 	q.sq.source = abi.Source{Context: cfg.Context, Freed: &q.sq.freed}
@@ -98,8 +94,8 @@ func (d *Device) NewQP(cfg Config) *QP {
 // not reach a new one.
 func (e *engine) freeQPN() uint32 {
 	for {
-		if e.lastQPN++; e.lastQPN < minQPN || e.lastQPN > maxQPN {
-			e.lastQPN = minQPN
+		if e.lastQPN++; e.lastQPN < abi.MinQPN || e.lastQPN > abi.MaxQPN {
+			e.lastQPN = abi.MinQPN
 		}
 		if e.qps[e.lastQPN] == nil {
 			return e.lastQPN
@@ -122,8 +118,8 @@ func (q *QP) State() abi.State { return abi.State(q.state.Load()) }
 func (q *QP) Close() {
 	q.lockAll()
 	defer q.unlockAll()
-	q.reset()
 	q.gone = errs.Closed.Errorf("QP %#x is closed", q.num)
+	q.reset()
 	if e := q.e; e.qps[q.num] == q {
 		e.recent = nil
 		e.qpsMu.Lock()
@@ -183,6 +179,9 @@ func (q *QP) unlockAll() {
 
 // reset makes the QP as new.
 func (q *QP) reset() {
+	if q.owner != nil {
+		q.disown(cmp.Or(q.gone, errs.State.Errorf("QP %#x was moved to RESET", q.num)))
+	}
 	if q.peer != nil {
 		// A peer that is still on the old connection would take the same
 		// PSNs for duplicates, and acknowledge them without executing them.

@@ -27,6 +27,10 @@ type requester struct {
 
 	keyOps        bool // the queue has had key operations, which wait for every ACK
 	notifyDrained bool // raise an event when SQD has drained
+	held          bool // the peer is not known to be ready, so nothing is sent
+
+	probed bool  // a keepalive probe is unanswered
+	echoes uint8 // counts those that were answered
 
 	recovery
 }
@@ -50,7 +54,7 @@ func (q *QP) sendable() bool {
 	switch {
 	case r.cur == r.tail, state != abi.RTS && (state != abi.SQD || r.cur == r.fresh):
 		return false
-	case r.rnrWait, (r.cautious || r.blocked) && r.next != r.acked:
+	case r.held, r.rnrWait, (r.cautious || r.blocked) && r.next != r.acked:
 		return false
 	}
 	w := q.sq.at(r.cur)

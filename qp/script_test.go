@@ -41,6 +41,7 @@ type script struct {
 func (s *script) Attach(link.Request) (link.Link, error) { return s, nil }
 func (s *script) Start(e link.Engine)                    { s.engine = e }
 func (s *script) Poll() uint32                           { return 0 }
+func (s *script) Now() link.Instant                      { return s.now }
 func (s *script) Rest()                                  {}
 func (s *script) Kick()                                  {}
 func (s *script) Run()                                   { s.Unlock() }

@@ -77,6 +77,10 @@ func checkTransition(service wire.Service, from, to abi.State, mask abi.Mask) er
 func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
 	q.lockAll()
 	defer q.unlockAll()
+	return q.modify(plan)
+}
+
+func (q *QP) modify(plan func(abi.State) ([]abi.Change, error)) error {
 	if q.gone != nil {
 		return q.gone
 	}
@@ -91,6 +95,9 @@ func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
 			c.State = state
 		}
 		c.Dest = link.Canonical(c.Dest)
+		if q.owner != nil && state <= abi.Init && c.State == abi.RTR {
+			return errs.Busy.Errorf("the connection manager is connecting it")
+		}
 		if err := checkTransition(q.service, state, c.State, c.Mask); err != nil {
 			return err
 		}
@@ -122,12 +129,10 @@ func (q *QP) checkValues(state abi.State, c *abi.Change) error {
 		return errs.Invalid.Errorf("PKeyIndex is %d, but the only partition is 0", c.PKeyIndex)
 	case has(abi.AttrPort) && c.Port != 1:
 		return errs.Invalid.Errorf("Port is %d, but the only port is 1", c.Port)
-	case has(abi.AttrDest) && (!dest.IsValid() || dest.IsUnspecified() || dest.IsMulticast()):
-		return errs.Invalid.Errorf("the destination (%v) is not the address of one device", dest)
-	case has(abi.AttrDest) && dest.Is4() != local.Is4():
-		return errs.Invalid.Errorf("the destination %v and the device's address %v differ in IP version", dest, local)
-	case has(abi.AttrDestQPN) && (c.DestQPN < minQPN || c.DestQPN > maxQPN):
-		return errs.Invalid.Errorf("the destination QPN %#x is not in %#x..%#x", c.DestQPN, minQPN, maxQPN)
+	case has(abi.AttrDest) && abi.CheckPeer(local, dest) != nil:
+		return abi.CheckPeer(local, dest)
+	case has(abi.AttrDestQPN) && !abi.OrdinaryQPN(c.DestQPN):
+		return errs.Invalid.Errorf("the destination QPN %#x is not in %#x..%#x", c.DestQPN, abi.MinQPN, abi.MaxQPN)
 	}
 	if has(abi.AttrPathMTU) {
 		if err := abi.CheckMTU(c.PathMTU, q.e.info.MTU); err != nil {
@@ -179,7 +184,7 @@ func (q *QP) apply(c *abi.Change) {
 	set(c, abi.AttrRNRRetry, &q.req.rnrRetries, c.RNRRetry)
 	if c.Mask&abi.AttrDest != 0 {
 		q.leavePeer()
-		q.joinPeer(c.Dest)
+		q.peer = q.e.usePeer(c.Dest)
 	}
 	q.resp.replies.reserve(a.MaxDestReadAtomic)
 	if c.Mask&abi.AttrRecvPSN != 0 {

@@ -37,16 +37,10 @@ func (q *QP) Connect(peer Endpoint, cfg *ConnectConfig) error {
 }
 
 func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]abi.Change, error) {
-	const (
-		retries  = 7
-		rnrTimer = 12 // 640 µs
-		remote   = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic | AccessFlushGlobal
-	)
+	const remote = Access(abi.RemoteRights)
 	switch {
 	case q.cfg.Type == UD:
 		return nil, errs.Invalid.Errorf("a UD QP has no connection: call Ready, and name the peer in each request's To")
-	case cfg.Timeout < 0, cfg.Timeout > (retries+1)*abi.AckTimeout(31):
-		return nil, errs.Invalid.Errorf("Timeout is %v, not between zero and 19 hours", cfg.Timeout)
 	case cfg.Deny&^remote != 0:
 		return nil, errs.Invalid.Errorf("Deny has %v, which is not a remote right", cfg.Deny&^remote)
 	case peer.ReadDepth < 0:
@@ -54,37 +48,29 @@ func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]
 	}
 	self := q.endpoint()
 	mtu := cmp.Or(peer.MTU, self.MTU)
-	if err := abi.CheckMTU(int(mtu), wire.MaxPayload); err != nil {
+	if err := cmp.Or(abi.CheckPatience(cfg.Timeout), abi.CheckMTU(int(mtu), wire.MaxPayload)); err != nil {
 		return nil, err
 	}
-	attr := QPAttr{
-		Access: remote &^ cfg.Deny,
-		Dest:   peer.Addr, DestQPN: peer.QPN, PathMTU: min(mtu, self.MTU), RecvPSN: peer.PSN, SendPSN: self.PSN,
-		Timeout: 1, RetryCount: retries, RNRRetry: 7, MinRNRTimer: rnrTimer,
+	return q.planWalk(state, &QPAttr{
+		State: StateRTS, Access: remote &^ cfg.Deny,
+		Dest: peer.Addr, DestQPN: peer.QPN, PathMTU: min(mtu, self.MTU), RecvPSN: peer.PSN, SendPSN: self.PSN,
+		Timeout:    abi.TimeoutFor(cmp.Or(cfg.Timeout, abi.DefaultPatience), abi.MostRetries),
+		RetryCount: abi.MostRetries, RNRRetry: abi.MostRetries, MinRNRTimer: abi.DefaultRNRTimer,
 		MaxReadAtomic: min(self.ReadDepth, cmp.Or(peer.ReadDepth, 1)), MaxDestReadAtomic: self.ReadDepth,
-	}
-	for (retries+1)*abi.AckTimeout(attr.Timeout) < cmp.Or(cfg.Timeout, 30*time.Second) {
-		attr.Timeout++
-	}
-	toRTR, toRTS := AttrDest|AttrDestQPN|AttrPathMTU|AttrRecvPSN, AttrSendPSN
-	if q.cfg.Type == RC {
-		toRTR |= AttrMaxDestReadAtomic | AttrMinRNRTimer
-		toRTS |= AttrTimeout | AttrRetryCount | AttrRNRRetry | AttrMaxReadAtomic
-	}
-	return planWalk(state, attr, AttrAccess, toRTR, toRTS)
+	})
 }
 
-// planWalk returns the steps to RTS, given what each needs besides the port.
-func planWalk(from abi.State, attr QPAttr, toInit, toRTR, toRTS AttrMask) (steps []abi.Change, err error) {
-	if from > abi.Init {
-		return nil, errs.State.Errorf("it is in %v: move it to RESET first", from)
-	}
-	attr.State, attr.Port = StateReset, 1
-	for _, mask := range []AttrMask{AttrPKeyIndex | AttrPort | toInit, toRTR, toRTS} {
-		attr.State++
-		steps = append(steps, abi.Change{Attr: attr.internal(), Mask: abi.Mask(AttrState | mask), Patient: true})
-	}
-	return steps, nil
+func (q *QP) planWalk(from abi.State, attr *QPAttr) ([]abi.Change, error) {
+	return abi.Walk(services[q.cfg.Type], from, attr.internal())
+}
+
+// Init takes a QP from RESET to INIT, where it accepts receives. Post them before
+// connecting if the peer may send at once: on UC a message that finds none is lost.
+func (q *QP) Init() error {
+	qkey := q.Endpoint().QKey
+	return failed("init "+q.String(), q.inner.Modify(func(state abi.State) ([]abi.Change, error) {
+		return q.planWalk(state, &QPAttr{State: StateInit, QKey: qkey})
+	}))
 }
 
 // Ready takes a UD QP from RESET or INIT to RTS, with the Q_Key of its
@@ -95,6 +81,6 @@ func (q *QP) Ready() error {
 		if q.cfg.Type != UD {
 			return nil, errs.Invalid.Errorf("it is %v: call Connect", q.cfg.Type)
 		}
-		return planWalk(state, QPAttr{QKey: self.QKey, SendPSN: self.PSN}, AttrQKey, 0, AttrSendPSN)
+		return q.planWalk(state, &QPAttr{State: StateRTS, QKey: self.QKey, SendPSN: self.PSN})
 	}))
 }

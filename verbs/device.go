@@ -3,15 +3,18 @@ package verbs
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"strings"
 	"sync"
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/inside"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mailbox"
 	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport"
@@ -30,6 +33,11 @@ type Config struct {
 	// Limits lowers the device's limits. A field left zero keeps its default,
 	// and -1 makes it zero, as for a card without windows or inline data.
 	Limits DeviceAttr
+	// Logger, if set, is given trace events: at slog.LevelDebug those of the
+	// connection manager. Its handler runs on a goroutine of its own, and may
+	// call any verb but the device's Close and package cm's blocking calls,
+	// which wait for it.
+	Logger *slog.Logger
 }
 
 var defaultNetwork = udp.New(nil)
@@ -51,6 +59,7 @@ type Device struct {
 	qps      *qp.Device
 	poller   *cq.Poller
 	counters stats.Set
+	tracer   *trace.Tracer
 	objects  registry
 	events   *mailbox.Box[Event]
 	groups   groups
@@ -88,7 +97,12 @@ func open(addr string, cfg *Config) (*Device, error) {
 	d.objects.init(&d.cfg.Limits)
 	d.groups.members = map[netip.AddrPort]map[*QP]*attachment{}
 	d.keys = mr.NewTable(d.info.Seed)
-	d.qps = qp.NewDevice(d.link, d.info, d.keys, &d.counters)
+	if logger := d.cfg.Logger; logger != nil {
+		d.tracer = trace.New(logger.With("device", d.info.Addr.String()), &d.counters)
+	}
+	d.qps = qp.NewDevice(qp.DeviceConfig{
+		Link: d.link, Info: d.info, Keys: d.keys, Counters: &d.counters, Tracer: d.tracer, NewAgent: inside.NewAgent,
+	})
 	d.poller = cq.NewPoller(d.link, d.info.Spin)
 	d.close = sync.OnceValue(d.shutDown)
 	return d, nil
@@ -97,6 +111,8 @@ func open(addr string, cfg *Config) (*Device, error) {
 var errDeviceClosed = errs.Closed.Errorf("the device is closed")
 
 func (d *Device) shutDown() error {
+	defer d.tracer.Sync()
+	d.qps.Management().Stop(errDeviceClosed)
 	d.objects.closeAll(errDeviceClosed)
 	d.events.Close(errDeviceClosed)
 	if s := d.set; s != nil {
@@ -110,6 +126,7 @@ func (d *Device) shutDown() error {
 
 // unplug fails all the device's work with cause, and frees its address.
 func (d *Device) unplug(cause error) error {
+	d.qps.Management().Stop(cause)
 	for _, o := range d.objects.stop(cause, false) {
 		switch r := o.resource.(type) {
 		case *QP:

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -159,14 +160,22 @@ func TestSeedDecidesKeysAndNumbers(t *testing.T) {
 	assert.NotEqual(t, one.LKey, two.LKey)
 }
 
+var perMessage = regexp.MustCompile(`^(cm_(?:sent|rcvd|retried|failed)_)(.*)`)
+
 func TestEveryCounterIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../docs/counters.md")
 	require.NoError(t, err)
 	counters := rig.NewEnd(t, rig.Sim(), rig.Options{}).Dev.Counters()
+	rows := map[string]bool{}
 	for name := range counters {
+		if run := perMessage.FindStringSubmatch(name); run != nil {
+			assert.Contains(t, string(page), "`"+run[2]+"`")
+			name = run[1] + "KIND"
+		}
+		rows[name] = true
 		assert.Contains(t, string(page), "| `"+name+"` |")
 	}
-	assert.Len(t, counters, strings.Count(string(page), "\n| `"))
+	assert.Len(t, rows, strings.Count(string(page), "\n| `"))
 }
 
 func TestEndpointText(t *testing.T) {

@@ -145,6 +145,9 @@ func (d *Device) checkQPConfig(cfg *QPConfig) error {
 // Config returns what the QP was created with, defaults filled in.
 func (q *QP) Config() QPConfig { return q.cfg }
 
+// Device returns the device that the QP was made on.
+func (q *QP) Device() *Device { return q.pd.dev }
+
 // String returns the name that errors give the QP.
 func (q *QP) String() string { return fmt.Sprintf("QP %v", q.QPN()) }
 

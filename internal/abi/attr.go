@@ -24,6 +24,26 @@ func CheckMTU(mtu, active int) error {
 	return nil
 }
 
+// The numbers that a program's QPs have.
+const (
+	MinQPN = 2        // 0 and 1 are for management
+	MaxQPN = 0xfffffe // the next is for multicast
+)
+
+// OrdinaryQPN reports whether n is one of those.
+func OrdinaryQPN(n uint32) bool { return n >= MinQPN && n <= MaxQPN }
+
+// CheckPeer tests that a device at local can connect to dest.
+func CheckPeer(local, dest netip.Addr) error {
+	switch {
+	case !dest.IsValid(), dest.IsUnspecified(), dest.IsMulticast():
+		return errs.Invalid.Errorf("the destination (%v) is not the address of one device", dest)
+	case dest.Is4() != local.Is4():
+		return errs.Invalid.Errorf("the destination %v and the device's address %v differ in IP version", dest, local)
+	}
+	return nil
+}
+
 // CheckQKey tests a Q_Key that is to be a QP's own.
 func CheckQKey(qkey uint32) error {
 	if qkey>>31 != 0 {

@@ -41,6 +41,11 @@ var (
 
 	AddrInUse    = kind("address in use", fs.ErrExist, syscall.EADDRINUSE)
 	AddrNotLocal = kind("address is not local", syscall.EADDRNOTAVAIL)
+
+	Rejected     = kind("connection rejected", syscall.ECONNREFUSED)
+	Unreachable  = kind("peer unreachable", syscall.EHOSTUNREACH)
+	TimedOut     = kind("timed out", syscall.ETIMEDOUT)
+	Disconnected = kind("disconnected by the peer", syscall.ECONNRESET)
 )
 
 // Errors that a busy caller meets routinely, and so are built once.

@@ -107,13 +107,15 @@ type Driver interface {
 type Link interface {
 	Driver
 	Info() Info
+	// Now reads the clock whose instants the engine is given.
+	Now() Instant
 	// Start begins to drive e. It is called once, before any method below.
 	Start(e Engine)
 	// Kick has the engine's Fill called soon: on this goroutine if the
 	// engine is free, else by whoever holds it. It never blocks.
 	Kick()
-	// TryLock takes the lock if it is free. Run then does what Kick would,
-	// and lets go.
+	// TryLock takes the lock if it is free. Run, after it or Lock, does what
+	// Kick would, and lets go.
 	TryLock() bool
 	Run()
 	// Lock waits out the engine's current batch, and keeps the engine still

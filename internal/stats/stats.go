@@ -3,9 +3,12 @@
 package stats
 
 import (
+	"strings"
 	std "sync/atomic"
 
 	"go.uber.org/atomic"
+
+	"github.com/goroce/goroce/internal/mad"
 )
 
 // A Counter names one count.
@@ -31,6 +34,7 @@ const (
 	ResentPackets
 	OffloadFallbacks
 	ReceiveErrors
+	TraceOverflows
 
 	DropICRC
 	DropLength
@@ -53,9 +57,26 @@ const (
 	DropShortReceive
 	DropQKey
 	DropNoGroup
+	DropMADMalformed
+	DropMADUnsupported
+	DropMADUnexpected
 
-	count
+	CMDuplicates
+	CMTimewaitExits
+	CMIDsOpened
+	CMIDsClosed
+
+	// Each of these is the first of a run, with one for each kind of message.
+	CMSent
+	CMReceived = CMSent + Counter(mad.Kinds)
+	CMRetried  = CMReceived + Counter(mad.Kinds)
+	CMFailed   = CMRetried + Counter(mad.Kinds)
+
+	count = CMFailed + Counter(mad.Kinds)
 )
+
+// Of returns the counter for messages of kind k in the run that c begins.
+func (c Counter) Of(k mad.Kind) Counter { return c + Counter(k-mad.REQ) }
 
 var names = [count]string{
 	// As Linux's rxe names them.
@@ -77,6 +98,7 @@ var names = [count]string{
 	ResentPackets:    "resent_pkts",
 	OffloadFallbacks: "offload_fallbacks",
 	ReceiveErrors:    "recv_err",
+	TraceOverflows:   "trace_overflows",
 
 	DropICRC:          "drop_icrc",
 	DropLength:        "drop_length",
@@ -99,6 +121,23 @@ var names = [count]string{
 	DropShortReceive:  "drop_short_receive",
 	DropQKey:          "drop_qkey",
 	DropNoGroup:       "drop_no_group",
+
+	DropMADMalformed:   "drop_mad_malformed",
+	DropMADUnsupported: "drop_mad_unsupported",
+	DropMADUnexpected:  "drop_mad_unexpected",
+
+	CMDuplicates:    "cm_duplicates",
+	CMTimewaitExits: "cm_timewait_exits",
+	CMIDsOpened:     "cm_ids_opened",
+	CMIDsClosed:     "cm_ids_closed",
+}
+
+func init() {
+	for run, prefix := range map[Counter]string{CMSent: "cm_sent_", CMReceived: "cm_rcvd_", CMRetried: "cm_retried_", CMFailed: "cm_failed_"} {
+		for k := mad.REQ; k <= mad.SIDRRep; k++ {
+			names[run.Of(k)] = prefix + strings.ToLower(k.String())
+		}
+	}
 }
 
 // A Set is one device's counters. It is safe for concurrent use.

@@ -24,11 +24,12 @@ type node struct {
 	neighbor *node // where the last packet went
 }
 
-func (n *node) Info() link.Info { return n.info }
-func (n *node) Lock()           { n.f.gate.Lock() }
-func (n *node) TryLock() bool   { return n.f.gate.TryLock() }
-func (n *node) Unlock()         { n.f.gate.Unlock() }
-func (n *node) Rest()           {}
+func (n *node) Info() link.Info   { return n.info }
+func (n *node) Now() link.Instant { return n.f.clock.Now() }
+func (n *node) Lock()             { n.f.gate.Lock() }
+func (n *node) TryLock() bool     { return n.f.gate.TryLock() }
+func (n *node) Unlock()           { n.f.gate.Unlock() }
+func (n *node) Rest()             {}
 
 func (n *node) Start(e link.Engine) {
 	n.Lock()

@@ -15,6 +15,7 @@ package sim
 
 import (
 	"errors"
+	"fmt"
 	"hash/fnv"
 	"math"
 	"net/netip"
@@ -38,7 +39,7 @@ type Config struct {
 }
 
 // A Fabric is a transport.Network that joins the devices opened on it. It is
-// safe for concurrent use, and holds nothing once they are closed.
+// safe for concurrent use, and needs no closing.
 type Fabric struct {
 	seed  uint64
 	clock link.Clock
@@ -55,6 +56,9 @@ type Fabric struct {
 	batch    link.Batch
 	moved    bool // packets, since activity last changed
 	groups   map[netip.AddrPort][]*node
+	// lives counts the devices that each address has had. One that is opened
+	// again must not repeat its numbers, or peers would take it for the old one.
+	lives map[netip.AddrPort]uint64
 
 	// nodes changes only with both the gate and nodesMu held, so either is
 	// enough to read it.
@@ -64,7 +68,10 @@ type Fabric struct {
 
 // New returns an empty fabric. cfg may be nil.
 func New(cfg *Config) *Fabric {
-	f := &Fabric{clock: link.NewClock(), alarmAt: link.Never, nodes: map[netip.AddrPort]*node{}, groups: map[netip.AddrPort][]*node{}}
+	f := &Fabric{
+		clock: link.NewClock(), alarmAt: link.Never,
+		nodes: map[netip.AddrPort]*node{}, groups: map[netip.AddrPort][]*node{}, lives: map[netip.AddrPort]uint64{},
+	}
 	if cfg != nil {
 		f.seed = cfg.Seed
 	}
@@ -93,7 +100,8 @@ func (f *Fabric) Attach(req link.Request) (link.Link, error) {
 			"close that one, choose another address, or give port 0 for a free port", addr)
 	}
 	hash := fnv.New64a()
-	hash.Write([]byte(addr.String()))
+	fmt.Fprint(hash, addr, f.lives[addr])
+	f.lives[addr]++
 	n := &node{f: f, counters: req.Counters, info: link.Info{
 		Addr: addr, MTU: wire.MaxPayload, Seed: f.seed ^ hash.Sum64(),
 		// There is no buffer to overflow: a turn of a third fills a batch.

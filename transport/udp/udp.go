@@ -102,12 +102,13 @@ func (d *device) init(req link.Request, iface localInterface, port uint16, room,
 	d.iface, d.counters, d.clock, d.done = iface, req.Counters, link.NewClock(), make(chan struct{})
 }
 
-func (d *device) Info() link.Info { return d.info }
-func (d *device) Kick()           { d.gate.Kick() }
-func (d *device) Flush()          { d.gate.Turn() }
-func (d *device) Lock()           { d.gate.Lock() }
-func (d *device) TryLock() bool   { return d.gate.TryLock() }
-func (d *device) Unlock()         { d.gate.Unlock() }
+func (d *device) Info() link.Info   { return d.info }
+func (d *device) Now() link.Instant { return d.clock.Now() }
+func (d *device) Kick()             { d.gate.Kick() }
+func (d *device) Flush()            { d.gate.Turn() }
+func (d *device) Lock()             { d.gate.Lock() }
+func (d *device) TryLock() bool     { return d.gate.TryLock() }
+func (d *device) Unlock()           { d.gate.Unlock() }
 
 func (d *device) Run() {
 	d.gate.Turn()

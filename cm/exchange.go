@@ -1,0 +1,130 @@
+package cm
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/qp"
+)
+
+const (
+	// shareHold is how long a message that looks lost keeps its share of the window.
+	shareHold = 10 * time.Millisecond
+	// A message is repeated after firstRetry, and then at doubling intervals.
+	// Linux waits over 4 s. Sooner than this would often cross the answer of a
+	// busy Linux host, which takes a request that it has rejected for a new one.
+	firstRetry   = 100 * time.Millisecond
+	longestRetry = 2 * time.Second
+	// leastTries is how many transmissions fit in even a short timeout.
+	leastTries = 8
+)
+
+// An exchange is a message that is repeated until it is answered.
+type exchange struct {
+	asking        mad.Kind // zero for none
+	letter        qp.Letter
+	transmissions int
+	// These run from transmission, not from posting.
+	retryAt, giveUpAt link.Instant
+}
+
+// ask starts an exchange, in place of any other.
+func (c *id) ask(m *mad.Message) {
+	m.Encode(&c.letter.Data)
+	c.repeat(m.Kind)
+}
+
+// repeat starts an exchange with the message of the last.
+func (c *id) repeat(kind mad.Kind) {
+	c.asking, c.transmissions = kind, 0
+	c.setTimer(link.Never)
+	c.a.port.Post(&c.letter, c.peer.Device)
+}
+
+// answered ends the exchange.
+func (c *id) answered() {
+	c.letter.Answered()
+	c.withdraw()
+}
+
+func (c *id) withdraw() {
+	c.letter.Withdraw()
+	c.asking = 0
+	c.setTimer(link.Never)
+}
+
+// retryDelay returns the wait after so many transmissions.
+func (c *id) retryDelay(transmissions int) time.Duration {
+	return max(1, min(firstRetry<<min(transmissions-1, 8), longestRetry, c.offer.Timeout/leastTries))
+}
+
+func (c *id) onSent(now link.Instant) {
+	run := stats.CMRetried
+	if c.transmissions++; c.transmissions == 1 {
+		run, c.giveUpAt = stats.CMSent, now.Add(c.offer.Timeout)
+	}
+	c.a.counters.Inc(run.Of(c.asking))
+	c.retryAt = now.Add(c.retryDelay(c.transmissions))
+	c.setTimer(min(now.Add(shareHold), c.retryAt, c.giveUpAt))
+}
+
+func (c *id) onSilence(now link.Instant) {
+	switch {
+	case now >= c.giveUpAt:
+		c.giveUp(now)
+	case now >= c.retryAt:
+		c.a.port.Post(&c.letter, c.peer.Device)
+		c.setTimer(c.giveUpAt)
+	default:
+		c.letter.Overdue(now)
+		c.setTimer(min(c.retryAt, c.giveUpAt))
+	}
+}
+
+// onMRA takes the peer's word that it is alive, and that its program is slow.
+// The message is still repeated, in case the answer to it is lost.
+func (c *id) onMRA(now link.Instant, m *mad.Message) bool {
+	switch {
+	case c.transmissions > 0 && c.state.awaitsREP() && m.Subject == mad.AboutREQ:
+		c.state = mraReqRcvd
+	case c.transmissions > 0 && c.state.awaitsRTU() && m.Subject == mad.AboutREP:
+		c.state = mraRepRcvd
+	default:
+		c.trace("icm_mra_unknown_err")
+		return false
+	}
+	c.letter.Answered()
+	c.retryAt = now.Add(min(longestRetry, max(c.offer.Timeout/leastTries, firstRetry)))
+	c.giveUpAt = now.Add(max(c.offer.Timeout, abi.AckTimeout(min(m.ServiceTimeout, serviceTimeout))))
+	c.setTimer(min(c.retryAt, c.giveUpAt))
+	return true
+}
+
+func (c *id) giveUp(now link.Instant) {
+	c.a.counters.Inc(stats.CMFailed.Of(c.asking))
+	c.traceSendError()
+	kind, news := errs.TimedOut, "timed out"
+	if c.state == reqSent || c.state == sidrReqSent {
+		kind, news = errs.Unreachable, "unreachable"
+	}
+	cause := kind.Errorf("%s: %v did not answer %v, sent %d times (in state %s, with a Timeout of %v)",
+		news, c.peer.Device, c.asking, c.transmissions, c.state, c.offer.Timeout)
+	if err := c.letter.SendError(); err != nil {
+		cause = fmt.Errorf("%w; sending to it failed: %w", cause, err)
+	}
+	switch c.state {
+	case dreqSent:
+		c.byeErr = cause
+		c.linger(now, cause)
+	case established:
+		c.presumeDead(now)
+	default:
+		c.byeErr = cause
+		c.abandon(cause)
+	}
+}

@@ -1,0 +1,224 @@
+package cm
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"net/netip"
+	"time"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/verbs"
+)
+
+// ListenConfig holds the options of a listener.
+type ListenConfig struct {
+	// Type is that of the QPs that may connect; zero means RC. A UD listener
+	// answers [Resolve], and has ports apart from the others.
+	Type verbs.QPType
+	// Backlog is the most requests that wait for Next. More are rejected with
+	// [ReasonNoResources]. Zero means 4096.
+	Backlog int
+}
+
+// A Listener takes the requests for one port. It is safe for concurrent use.
+type Listener struct {
+	a    *agent
+	cfg  ListenConfig
+	addr Addr
+	wake chan struct{} // holds at most one signal, which each taker passes on
+
+	// Guarded by the link's lock.
+	backlog list.List // of *id
+	err     error
+}
+
+// Listen listens on a port of dev; port 0 picks a free one. If the port is taken,
+// the error matches verbs.ErrAddrInUse. cfg may be nil.
+func Listen(dev *verbs.Device, port uint16, cfg *ListenConfig) (*Listener, error) {
+	const defaultBacklog = 4096
+	l := &Listener{cfg: *cmp.Or(cfg, &ListenConfig{}), wake: make(chan struct{}, 1)}
+	l.cfg.Type, l.cfg.Backlog = cmp.Or(l.cfg.Type, verbs.RC), cmp.Or(l.cfg.Backlog, defaultBacklog)
+	m, err := management(dev)
+	switch t := l.cfg.Type; {
+	case err != nil:
+	case t != verbs.RC && t != verbs.UC && t != verbs.UD:
+		err = errs.Invalid.Errorf("Type is %d, not verbs.RC, verbs.UC or verbs.UD", uint8(t))
+	case l.cfg.Backlog < 0:
+		err = errs.Invalid.Errorf("Backlog is negative (%d)", l.cfg.Backlog)
+	default:
+		err = do(m, func(_ link.Instant, a *agent) error { return l.bind(a, port) })
+	}
+	if err != nil {
+		return nil, failed(err, "listen on port %d", port)
+	}
+	return l, nil
+}
+
+func (l *Listener) bind(a *agent, port uint16) error {
+	for tries := 0; port == 0; tries++ {
+		if tries == dynamicPorts {
+			return errs.AddrInUse.Errorf("no port is free")
+		}
+		if next := a.nextPort(); a.listeners[serviceOf(l.cfg.Type, next)] == nil {
+			port = next
+		}
+	}
+	key := serviceOf(l.cfg.Type, port)
+	if a.listeners[key] != nil {
+		return errs.AddrInUse.Errorf("another listener of %v has it: close that one, or give port 0 for a free port", a.addr)
+	}
+	l.a, l.addr, a.listeners[key] = a, Addr{a.addr, port}, l
+	return nil
+}
+
+// Addr returns the address to connect to.
+func (l *Listener) Addr() Addr { return l.addr }
+
+// Next returns the oldest request, waiting for one until ctx ends or the listener
+// or its device is closed. The caller must answer it; until then, its client
+// is told to keep waiting.
+func (l *Listener) Next(ctx context.Context) (*Request, error) {
+	r, err := l.next(ctx)
+	return r, failed(err, "next request on %v", l.addr)
+}
+
+func (l *Listener) next(ctx context.Context) (r *Request, err error) {
+	if ctx == nil {
+		return nil, errNilContext
+	}
+	for {
+		err = do(l.a.port, func(link.Instant, *agent) error {
+			if first := l.backlog.Front(); first != nil {
+				r = &Request{first.Value.(*id), l.cfg.Type}
+				r.id.leaveBacklog()
+			}
+			if l.backlog.Len() > 0 {
+				l.signal()
+			}
+			return l.err
+		})
+		if err != nil {
+			l.signal()
+		}
+		if r != nil || err != nil {
+			return r, err
+		}
+		l.a.port.Rest()
+		select {
+		case <-l.wake:
+		case <-ctx.Done():
+			return nil, contextError(ctx)
+		}
+	}
+}
+
+func (l *Listener) signal() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Close frees the port, wakes those in Next, and rejects the requests that Next
+// has not returned. Connections go on, and so do requests that it has returned.
+func (l *Listener) Close() error {
+	// If the device has stopped, that has closed l.
+	_ = do(l.a.port, func(link.Instant, *agent) error {
+		l.stop(errs.Closed.Errorf("the listener is closed"))
+		for l.backlog.Len() > 0 {
+			l.backlog.Front().Value.(*id).reject(ReasonNoListener, nil, l.err)
+		}
+		return nil
+	})
+	return nil
+}
+
+func (l *Listener) stop(cause error) {
+	if l.err == nil {
+		l.err = cause
+		delete(l.a.listeners, serviceOf(l.cfg.Type, l.addr.Port))
+		l.signal()
+	}
+}
+
+func (c *id) leaveBacklog() {
+	if c.listener != nil {
+		c.listener.backlog.Remove(c.place)
+		c.listener, c.place = nil, nil
+	}
+}
+
+// mraDelay is how long a request waits for the program before its client is told so.
+const mraDelay = 5 * time.Millisecond
+
+// onRequest takes a REQ or a SIDR_REQ.
+func (a *agent) onRequest(now link.Instant, from netip.AddrPort, m *mad.Message) {
+	if c := a.requests[remote{from, m.LocalID}]; c != nil {
+		c.onDuplicateRequest()
+		return
+	}
+	if verdict := a.verdicts.find(from, m); verdict != nil {
+		a.noteAgain(from, verdict)
+		return
+	}
+	if m.Kind == mad.REQ && !abi.OrdinaryQPN(m.QPN) {
+		a.counters.Inc(stats.DropMADMalformed)
+		return
+	}
+	if m.Kind == mad.REQ && a.endStale(from, m) {
+		return
+	}
+	header, l, reason := a.route(from, m)
+	if l == nil {
+		if reason == ReasonNoListener {
+			a.traceNoListener(m)
+		}
+		a.refuse(from, m, reason)
+		return
+	}
+	c := a.newID(l.addr, Addr{from, header.Src.Port()})
+	c.passive, c.tid, c.state = true, m.TID, sidrReqRcvd
+	m.Data = m.Data[mad.AddressSize:]
+	c.learn(m)
+	a.requests[remote{from, m.LocalID}] = c
+	if m.Kind == mad.REQ {
+		c.state = reqRcvd
+		c.setTimer(now.Add(mraDelay))
+	}
+	c.listener, c.place = l, l.backlog.PushBack(c)
+	l.signal()
+}
+
+// route returns the listener that has room for a new request, or the reason why
+// there is none.
+func (a *agent) route(from netip.AddrPort, m *mad.Message) (header mad.Address, l *Listener, reason Reason) {
+	space, port := m.Service()
+	wanted, usual := verbs.UD, mad.SpaceUDP
+	if m.Kind == mad.REQ {
+		wanted, usual = verbs.RC+verbs.QPType(m.Transport), mad.SpaceTCP
+	}
+	l = a.listeners[service{m.Kind != mad.REQ, port}]
+	header, ok := m.Address()
+	switch mtu := mtuOf(m.MTU); {
+	case l == nil, space != usual && space != mad.SpaceIB:
+		reason = ReasonNoListener
+	case !ok:
+		reason = ReasonUnsupported
+	case l.cfg.Type != wanted:
+		reason = ReasonTransport
+	case m.Kind == mad.REQ && (m.LocalGID != from.Addr() || m.RemoteGID != a.addr.Addr()):
+		reason = ReasonGID
+	case m.Kind == mad.REQ && (mtu < verbs.MTU256 || mtu > verbs.MTU4096 || m.AnyMTU == 0 && int(mtu) > a.port.Info().MTU):
+		reason = ReasonMTU
+	case l.backlog.Len() >= l.cfg.Backlog:
+		reason = ReasonNoResources
+	default:
+		return header, l, 0
+	}
+	return header, nil, reason
+}

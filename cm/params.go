@@ -1,0 +1,160 @@
+package cm
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/inside"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/verbs"
+)
+
+// An Addr is one end of a connection.
+type Addr struct {
+	// Device is as verbs.Device.Addr gives it. UDP port 0 means 4791, where
+	// Linux and cards are.
+	Device netip.AddrPort
+	// Port is the connection manager's, which Linux programs give beside the
+	// IP address.
+	Port uint16
+}
+
+// String returns a in the form "192.0.2.1:4791/7471".
+func (a Addr) String() string { return fmt.Sprintf("%v/%d", a.Device, a.Port) }
+
+// The most bytes of private data that each call can send.
+const (
+	MaxConnectData = 56
+	MaxAcceptData  = 196
+	MaxRejectData  = 148
+	MaxResolveData = 180
+	MaxAnswerData  = 136 // for the rejection of a Resolve too
+)
+
+// Params is what one side asks of a connection. The zero value works.
+//
+// In the Params of a peer, the numbers are what it sent, and Timeout and
+// KeepAlive, which are not sent, are zero.
+type Params struct {
+	// Data is private data for the peer's program. Its length is not sent: the
+	// peer gets as many bytes as there is room for, padded with zeros.
+	Data []byte
+
+	// InitiatorDepth is the most READs and atomics that this side wants to have
+	// outstanding, and ResponderResources the most that it takes. Zero means the
+	// QP's ReadDepth and -1 none. Each way, the smaller offer wins.
+	InitiatorDepth, ResponderResources int
+	// RNRRetry, up to 6, is how often the peer resends a message for which this
+	// side has no receive. Zero means without limit and -1 never.
+	RNRRetry int
+
+	// Timeout is how long the peer may be silent: while connecting and
+	// disconnecting, with a request outstanding, or when probed. Zero means 30 s.
+	Timeout time.Duration
+	// KeepAlive, if set, has the peer probed after this much silence, so that
+	// a side that only waits learns when the other is gone. On UC only the side
+	// that accepts can ask for it.
+	KeepAlive time.Duration
+}
+
+// An offer is one side of a connection that has yet to be made: a QP, and its
+// Params with the defaults filled in.
+type offer struct {
+	Params
+	qp   *qp.QP
+	port *qp.Management
+	cfg  verbs.QPConfig
+	qkey uint32
+}
+
+func management(dev *verbs.Device) (*qp.Management, error) {
+	if d := inside.Device(dev); d != nil {
+		return d.Management(), nil
+	}
+	return nil, errs.Invalid.Errorf("dev is not a device from verbs.Open")
+}
+
+// newOffer checks what a caller gave for a message with room for so much data.
+func newOffer(q *verbs.QP, params *Params, room int) (*offer, error) {
+	o := &offer{Params: *cmp.Or(params, &Params{}), qp: inside.QP(q)}
+	if o.qp == nil {
+		return nil, errs.Invalid.Errorf("qp is not a QP from CreateQP")
+	}
+	o.port, o.cfg, o.qkey = inside.Device(q.Device()).Management(), q.Config(), q.Endpoint().QKey
+	most := q.Device().Attr().MaxReadDepth
+	err := cmp.Or(
+		checkData(o.Data, room),
+		abi.CheckPatience(o.Timeout),
+		fillIn("InitiatorDepth", &o.InitiatorDepth, o.cfg.ReadDepth, most),
+		fillIn("ResponderResources", &o.ResponderResources, o.cfg.ReadDepth, most),
+		fillIn("RNRRetry", &o.RNRRetry, abi.MostRetries, abi.MostRetries-1),
+	)
+	if o.KeepAlive < 0 {
+		err = errs.Invalid.Errorf("KeepAlive is negative (%v)", o.KeepAlive)
+	}
+	if o.cfg.Type != verbs.RC {
+		o.InitiatorDepth, o.ResponderResources = 0, 0
+	}
+	o.Timeout = cmp.Or(o.Timeout, abi.DefaultPatience)
+	return o, err
+}
+
+func checkData(data []byte, room int) error {
+	if len(data) > room {
+		return errs.Limit.Errorf("the private data has %d bytes, and there is room for %d", len(data), room)
+	}
+	return nil
+}
+
+// fillIn makes a count of an option for which zero is the default and -1 none.
+func fillIn(name string, v *int, usual, most int) error {
+	if *v < -1 || *v > most {
+		return errs.Invalid.Errorf("%s is %d, not in -1..%d", name, *v, most)
+	}
+	*v = max(0, cmp.Or(*v, usual))
+	return nil
+}
+
+// describe sets the fields that a REQ and a REP have in common.
+func (o *offer) describe(m *mad.Message) {
+	m.QPN, m.PSN = o.qp.Num(), o.qp.FirstPSN()
+	m.InitiatorDepth, m.ResponderResources, m.RNRRetry = uint8(o.InitiatorDepth), uint8(o.ResponderResources), uint8(o.RNRRetry)
+	if o.cfg.SRQ != nil {
+		m.SRQ = 1
+	}
+}
+
+// paramsOf returns what the sender of m asks for.
+func paramsOf(m *mad.Message) Params {
+	p := Params{Data: slices.Clone(m.Data)}
+	if m.Kind == mad.REQ || m.Kind == mad.REP {
+		p.InitiatorDepth, p.ResponderResources = cmp.Or(int(m.InitiatorDepth), -1), cmp.Or(int(m.ResponderResources), -1)
+		p.RNRRetry = cmp.Or(int(m.RNRRetry), -1) % abi.MostRetries
+	}
+	return p
+}
+
+// peerAddr checks an address that a caller gave.
+func (o *offer) peerAddr(to Addr) (Addr, error) {
+	to.Device = link.Canonical(to.Device)
+	if to.Port == 0 {
+		return to, errs.Invalid.Errorf("the address has no Port")
+	}
+	return to, abi.CheckPeer(o.port.Info().Addr.Addr(), to.Device.Addr())
+}
+
+func mtuCode(mtu verbs.MTU) (code uint8) {
+	for 128<<code < mtu {
+		code++
+	}
+	return code
+}
+
+func mtuOf(code uint8) verbs.MTU { return 128 << code }

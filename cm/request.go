@@ -1,0 +1,195 @@
+package cm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/verbs"
+)
+
+// A Request is a client that waits for an answer: [Request.Accept] on RC and UC,
+// [Request.Answer] on UD, or [Request.Reject]. None of those blocks, and any
+// goroutine may call them.
+type Request struct {
+	id     *id
+	qpType verbs.QPType
+}
+
+// Params returns what the client asks for, with its private data.
+func (r *Request) Params() Params { return paramsOf(&r.id.heard) }
+
+// RemoteAddr returns the client's address.
+func (r *Request) RemoteAddr() Addr { return r.id.peer }
+
+// Accept connects qp, which is in RESET or INIT and of the listener's type and
+// device, to the client. To have receives posted by then, call qp.Init and post
+// them first. params may be nil.
+//
+// When Accept returns, qp is in RTS. What is posted to it leaves once the client
+// has confirmed; if it never does, the connection ends and qp is flushed.
+//
+// After an error qp is unchanged. If the client has given up, the error matches
+// [ErrRejected]: carry on with the next. After any other, the request still
+// needs an answer.
+func (r *Request) Accept(qp *verbs.QP, params *Params) (*Conn, error) {
+	o, err := newOffer(qp, params, MaxAcceptData)
+	if err == nil && r.qpType == verbs.UD {
+		err = errs.Invalid.Errorf("a UD request has no connection: call Answer")
+	}
+	if err == nil {
+		err = r.decide(o, func(c *id) error { return c.accept(o) })
+	}
+	if err != nil {
+		return nil, failed(err, "accept %v", r.id.peer)
+	}
+	return &Conn{r.id}, nil
+}
+
+// Reject refuses the request. The client's [RejectError] has [ReasonConsumer] and
+// data, which may be nil.
+func (r *Request) Reject(data []byte) error {
+	room := MaxRejectData
+	if r.qpType == verbs.UD {
+		room = MaxAnswerData
+	}
+	err := checkData(data, room)
+	if err == nil {
+		err = r.decide(nil, func(c *id) error {
+			c.reject(ReasonConsumer, slices.Clone(data), errAnswered)
+			return nil
+		})
+	}
+	return failed(err, "reject %v", r.id.peer)
+}
+
+var errAnswered = errs.Invalid.Errorf("the request has been answered already")
+
+// decide calls answer if the request still awaits one, and o, if given, suits it.
+func (r *Request) decide(o *offer, answer func(*id) error) error {
+	c := r.id
+	return do(c.a.port, func(link.Instant, *agent) error {
+		switch {
+		case o != nil && o.port != c.a.port:
+			return errs.Invalid.Errorf("qp belongs to another device than the listener")
+		case o != nil && o.cfg.Type != r.qpType:
+			return errs.Invalid.Errorf("qp is %v, and the listener is for %v", o.cfg.Type, r.qpType)
+		case c.offer != nil:
+			return errAnswered
+		case !c.state.awaitsProgram():
+			return c.cause
+		}
+		return answer(c)
+	})
+}
+
+// localAckDelay is the code for 134 ms, which rxe gives too.
+const localAckDelay = 15
+
+func (c *id) accept(o *offer) error {
+	req, mtu := &c.heard, mtuOf(c.heard.MTU)
+	if mtu > o.cfg.MTU && req.AnyMTU == 0 {
+		return errs.Limit.Errorf("the client insists on an MTU of %d, and the QP's is %d", mtu, o.cfg.MTU)
+	}
+	mtu = min(mtu, o.cfg.MTU)
+	o.InitiatorDepth = min(o.InitiatorDepth, int(req.ResponderResources))
+	o.ResponderResources = min(o.ResponderResources, int(req.InitiatorDepth))
+	if err := o.qp.Claim(c); err != nil {
+		return fmt.Errorf("QP %#x: %w", o.qp.Num(), err)
+	}
+	if err := c.connectQP(o, mtu, req.RetryCount, req.AckTimeout); err != nil {
+		o.qp.Release()
+		c.trace("icm_qp_rtr_err")
+		return err
+	}
+	c.offer, c.qp = o, o.qp
+	c.qp.Hold(true)
+	m := c.message(mad.REP)
+	o.describe(m)
+	m.GUID, m.AckTimeout, m.Data, o.Data = c.a.guid, localAckDelay, o.Data, nil
+	if req.AnyMTU != 0 {
+		m.MTU = mtuCode(mtu)
+	}
+	c.trace("icm_send_rep")
+	c.state = repSent
+	c.ask(m)
+	return nil
+}
+
+// reject ends a request that awaits the program.
+func (c *id) reject(reason Reason, data []byte, cause error) {
+	no := refusal(&c.heard, reason)
+	no.Data = data
+	if c.state == mraReqSent {
+		no.LocalID = c.localID
+	}
+	if no.Kind == mad.REJ {
+		c.traceREJ(reason)
+	} else {
+		c.trace("icm_send_sidr_rep")
+	}
+	c.conclude(no, cause)
+}
+
+// conclude ends a request with its final answer.
+func (c *id) conclude(answer mad.Message, cause error) {
+	c.a.note(c.peer.Device, &answer)
+	c.a.verdicts.add(c.peer.Device, answer)
+	c.end(cause)
+}
+
+// serviceTimeout is what Linux asks a client to wait, 69 s, and the most that
+// one MRA is granted.
+const serviceTimeout = 24
+
+func (c *id) mra() *mad.Message {
+	m := c.message(mad.MRA)
+	m.Subject, m.ServiceTimeout = mad.AboutREQ, serviceTimeout
+	return m
+}
+
+func (c *id) sendMRA() {
+	c.trace("icm_send_mra")
+	c.state = mraReqSent
+	c.setTimer(link.Never)
+	c.a.note(c.peer.Device, c.mra())
+}
+
+// onDuplicateRequest leaves a REP that may have been lost to its own timer.
+func (c *id) onDuplicateRequest() {
+	if c.state == mraReqSent {
+		c.trace("icm_send_dup_req")
+		c.a.noteAgain(c.peer.Device, c.mra())
+		return
+	}
+	c.a.counters.Inc(stats.CMDuplicates)
+	if c.state == reqRcvd {
+		c.sendMRA()
+	}
+}
+
+func (c *id) onRTU(now link.Instant) bool {
+	switch {
+	case c.state.awaitsRTU():
+		c.establish(now)
+	case c.state == established && c.asking == mad.REP: // the answer to a probe
+		c.answered()
+		c.rest(now)
+	case c.passive && c.offer != nil:
+		c.a.counters.Inc(stats.CMDuplicates)
+	default:
+		c.trace("icm_establish_err")
+		return false
+	}
+	return true
+}
+
+// Confirm implements qp.Owner: data that overtakes the RTU stands in for it.
+func (c *id) Confirm(now link.Instant) {
+	if c.state.awaitsRTU() {
+		c.establish(now)
+	}
+}

@@ -1,0 +1,95 @@
+// Package trace carries a device's trace events to a log/slog handler.
+//
+// Events arise under the engine's lock, where a program's code must not run. So
+// they are queued, and a goroutine that lives only while there are some hands
+// them over in order.
+package trace
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/goroce/goroce/internal/fifo"
+	"github.com/goroce/goroce/internal/stats"
+)
+
+// The levels of events.
+const (
+	Control = slog.LevelDebug     // a few for each connection or failure
+	Data    = slog.LevelDebug - 4 // some for each request
+)
+
+// backlog bounds the memory that a slow handler costs.
+const backlog = 1 << 16
+
+// A Tracer is safe for concurrent use. A nil one is off.
+type Tracer struct {
+	handler  slog.Handler
+	counters *stats.Set
+
+	mu              sync.Mutex
+	progress        sync.Cond
+	queue           fifo.Queue[slog.Record]
+	queued, handled uint64
+}
+
+// New returns a tracer that writes to logger, or nil if that is nil.
+func New(logger *slog.Logger, counters *stats.Set) *Tracer {
+	if logger == nil {
+		return nil
+	}
+	t := &Tracer{handler: logger.Handler(), counters: counters}
+	t.progress.L = &t.mu
+	return t
+}
+
+// On reports whether events of a level are wanted. Ask before building one.
+func (t *Tracer) On(level slog.Level) bool { return t != nil && t.enabled(level) }
+
+func (t *Tracer) enabled(level slog.Level) bool {
+	return t.handler.Enabled(context.Background(), level)
+}
+
+// Emit queues an event. It does not block, and may be called with any lock held.
+func (t *Tracer) Emit(level slog.Level, name string, attrs ...slog.Attr) {
+	r := slog.NewRecord(time.Now(), level, name, 0)
+	r.AddAttrs(attrs...)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.queue.Len() == backlog {
+		t.counters.Inc(stats.TraceOverflows)
+		return
+	}
+	if t.queued == t.handled {
+		go t.deliver()
+	}
+	t.queued++
+	t.queue.Push(r)
+}
+
+func (t *Tracer) deliver() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for t.queue.Len() > 0 {
+		r := t.queue.Pop()
+		t.mu.Unlock()
+		_ = t.handler.Handle(context.Background(), r) // as a Logger does
+		t.mu.Lock()
+		t.handled++
+		t.progress.Broadcast()
+	}
+}
+
+// Sync waits until the events so far have been handled.
+func (t *Tracer) Sync() {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for end := t.queued; t.handled < end; {
+		t.progress.Wait()
+	}
+}
