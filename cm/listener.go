@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"fmt"
 	"net/netip"
 	"time"
 
@@ -73,11 +74,15 @@ func (l *Listener) bind(a *agent, port uint16) error {
 		return errs.AddrInUse.Errorf("another listener of %v has it: close that one, or give port 0 for a free port", a.addr)
 	}
 	l.a, l.addr, a.listeners[key] = a, Addr{a.addr, port}, l
+	a.port.Audit().Opened(l)
 	return nil
 }
 
 // Addr returns the address to connect to.
 func (l *Listener) Addr() Addr { return l.addr }
+
+// String returns the name that reports give the listener.
+func (l *Listener) String() string { return fmt.Sprintf("listener on port %d", l.addr.Port) }
 
 // Next returns the oldest request, waiting for one until ctx ends or the listener
 // or its device is closed. The caller must answer it; until then, its client
@@ -141,6 +146,7 @@ func (l *Listener) Close() error {
 func (l *Listener) stop(cause error) {
 	if l.err == nil {
 		l.err = cause
+		l.a.port.Audit().Closed(l)
 		delete(l.a.listeners, serviceOf(l.cfg.Type, l.addr.Port))
 		l.signal()
 	}

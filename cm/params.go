@@ -58,8 +58,8 @@ type Params struct {
 	// Timeout is how long the peer may be silent: while connecting and
 	// disconnecting, with a request outstanding, or when probed. Zero means 30 s.
 	Timeout time.Duration
-	// KeepAlive, if set, has the peer probed after this much silence, so that
-	// a side that only waits learns when the other is gone. On UC only the side
+	// KeepAlive, if set, has the peer probed once it has been silent for a whole
+	// such period, so that a side that only waits learns when the other is gone. On UC only the side
 	// that accepts can ask for it.
 	KeepAlive time.Duration
 }

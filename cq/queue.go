@@ -169,6 +169,13 @@ func remove(c *abi.Completion) {
 	c.Source, c.Cause = nil, nil // for the garbage collector
 }
 
+// Unpolled returns the number of entries from source.
+func (q *Queue) Unpolled(source *abi.Source) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return source.Unpolled
+}
+
 // AwaitPolled waits until q holds no entry from source.
 func (q *Queue) AwaitPolled(ctx context.Context, source *abi.Source) error {
 	q.mu.Lock()

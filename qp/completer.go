@@ -155,17 +155,7 @@ func (q *QP) onNAK(now link.Instant, s wire.Syndrome) {
 	}
 }
 
-// failRemotely fails the front request for what the peer did, adding the peer's
-// own account if it is in this process.
+// failRemotely fails the front request for what the peer did.
 func (q *QP) failRemotely(status abi.Status, deed string) {
-	cause := fmt.Errorf("QP %#x at %v %s", q.attr.DestQPN, q.attr.Dest, deed)
-	if err := q.peer.sendErr; err != nil {
-		cause = fmt.Errorf("%w; sending to it failed: %w", cause, err)
-	}
-	if witness := q.e.link.Witness(q.attr.Dest); witness != nil {
-		if story := witness.Testify(q.attr.DestQPN); story != nil {
-			cause = fmt.Errorf("%w; that device says: %w", cause, story)
-		}
-	}
-	q.failRequest(status, cause)
+	q.failRequest(status, q.withPeersStory(fmt.Errorf("QP %#x at %v %s", q.attr.DestQPN, q.attr.Dest, deed)))
 }

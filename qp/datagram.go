@@ -38,16 +38,28 @@ func (q *QP) onDatagram(from netip.AddrPort, to netip.Addr, p *wire.Packet) {
 		q.e.counters.Inc(stats.DropShortReceive)
 		return
 	}
-	header := ipHeader(from.Addr(), to, p.Size())
+	if no := q.storeDatagram(w, from.Addr(), to, p); no != nil {
+		q.failResponder(no, fmt.Errorf("could not take a datagram from %v: %w", from, no.cause))
+		return
+	}
+	q.report(q.deliver(p, &abi.Completion{Length: uint32(length), From: replyAddr(from, p), FromQPN: p.SrcQP, QKey: p.QKey}))
+}
+
+func (q *QP) storeDatagram(w *abi.Recv, from, to netip.Addr, p *wire.Packet) *refusal {
+	if q.watch != nil {
+		if no := q.forcedRefusal(w); no != nil {
+			return no
+		}
+	}
+	header := ipHeader(from, to, p.Size())
 	err := q.scatter(w.SGL, q.receivePD(), 0, header[:])
 	if err == nil {
 		err = q.scatter(w.SGL, q.receivePD(), abi.GRHSize, p.Payload)
 	}
 	if err != nil {
-		q.failResponder(&refusal{status: abi.LocalProtection}, fmt.Errorf("could not take a datagram from %v: %w", from, err))
-		return
+		return &refusal{status: abi.LocalProtection, cause: err}
 	}
-	q.report(q.deliver(p, &abi.Completion{Length: uint32(length), From: replyAddr(from, p), FromQPN: p.SrcQP, QKey: p.QKey}))
+	return nil
 }
 
 // replyAddr returns where the answer to a datagram goes.

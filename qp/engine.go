@@ -12,12 +12,13 @@
 package qp
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/bell"
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
@@ -39,6 +40,7 @@ type DeviceConfig struct {
 	Keys     *mr.Table
 	Counters *stats.Set
 	Tracer   *trace.Tracer
+	Audit    *audit.Device
 	// NewAgent, if set, makes the consumer of QP1 when that is first needed.
 	NewAgent func(*Management) Agent
 }
@@ -46,7 +48,7 @@ type DeviceConfig struct {
 // NewDevice starts cfg.Link with a new engine.
 func NewDevice(cfg DeviceConfig) *Device {
 	d := &Device{engine{
-		link: cfg.Link, info: cfg.Info, keys: cfg.Keys, counters: cfg.Counters, tracer: cfg.Tracer,
+		link: cfg.Link, info: cfg.Info, keys: cfg.Keys, counters: cfg.Counters, tracer: cfg.Tracer, audit: cfg.Audit,
 		rand:   rand.New(rand.NewPCG(cfg.Info.Seed, 'q')),
 		qps:    map[uint32]*QP{},
 		peers:  map[netip.AddrPort]*peer{},
@@ -64,6 +66,7 @@ type engine struct {
 	keys     *mr.Table
 	counters *stats.Set
 	tracer   *trace.Tracer
+	audit    *audit.Device
 	rand     *rand.Rand
 
 	// qps changes only with both the link's lock and qpsMu held, so either
@@ -87,6 +90,9 @@ type engine struct {
 	probing   fifo.Queue[*QP]   // QPs that want a sign of life
 
 	qp1 Management
+
+	holding bool        // a test holds work back
+	down    atomic.Bool // a test has taken the port down
 }
 
 // driven is the engine as its link sees it.
@@ -94,6 +100,10 @@ type driven struct{ *engine }
 
 func (e driven) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) bool {
 	const partition = 0x7fff // a limited member may talk to our full membership
+	if e.down.Load() {
+		e.counters.Add(stats.DropPortDown, len(packets))
+		return false
+	}
 	e.counters.Add(stats.ReceivedPackets, len(packets))
 	for i := range packets {
 		switch p := &packets[i]; {
@@ -208,7 +218,9 @@ func (e driven) Fill(now link.Instant, out *link.Batch) bool {
 		q.inAcking = false
 		q.sendAck(out)
 	}
-	if n := len(out.Packets); n > 0 {
+	if e.down.Load() {
+		e.discard(out)
+	} else if n := len(out.Packets); n > 0 {
 		e.counters.Add(stats.SentPackets, n)
 	}
 	return e.acking.Len() > 0 && !out.HoldAcks || e.busy()
@@ -219,23 +231,4 @@ func (e driven) SendFailed(to netip.AddrPort, err error) {
 	if p := e.peers[to]; p != nil {
 		p.sendErr = err
 	}
-}
-
-func (e driven) Testify(qpn uint32) error {
-	e.qpsMu.Lock()
-	q := e.qps[qpn]
-	e.qpsMu.Unlock()
-	if q == nil {
-		return fmt.Errorf("it has no QP %#x", qpn)
-	}
-	if cause := q.failure.Load(); cause != nil {
-		return *cause
-	}
-	if q.service != wire.RC {
-		return fmt.Errorf("its QP %#x is %v, not RC", qpn, q.service)
-	}
-	if state := q.State(); state < abi.RTR {
-		return fmt.Errorf("its QP %#x is in %v, not connected yet", qpn, state)
-	}
-	return nil
 }

@@ -33,6 +33,9 @@ func (q *QP) execute(p *wire.Packet) *refusal {
 		return notReady
 	}
 	no := q.checkPayload(p)
+	if q.watch != nil && takesReceive && no == nil {
+		no = q.forcedRefusal(q.receive())
+	}
 	if no == nil && kind == wire.KindSend {
 		no = q.executeSend(p)
 	} else if no == nil {
@@ -90,7 +93,8 @@ func (q *QP) executeSend(p *wire.Packet) *refusal {
 	}
 	if p.Op.HasInvalidate() {
 		by := keyop.Origin{Op: "the peer's SEND_WITH_INV into receive", ID: w.ID, QPN: q.num}
-		if err := q.e.keys.Invalidate(mr.Key(p.Invalidate), q.pd, by); err != nil {
+		err := q.e.keys.Invalidate(mr.Key(p.Invalidate), q.pd, by)
+		if q.watchKeyChange(abi.OpSendInv, w.ID, mr.Key(p.Invalidate), err); err != nil {
 			return &refusal{nak: wire.NAKAccess, status: abi.RemoteInvalidRequest, cause: err}
 		}
 	}

@@ -22,14 +22,14 @@ func (q *QP) enter(state abi.State, cause error) {
 	if q.State() == abi.Error {
 		return
 	}
-	cause = fmt.Errorf("QP %#x is in %v: %w", q.num, state, cause)
-	q.failure.Store(&cause)
-	q.state.Store(uint32(state))
+	failure := fmt.Errorf("QP %#x is in %v: %w", q.num, state, cause)
+	q.failure.Store(&failure)
+	q.setState(state, cause)
 	q.stopRequester()
 	q.volunteer()
 	q.lastWQEDue = state == abi.Error && q.srq != nil
 	if state == abi.Error && q.owner != nil {
-		q.disown(cause)
+		q.disown(failure)
 	}
 }
 
@@ -56,7 +56,9 @@ func (q *QP) flush() {
 func (q *QP) completeSend(c *abi.Completion) {
 	w := q.sq.front()
 	c.ID = w.ID
-	q.settle(w)
+	if q.settle(w); q.watch != nil {
+		q.traceCompletion("send", c)
+	}
 	q.report(q.sq.complete(c))
 }
 

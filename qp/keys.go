@@ -32,12 +32,13 @@ func (q *QP) runKeyOp(w *abi.Send) *abi.Fault {
 		return w.Fault
 	}
 	var err error
+	key := w.RKey
 	if w.Op == abi.OpLocalInv {
 		err = q.e.keys.Invalidate(w.RKey, q.pd, w.Origin(q.num))
 	} else {
-		err = q.e.keys.Install(w.Region, q.pd)
+		key, err = w.Region.Key(), q.e.keys.Install(w.Region, q.pd)
 	}
-	if err != nil {
+	if q.watchKeyChange(w.Op, w.ID, key, err); err != nil {
 		return &abi.Fault{Status: w.Op.KeyStatus(), Cause: err}
 	}
 	return nil
@@ -54,6 +55,9 @@ func (q *QP) settle(w *abi.Send) {
 func (q *QP) unpin(w *abi.Send) {
 	if w.Expected {
 		q.view.Settle()
+	}
+	if q.watch != nil {
+		q.watch.sq.Finish()
 	}
 	w.Region = nil
 	forget(w.SGL)

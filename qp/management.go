@@ -3,6 +3,7 @@ package qp
 import (
 	"net/netip"
 
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
@@ -42,7 +43,7 @@ type note struct {
 // Management returns the device's QP1.
 func (d *Device) Management() *Management { return &d.qp1 }
 
-// Info, Counters, Tracer and Rest need no lock.
+// Info, Counters, Tracer, Audit and Rest need no lock.
 
 // Info describes the device's link.
 func (m *Management) Info() link.Info { return m.e.info }
@@ -52,6 +53,9 @@ func (m *Management) Counters() *stats.Set { return m.e.counters }
 
 // Tracer returns the device's tracer.
 func (m *Management) Tracer() *trace.Tracer { return m.e.tracer }
+
+// Audit returns the record of an audited device, or nil.
+func (m *Management) Audit() *audit.Device { return m.e.audit }
 
 // Rest says that a caller who may have been polling is about to sleep.
 func (m *Management) Rest() { m.e.link.Rest() }

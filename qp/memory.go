@@ -65,6 +65,9 @@ func (q *QP) scatter(sgl []abi.SGE, pd mr.PD, offset uint32, data []byte) error 
 		if err != nil {
 			return err
 		}
+		if q.watch != nil && q.e.audit != nil {
+			q.e.audit.Stores(b)
+		}
 		n := copy(b, data)
 		data, offset = data[n:], offset+uint32(n)
 	}
@@ -74,10 +77,13 @@ func (q *QP) scatter(sgl []abi.SGE, pd mr.PD, offset uint32, data []byte) error 
 // remote returns the region of a range that a peer names.
 func (q *QP) remote(key mr.Key, need mr.Access, addr uint64, length uint32) (*mr.Region, error) {
 	r, err := q.e.keys.Check(key, q.pd, need, addr, length)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = r.Reachable(q.num)
 	}
-	return r, r.Reachable(q.num)
+	if q.watch != nil {
+		q.watchRemote(r, key, need, addr, length, err)
+	}
+	return r, err
 }
 
 // load fills dst from r at addr.

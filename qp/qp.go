@@ -24,10 +24,12 @@ type QP struct {
 	pd      mr.PD
 	srq     *SRQ
 	raise   abi.Raiser
+	watch   *watch
 
 	firstPSN atomic.Uint32
-	state    atomic.Uint32         // an abi.State
-	failure  atomic.Pointer[error] // why the QP is in ERR or SQE
+	state    atomic.Uint32               // an abi.State
+	failure  atomic.Pointer[error]       // why the QP is in ERR or SQE
+	dest     atomic.Pointer[destination] // for Testify
 	button   bell.Button[*QP]
 
 	// These change only with the link's lock and both posting locks held.
@@ -83,6 +85,7 @@ func (d *Device) NewQP(cfg Config) *QP {
 	defer e.link.Unlock()
 	q.num = e.freeQPN()
 	q.drawPSN()
+	q.startWatch()
 	q.sq.source.QPN, q.rq.source.QPN = q.num, q.num
 	e.qpsMu.Lock()
 	e.qps[q.num] = q
@@ -194,7 +197,8 @@ func (q *QP) reset() {
 	q.discardReceives()
 	q.attr, q.req, q.resp, q.overrun = abi.Attr{}, requester{}, responder{}, nil
 	q.failure.Store(nil)
-	q.state.Store(uint32(abi.Reset))
+	q.dest.Store(nil)
+	q.setState(abi.Reset, nil)
 }
 
 func (q *QP) onDoorbell() {
@@ -208,7 +212,11 @@ func (q *QP) onDoorbell() {
 		if q.service != wire.RC {
 			q.retireSent()
 		}
-		q.req.tail = q.sq.tail()
+		if q.watch == nil {
+			q.req.tail = q.sq.tail()
+		} else {
+			q.admit()
+		}
 		if q.keyOpReady() {
 			q.runKeyOps()
 		}

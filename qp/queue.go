@@ -6,6 +6,7 @@ import (
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport/wire"
@@ -75,8 +76,10 @@ func (w *workQueue[E]) pending() bool  { return w.head != w.tail() }
 func (w *workQueue[E]) front() *E      { return w.at(w.head) }
 
 // length returns the number of entries that are the engine's.
-func (w *workQueue[E]) length() int {
-	n := int(w.tail()) - int(w.head)
+func (w *workQueue[E]) length() int { return w.between(w.head, w.tail()) }
+
+func (w *workQueue[E]) between(from, to position) int {
+	n := int(to) - int(from)
 	if n < 0 {
 		n += 2 * len(w.entries)
 	}
@@ -131,7 +134,11 @@ func (w *workQueue[E]) reset() {
 // filled before the first error. It takes no lock but the queue's own.
 func (q *QP) PostSend(n int, write func(i int, entry *abi.Send) error) (posted int, err error) {
 	q.sq.mu.Lock()
+	if q.watch != nil {
+		err = q.e.audit.Call(audit.PostSend)
+	}
 	switch state := q.State(); {
+	case err != nil:
 	case q.gone != nil:
 		err = q.gone
 	case len(q.sq.entries) == 0:
@@ -146,8 +153,14 @@ func (q *QP) PostSend(n int, write func(i int, entry *abi.Send) error) (posted i
 			if w.Op.Answered() && w.Fault == nil && q.attr.MaxReadAtomic == 0 && state != abi.Error {
 				return errs.Invalid.Errorf("QP %#x may have no %v outstanding: its MaxReadAtomic is 0", q.num, w.Op)
 			}
+			if q.watch != nil {
+				q.watchSend(w)
+			}
 			return nil
 		})
+	}
+	if err != nil && q.watch != nil {
+		q.watchRefusedPost("send", posted, err)
 	}
 	q.sq.mu.Unlock()
 	if posted > 0 {
@@ -163,7 +176,11 @@ func (q *QP) View() *mr.View { return q.view }
 // PostRecv is PostSend for the receive queue.
 func (q *QP) PostRecv(n int, write func(i int, entry *abi.Recv) error) (posted int, err error) {
 	q.rq.mu.Lock()
+	if q.watch != nil {
+		err = q.e.audit.Call(audit.PostRecv)
+	}
 	switch {
+	case err != nil:
 	case q.gone != nil:
 		err = q.gone
 	case q.srq != nil:
@@ -172,8 +189,13 @@ func (q *QP) PostRecv(n int, write func(i int, entry *abi.Recv) error) (posted i
 		err = errs.Limit.Errorf("QP %#x has no receive queue: its MaxRecvWR is 0", q.num)
 	case q.State() == abi.Reset:
 		err = errs.State.Errorf("QP %#x is in RESET: connect it, or move it to INIT, first", q.num)
+	case q.watch != nil:
+		posted, err = q.e.postWatched(&q.rq, q.watch.rq, hex("qpn", uint64(q.num)), q.pd, n, write)
 	default:
 		posted, err = q.rq.post(n, errs.RecvQueueFull, write)
+	}
+	if err != nil && q.watch != nil {
+		q.watchRefusedPost("receive", posted, err)
 	}
 	q.rq.mu.Unlock()
 	if posted > 0 && q.State() == abi.Error {

@@ -38,7 +38,9 @@ func (q *QP) holdReceive() *abi.Recv {
 func (q *QP) completeReceive(c *abi.Completion) error {
 	w := q.holdReceive()
 	c.ID = w.ID
-	forget(w.SGL)
+	if forget(w.SGL); q.watch != nil {
+		q.watchReceived(c)
+	}
 	if q.srq == nil {
 		return q.rq.complete(c)
 	}

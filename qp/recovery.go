@@ -109,8 +109,9 @@ func (q *QP) onProgress(now link.Instant) {
 }
 
 // goBack makes the oldest packet not acknowledged the next to send.
-func (q *QP) goBack() {
+func (q *QP) goBack(reason string) {
 	r := &q.req
+	q.traceRetry(reason)
 	q.release(r.charged)
 	r.next, r.cur, r.fetches, r.timedEnd = r.acked, q.sq.head, 0, 0
 	r.wentBack, r.blocked = true, false
@@ -128,7 +129,7 @@ func (q *QP) onLoss(now link.Instant) {
 	}
 	r.probes = 0 // the path loses packets, and so is not merely slow
 	q.peer.shrink(now, floorAfterNAK)
-	q.goBack()
+	q.goBack("gap")
 }
 
 // spendRetry fails the QP if it has none left, and reports whether it had.
@@ -159,12 +160,11 @@ func (q *QP) onRNR(now link.Instant, s wire.Syndrome) {
 		r.rnrRetries--
 	}
 	delay := s.Delay()
-	if r.patient {
+	if r.rnrs = min(r.rnrs+1, 32); r.patient {
 		r.retries, r.probes = q.attr.RetryCount, 0 // the peer is alive
-		r.rnrs = min(r.rnrs+1, 32)
 		delay = q.jitter(max(delay, min(delay<<(r.rnrs/4), longestRNRBackOff)))
 	}
-	q.goBack()
+	q.goBack("rnr")
 	r.cautious, r.rnrWait = true, true
 	r.timeoutAt, r.resumeAt = link.Never, now.Add(delay)
 	q.armTimer()
@@ -184,11 +184,11 @@ func (q *QP) onTimer(now link.Instant) {
 			return
 		}
 		r.timeoutAt = link.Never
-		q.onSilence(now)
+		q.onSilence(now, "timeout")
 	case now >= r.resumeAt:
 		q.e.counters.Inc(stats.LossProbes)
 		r.probes = min(r.probes+1, 10)
-		q.onSilence(now)
+		q.onSilence(now, "probe")
 	case now >= r.releaseAt:
 		// The QP must wait for its timeout, but others need not wait with it.
 		r.cautious, r.releaseAt = true, link.Never
@@ -198,11 +198,11 @@ func (q *QP) onTimer(now link.Instant) {
 	q.schedule()
 }
 
-func (q *QP) onSilence(now link.Instant) {
+func (q *QP) onSilence(now link.Instant, reason string) {
 	r := &q.req
 	if !r.wentBack {
 		q.peer.shrink(now, floorAfterSilence)
 	}
-	q.goBack()
+	q.goBack(reason)
 	r.cautious = true
 }

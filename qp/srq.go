@@ -1,16 +1,23 @@
 package qp
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/mr"
 )
 
 // An SRQ is a receive queue that QPs share. It is safe for concurrent use.
 type SRQ struct {
+	e      *engine
+	name   fmt.Stringer
+	mirror *audit.Queue
 	pd     mr.PD
 	maxSGE int
 	raise  abi.Raiser
@@ -21,8 +28,8 @@ type SRQ struct {
 }
 
 // NewSRQ returns a queue of caps.RecvWR receives whose memory is in pd.
-func NewSRQ(pd mr.PD, caps abi.Caps, raise abi.Raiser) *SRQ {
-	s := &SRQ{pd: pd, maxSGE: caps.RecvSGE, raise: raise}
+func (d *Device) NewSRQ(name fmt.Stringer, pd mr.PD, caps abi.Caps, raise abi.Raiser) *SRQ {
+	s := &SRQ{e: &d.engine, name: name, mirror: d.audit.NewQueue(name), pd: pd, maxSGE: caps.RecvSGE, raise: raise}
 	s.queue.entries = newRecvEntries(caps.RecvWR, caps.RecvSGE)
 	return s
 }
@@ -31,8 +38,11 @@ func NewSRQ(pd mr.PD, caps abi.Caps, raise abi.Raiser) *SRQ {
 func (s *SRQ) Post(n int, write func(i int, entry *abi.Recv) error) (posted int, err error) {
 	s.queue.mu.Lock()
 	defer s.queue.mu.Unlock()
-	if s.gone != nil {
-		return 0, s.gone
+	if err := cmp.Or(s.gone, s.e.audit.Call(audit.PostRecv)); err != nil {
+		return 0, err
+	}
+	if s.e.watched() {
+		return s.e.postWatched(&s.queue, s.mirror, slog.String("srq", s.name.String()), s.pd, n, write)
 	}
 	return s.queue.post(n, errs.RecvQueueFull, write)
 }
@@ -43,6 +53,10 @@ func (s *SRQ) Stop(err error) {
 	defer s.queue.mu.Unlock()
 	if s.gone == nil || errors.Is(err, errs.Closed) {
 		s.gone = err
+	}
+	s.mirror.SetFlushing(true)
+	if errors.Is(err, errs.Closed) {
+		s.mirror.Reset()
 	}
 }
 
@@ -56,6 +70,9 @@ func (s *SRQ) Limit() int { return int(s.limit.Load()) }
 // order, so they cannot leave them in the ring.
 func (s *SRQ) take(dst *abi.Recv) {
 	w := s.queue.front()
+	if s.mirror != nil {
+		s.mirror.Finish()
+	}
 	dst.ID, dst.SGL = w.ID, append(dst.SGL[:0], w.SGL...)
 	forget(w.SGL)
 	s.queue.head = s.queue.after(s.queue.head)

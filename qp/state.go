@@ -1,9 +1,11 @@
 package qp
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/mr"
@@ -81,8 +83,8 @@ func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
 }
 
 func (q *QP) modify(plan func(abi.State) ([]abi.Change, error)) error {
-	if q.gone != nil {
-		return q.gone
+	if err := cmp.Or(q.gone, q.e.audit.Call(audit.Modify)); err != nil {
+		return err
 	}
 	state := q.State()
 	changes, err := plan(state)
@@ -172,6 +174,8 @@ func (q *QP) apply(c *abi.Change) {
 	set(c, abi.AttrQKey, &a.QKey, c.QKey)
 	set(c, abi.AttrDest, &a.Dest, c.Dest)
 	set(c, abi.AttrDestQPN, &a.DestQPN, c.DestQPN)
+	set(c, abi.AttrRecvPSN, &a.RecvPSN, wire.NewPSN(c.RecvPSN).Uint32())
+	set(c, abi.AttrSendPSN, &a.SendPSN, wire.NewPSN(c.SendPSN).Uint32())
 	set(c, abi.AttrPathMTU, &a.PathMTU, c.PathMTU)
 	set(c, abi.AttrTimeout, &a.Timeout, c.Timeout)
 	set(c, abi.AttrRetryCount, &a.RetryCount, c.RetryCount)
@@ -185,6 +189,7 @@ func (q *QP) apply(c *abi.Change) {
 	if c.Mask&abi.AttrDest != 0 {
 		q.leavePeer()
 		q.peer = q.e.usePeer(c.Dest)
+		q.dest.Store(&destination{a.Dest, a.DestQPN})
 	}
 	q.resp.replies.reserve(a.MaxDestReadAtomic)
 	if c.Mask&abi.AttrRecvPSN != 0 {
@@ -207,7 +212,7 @@ func (q *QP) apply(c *abi.Change) {
 		q.fail(errMovedToError)
 	default:
 		q.failure.Store(nil)
-		q.state.Store(uint32(c.State))
+		q.setState(c.State, nil)
 	}
 }
 

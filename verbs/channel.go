@@ -19,7 +19,7 @@ type CompChannel struct {
 // CreateCompChannel returns a channel for [CQConfig.Channel].
 func (d *Device) CreateCompChannel() (*CompChannel, error) {
 	ch := &CompChannel{dev: d, fired: mailbox.New(func(c *CQ) bool { return c.object.closed.Load() })}
-	if err := d.objects.add(&ch.object, ch, &d.objects.others); err != nil {
+	if err := d.objects.add(&ch.object, ch, &d.objects.channels); err != nil {
 		return nil, failed("create completion channel", err)
 	}
 	return ch, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 )
 
@@ -31,12 +32,13 @@ type CQ struct {
 	object object
 	dev    *Device
 	queue  *cq.Queue
+	audit  *audit.Device
 	cfg    CQConfig
 }
 
 // CreateCQ returns a CQ that holds depth completions. cfg may be nil.
 func (d *Device) CreateCQ(depth int, cfg *CQConfig) (*CQ, error) {
-	c := &CQ{dev: d, cfg: *cmp.Or(cfg, &CQConfig{})}
+	c := &CQ{dev: d, audit: d.audit, cfg: *cmp.Or(cfg, &CQConfig{})}
 	err := d.checkDepth(depth)
 	var uses []*object
 	if ch := c.cfg.Channel; ch != nil {
@@ -96,7 +98,11 @@ func (c *CQ) Poll(wcs []WC) (int, error) {
 	if len(wcs) == 0 {
 		return 0, failed("poll CQ", errNoRoom)
 	}
+	if err := c.audit.Call(audit.Poll); err != nil {
+		return 0, failed("poll CQ", err)
+	}
 	n, err := c.queue.Poll(len(wcs), !c.cfg.NoBackOff, func(i int, e *abi.Completion) { wcs[i].set(e) })
+	c.observe(n)
 	return n, failed("poll CQ", err)
 }
 
@@ -110,6 +116,17 @@ func (c *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 	case len(wcs) == 0:
 		return 0, failed("wait on CQ", errNoRoom)
 	}
+	if err := c.audit.Call(audit.Poll); err != nil {
+		return 0, failed("wait on CQ", err)
+	}
 	n, err := c.queue.Wait(ctx, len(wcs), func(i int, e *abi.Completion) { wcs[i].set(e) })
+	c.observe(n)
 	return n, failed("wait on CQ", err)
+}
+
+// observe comes before the program sees n completions.
+func (c *CQ) observe(n int) {
+	if c.audit != nil && n > 0 {
+		c.audit.Observe()
+	}
 }

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"strings"
 	"sync"
 
 	"github.com/goroce/goroce/cq"
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/inside"
 	"github.com/goroce/goroce/internal/link"
@@ -33,10 +33,11 @@ type Config struct {
 	// Limits lowers the device's limits. A field left zero keeps its default,
 	// and -1 makes it zero, as for a card without windows or inline data.
 	Limits DeviceAttr
-	// Logger, if set, is given trace events: at slog.LevelDebug those of the
-	// connection manager. Its handler runs on a goroutine of its own, and may
-	// call any verb but the device's Close and package cm's blocking calls,
-	// which wait for it.
+	// Logger, if set, is given trace events. At slog.LevelDebug they are state
+	// changes, retries, failures and the connection manager's messages; four
+	// below that, each post, key check, key change and completion too. Its handler
+	// runs on a goroutine of its own, and may call any verb but the device's
+	// Close and package cm's blocking calls, which wait for it.
 	Logger *slog.Logger
 }
 
@@ -60,6 +61,7 @@ type Device struct {
 	poller   *cq.Poller
 	counters stats.Set
 	tracer   *trace.Tracer
+	audit    *audit.Device // nil outside package verbstest
 	objects  registry
 	events   *mailbox.Box[Event]
 	groups   groups
@@ -82,7 +84,7 @@ func Open(addr string, cfg *Config) (*Device, error) {
 func open(addr string, cfg *Config) (*Device, error) {
 	d := &Device{cfg: *cmp.Or(cfg, &Config{}), events: mailbox.New(Event.moot)}
 	d.cfg.Network = cfg.network()
-	local, err := parseAddr(addr)
+	local, err := link.ParseAddr(addr)
 	if err == nil {
 		d.cfg.Limits, err = d.cfg.Limits.withDefaults()
 	}
@@ -94,14 +96,16 @@ func open(addr string, cfg *Config) (*Device, error) {
 	}
 	d.info = d.link.Info()
 	d.info.MTU = min(d.info.MTU, int(d.cfg.Limits.MaxMTU))
-	d.objects.init(&d.cfg.Limits)
+	d.audit = d.info.Auditor.Watch(d.info.Addr, d)
+	d.objects.init(&d.cfg.Limits, d.audit)
 	d.groups.members = map[netip.AddrPort]map[*QP]*attachment{}
 	d.keys = mr.NewTable(d.info.Seed)
 	if logger := d.cfg.Logger; logger != nil {
 		d.tracer = trace.New(logger.With("device", d.info.Addr.String()), &d.counters)
 	}
 	d.qps = qp.NewDevice(qp.DeviceConfig{
-		Link: d.link, Info: d.info, Keys: d.keys, Counters: &d.counters, Tracer: d.tracer, NewAgent: inside.NewAgent,
+		Link: d.link, Info: d.info, Keys: d.keys, Counters: &d.counters, Tracer: d.tracer, Audit: d.audit,
+		NewAgent: inside.NewAgent,
 	})
 	d.poller = cq.NewPoller(d.link, d.info.Spin)
 	d.close = sync.OnceValue(d.shutDown)
@@ -114,6 +118,7 @@ func (d *Device) shutDown() error {
 	defer d.tracer.Sync()
 	d.qps.Management().Stop(errDeviceClosed)
 	d.objects.closeAll(errDeviceClosed)
+	d.audit.Closed(d.audit)
 	d.events.Close(errDeviceClosed)
 	if s := d.set; s != nil {
 		// Under the set's lock, the name and the address come free together.
@@ -146,33 +151,6 @@ func (d *Device) checkOwner(name string, owner *Device) error {
 	return nil
 }
 
-// parseAddr reads the address of one device.
-func parseAddr(s string) (netip.AddrPort, error) {
-	const example = `such as "127.0.0.1", "127.0.0.1:0" or "[::1]:4791"`
-	s = strings.TrimSpace(s)
-	a, err := netip.ParseAddrPort(s)
-	if err != nil {
-		bare := s
-		if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") {
-			bare = s[1 : len(s)-1]
-		}
-		var ip netip.Addr
-		ip, err = netip.ParseAddr(bare)
-		a = netip.AddrPortFrom(ip, wire.Port)
-	}
-	ip := a.Addr().Unmap()
-	switch {
-	case err == nil && ip.WithZone("").IsUnspecified(), err != nil && strings.LastIndex(s, ":") == 0:
-		return a, errs.Invalid.Errorf("a device cannot use a wildcard address, because each packet's ICRC covers "+
-			"its source and destination: give one IP address, %s", example)
-	case err != nil:
-		return a, errs.Invalid.Errorf("want an IP address and an optional port up to 65535, %s", example)
-	case ip.IsMulticast(), ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
-		return a, errs.Invalid.Errorf("%v names a group: give the IP address of one host, %s", ip, example)
-	}
-	return netip.AddrPortFrom(ip, a.Port()), nil
-}
-
 // Close closes everything that was made on the device, wakes those who wait on
 // it, and frees its address. Work in progress is dropped without completions.
 // Once Close returns, the device touches no registered memory.
@@ -201,7 +179,9 @@ const (
 
 // PortAttr describes a device's port.
 type PortAttr struct {
-	GID netip.Addr
+	// Active is false only while package verbstest has the port down.
+	Active bool
+	GID    netip.Addr
 	// ActiveMTU is the largest that the port's network interface carries:
 	// 1024 on ordinary Ethernet, 4096 with jumbo frames and on loopback.
 	ActiveMTU  MTU
@@ -211,7 +191,10 @@ type PortAttr struct {
 
 // Port returns the attributes of the device's only port, whose number is 1.
 func (d *Device) Port() PortAttr {
-	return PortAttr{GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU), MaxMessage: uint32(d.cfg.Limits.MaxMessage), PKey: wire.DefaultPKey}
+	return PortAttr{
+		Active: !d.qps.Down(), GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU),
+		MaxMessage: uint32(d.cfg.Limits.MaxMessage), PKey: wire.DefaultPKey,
+	}
 }
 
 // Counters returns the device's counters by name. Those that Linux's rxe has

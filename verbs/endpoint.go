@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
 )
 
 // An Endpoint is what a peer needs to know to connect to a QP. It is plain
@@ -81,7 +82,7 @@ func parseEndpoint(text string) (Endpoint, error) {
 	names := []string{"qpn", "psn", "mtu", "reads", "qkey"}
 	widths := []int{24, 24, 16, 16, 32}
 	fields := strings.Split(text, ",")
-	addr, err := parseAddr(fields[0])
+	addr, err := link.ParseAddr(fields[0])
 	if err != nil {
 		return Endpoint{}, err
 	}

@@ -30,6 +30,10 @@ const (
 	EventSQDrained = EventType(abi.SQDrained)
 	// EventDeviceFatal is the removal of the device from its [DeviceSet].
 	EventDeviceFatal = EventType(abi.DeviceFatal)
+	// EventPortError is a port that package verbstest has taken down, and
+	// EventPortActive its return.
+	EventPortError  = EventType(abi.PortError)
+	EventPortActive = EventType(abi.PortActive)
 	// EventSRQLimitReached is an SRQ that has fallen below its limit.
 	EventSRQLimitReached = EventType(abi.SRQLimitReached)
 	// EventLastWQEReached is a QP in the error state that will take no more
@@ -86,6 +90,15 @@ func (d *Device) raiser(about Event) abi.Raiser {
 		e.Type, e.Cause = EventType(t), cause
 		d.events.Put(e)
 	}
+}
+
+// raise queues an event that a test has made up.
+func (d *Device) raise(e Event) error {
+	if o := e.object(); o != nil && (o.kind != &d.objects.qps && o.kind != &d.objects.cqs && o.kind != &d.objects.srqs) {
+		return d.checkOwner("the event's object", nil)
+	}
+	d.events.Put(e)
+	return nil
 }
 
 var errNilContext = errs.Invalid.Errorf("ctx is nil")

@@ -38,6 +38,7 @@ func TestResponderEvents(t *testing.T) {
 
 func TestFirstPacketInRTR(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net.Misuses(t, "disagree on the read depth") // Connect asks for more than Attr takes
 		a, b := rig.NewEnd(t, net, rig.Options{}), rig.NewEnd(t, net, rig.Options{})
 		require.NoError(t, a.QP.Connect(b.QP.Endpoint(), nil))
 		b.Walk(b.Attr(a.QP.Endpoint()), verbs.StateRTR)

@@ -221,6 +221,7 @@ func byHand(t *testing.T, net rig.Net, adjust func(a, b *verbs.QPAttr)) (a, b *r
 
 func TestPacketLengthWrongForThePeersMTU(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net.Misuses(t, "disagree on the MTU")
 		for _, mtu := range []verbs.MTU{verbs.MTU512, verbs.MTU2048} {
 			a, b := byHand(t, net, func(a, b *verbs.QPAttr) { a.PathMTU, b.PathMTU = mtu, verbs.MTU1024 })
 			assert.ErrorContains(t, fails(a, a.WR(0, verbs.OpWrite, 9000, b), verbs.StatusRemoteInvalidRequest).Err(), "path MTU is 1024")
@@ -255,6 +256,7 @@ func TestBadOpcodeOrder(t *testing.T) {
 
 func TestNoReadResources(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net.Misuses(t, "disagree on the read depth")
 		for _, op := range []verbs.Op{verbs.OpRead, verbs.OpFetchAdd} {
 			a, b := byHand(t, net, func(_, b *verbs.QPAttr) { b.MaxDestReadAtomic, b.MaxReadAtomic = 0, 0 })
 			requirePostError(t, b.QP.PostSend(b.WR(0, op, 8, a)), 0, verbs.ErrInvalid)
@@ -430,6 +432,7 @@ func TestConnectTimeout(t *testing.T) {
 
 func TestDeregisteringUnderPostedWork(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net.Misuses(t, "closed under posted work")
 		a, b := rig.NewPair(t, net, rig.Options{})
 		m := a.Register(a.Buf, 0)
 		a.Post(verbs.SendWR{ID: 1, Op: verbs.OpSend, SGL: []verbs.SGE{m.SGE(0, 9000)}})

@@ -410,7 +410,7 @@ func TestLocalDMAKey(t *testing.T) {
 }
 
 func TestRegistrationChainAllocatesOnce(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	rig.Unwatched(t, func(t *testing.T, net rig.Net) {
 		a, b := rig.NewPair(t, net, dma)
 		m, pages := must(a.PD.AllocMR(16)), slices.Collect(slices.Chunk(a.Buf, 4096))
 		key, advert, wcs := m.LKey(), make([]byte, 16), make([]verbs.WC, 1)

@@ -12,6 +12,7 @@ func init() {
 		}
 		return nil
 	}
+	inside.Raise = func(dev, event any) error { return dev.(*Device).raise(event.(Event)) }
 	inside.QP = func(handle any) *qp.QP {
 		if q := handle.(*QP); q != nil {
 			return q.inner

@@ -183,6 +183,7 @@ func (m *MR) Do(f func()) {
 	l.Poll()
 	l.Lock()
 	defer l.Unlock()
+	m.dev.info.Auditor.Observe()
 	f()
 }
 
@@ -198,6 +199,7 @@ func (m *MR) Close() error { return m.dev.objects.close(&m.object, m.deregister)
 func (m *MR) deregister() error {
 	r, _ := m.current()
 	if m.dev.keys.Deregister(r) == nil {
+		m.dev.audit.Deregistered(uint32(r.Key()))
 		return nil
 	}
 	r, _ = m.current()

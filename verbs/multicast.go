@@ -40,7 +40,7 @@ func (q *QP) Attach(group netip.AddrPort) error {
 	case !a.group.Addr().IsMulticast():
 		err = errs.Invalid.Errorf("%v is not a multicast address", a.group.Addr())
 	case err == nil:
-		err = d.objects.add(&a.object, a, &d.objects.others, &q.object)
+		err = d.objects.add(&a.object, a, &d.objects.attachments, &q.object)
 	}
 	if err == nil {
 		var joined bool

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"container/list"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 )
 
@@ -23,6 +25,7 @@ type resource interface {
 // A kind is what a device counts against one limit.
 type kind struct {
 	name  string // such as "QP", whose limit is MaxQP
+	verb  audit.Verb
 	limit int
 	open  int
 	made  int
@@ -42,27 +45,34 @@ type object struct {
 // A registry knows what is open on a device, and what uses what. The data path
 // never takes its lock.
 type registry struct {
-	mu   sync.Mutex
-	open list.List // of *object, oldest first
+	audit *audit.Device
+	mu    sync.Mutex
+	open  list.List // of *object, oldest first
 	// refusal is why nothing more may be added.
 	refusal error
 	closing bool
 
-	pds, mrs, mws, cqs, qps, srqs, ahs, others kind
+	pds, mrs, mws, cqs, qps, srqs, ahs, channels, attachments kind
 }
 
-func (g *registry) init(limits *DeviceAttr) {
-	g.pds, g.cqs = kind{name: "PD", limit: limits.MaxPD}, kind{name: "CQ", limit: limits.MaxCQ}
-	g.mrs, g.mws = kind{name: "MR", limit: limits.MaxMR}, kind{name: "MW", limit: limits.MaxMW}
-	g.qps, g.srqs = kind{name: "QP", limit: limits.MaxQP}, kind{name: "SRQ", limit: limits.MaxSRQ}
-	g.ahs, g.others = kind{name: "AH", limit: limits.MaxAH}, kind{limit: math.MaxInt}
+func (g *registry) init(limits *DeviceAttr, record *audit.Device) {
+	g.audit = record
+	g.pds = kind{name: "PD", verb: audit.AllocPD, limit: limits.MaxPD}
+	g.cqs = kind{name: "CQ", verb: audit.CreateCQ, limit: limits.MaxCQ}
+	g.mrs = kind{name: "MR", verb: audit.RegMR, limit: limits.MaxMR}
+	g.mws = kind{name: "MW", verb: audit.AllocMW, limit: limits.MaxMW}
+	g.qps = kind{name: "QP", verb: audit.CreateQP, limit: limits.MaxQP}
+	g.srqs = kind{name: "SRQ", verb: audit.CreateSRQ, limit: limits.MaxSRQ}
+	g.ahs = kind{name: "AH", verb: audit.CreateAH, limit: limits.MaxAH}
+	g.channels = kind{verb: audit.CreateCompChannel, limit: math.MaxInt}
+	g.attachments = kind{verb: audit.Attach, limit: math.MaxInt}
 }
 
 // add enters r, which keeps the objects in uses from closing. If it cannot, it
 // releases r instead.
 func (g *registry) add(o *object, r resource, k *kind, uses ...*object) error {
 	g.mu.Lock()
-	err := g.checkOpen(uses)
+	err := cmp.Or(g.checkOpen(uses), g.audit.Call(k.verb))
 	if err == nil && k.open == k.limit {
 		err = errs.Exhausted.Errorf("the device has its Max%s of %d open already", k.name, k.limit)
 	}
@@ -71,6 +81,7 @@ func (g *registry) add(o *object, r resource, k *kind, uses ...*object) error {
 		k.made++
 		o.resource, o.kind, o.serial, o.entry = r, k, k.made, g.open.PushBack(o)
 		o.use(uses)
+		g.audit.Opened(r)
 	}
 	g.mu.Unlock()
 	if err != nil {
@@ -129,6 +140,7 @@ func (g *registry) remove(o *object, letGo func() error) error {
 	g.open.Remove(o.entry)
 	o.entry = nil
 	o.closed.Store(true)
+	g.audit.Closed(o.resource)
 	o.kind.open--
 	o.use(nil)
 	return nil

@@ -84,7 +84,7 @@ func TestPostToAQueueOfSizeZero(t *testing.T) {
 }
 
 func TestDataPathDoesNotAllocate(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	rig.Unwatched(t, func(t *testing.T, net rig.Net) {
 		a, b := rig.NewPair(t, net, rig.Options{QP: verbs.QPConfig{MaxSendWR: 5, MaxInline: 16}})
 		ctx, wcs := t.Context(), make([]verbs.WC, 4)
 		addr, rkey := b.MR.Addr(), b.MR.RKey()

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
 )
 
 // A DeviceSet is devices by name, as a host has them. Its zero value is empty
@@ -49,7 +50,7 @@ func (s *DeviceSet) Add(name, addr string, cfg *Config) (*Device, error) {
 // nameHolder adds to err the name of the device that has addr. Two Network values
 // may or may not share their addresses, so only one that is equal settles it.
 func (s *DeviceSet) nameHolder(addr string, cfg *Config, err error) error {
-	taken, _ := parseAddr(addr) // open has read it
+	taken, _ := link.ParseAddr(addr) // open has read it
 	network, named := cfg.network(), err
 	for _, d := range s.devices {
 		switch {

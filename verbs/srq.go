@@ -41,7 +41,7 @@ func (pd *PD) CreateSRQ(attr SRQAttr) (*SRQ, error) {
 		s.checkLimit(attr.Limit),
 	)
 	if err == nil {
-		s.inner = qp.NewSRQ(pd.id, abi.Caps{RecvWR: attr.MaxWR, RecvSGE: attr.MaxSGE}, d.raiser(Event{SRQ: s}))
+		s.inner = d.qps.NewSRQ(s, pd.id, abi.Caps{RecvWR: attr.MaxWR, RecvSGE: attr.MaxSGE}, d.raiser(Event{SRQ: s}))
 		s.inner.SetLimit(attr.Limit)
 		err = d.objects.add(&s.object, s, &d.objects.srqs, &pd.object)
 	}

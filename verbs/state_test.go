@@ -16,6 +16,7 @@ import (
 
 func TestPostsByState(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net.Misuses(t, "disagree on the read depth") // Connect asks for more than Attr takes
 		a, b := rig.NewEnd(t, net, rig.Options{}), rig.NewEnd(t, net, rig.Options{})
 		require.NoError(t, b.QP.Connect(a.QP.Endpoint(), nil))
 		attr, write := a.Attr(b.QP.Endpoint()), a.WR(1, verbs.OpWrite, 8, b)
@@ -193,6 +194,7 @@ func TestOldConnectionDoesNotAcknowledgeTheNew(t *testing.T) {
 
 func TestQuery(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net.Misuses(t, "disagree on the read depth") // Connect asks for more than Attr takes
 		a, b := rig.NewEnd(t, net, rig.Options{}), rig.NewEnd(t, net, rig.Options{})
 		assert.Zero(t, must(a.QP.Query()))
 		assert.Equal(t, 16, a.QP.Config().ReadDepth)

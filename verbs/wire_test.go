@@ -9,6 +9,7 @@ import (
 	"github.com/goroce/goroce/internal/rig"
 	"github.com/goroce/goroce/transport/wire"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 // The transport's rules, in conversation with a peer on each network. What
@@ -36,10 +37,10 @@ func aimed(p wire.Packet, e *rig.End, offset, n int) wire.Packet {
 }
 
 // facing returns an RC QP without an ACK timer, and its peer.
-func facing(t *testing.T, net rig.Net, adjust func(*verbs.QPAttr)) (*rig.End, *rig.Peer) {
+func facing(t *testing.T, net rig.Net, adjust func(*verbs.QPAttr)) (*rig.End, *verbstest.Peer) {
 	e := rig.NewEnd(t, net, rig.Options{})
 	peer := rig.NewPeer(t, net, e.QP.Endpoint())
-	attr := e.Attr(verbs.Endpoint{Addr: peer.Addr(), QPN: rig.PeerQPN, PSN: verbs.PSN(psn(0).Uint32()), MTU: mtu})
+	attr := e.Attr(verbs.Endpoint{Addr: peer.Endpoint().Addr, QPN: peer.QPN, PSN: verbs.PSN(psn(0).Uint32()), MTU: mtu})
 	attr.SendPSN, attr.Timeout = attr.RecvPSN, 0
 	adjust(&attr)
 	e.Walk(attr, verbs.StateRTS)
@@ -76,7 +77,9 @@ func TestResponderOnTheWire(t *testing.T) {
 			packet(wire.ReadResponseMiddle, 3, mtu), answer(wire.ReadResponseLast, 4, 88, wire.ACK, 2))
 		e.MR.Do(func() { e.Buf[599] = 7 })
 		peer.Send(read(4, 512, 88))
-		assert.EqualValues(t, 7, peer.Expect("its tail", answer(wire.ReadResponseOnly, 4, 88, wire.ACK, 2)).Payload[87])
+		tail := answer(wire.ReadResponseOnly, 4, 88, wire.ACK, 2)
+		tail.Payload[87] = 7
+		peer.Expect("its tail, from memory as it is now", tail)
 
 		add, result := aimed(packet(wire.FetchAdd, 5, 0), e, 0, 0), answer(wire.AtomicAck, 5, 0, wire.ACK, 3)
 		add.Swap = 0x0102
@@ -105,6 +108,7 @@ func TestResponderOnTheWire(t *testing.T) {
 func TestRequesterOnTheWire(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		e, peer := facing(t, net, func(a *verbs.QPAttr) { a.RetryCount, a.RNRRetry, a.MaxReadAtomic = 1, 1, 1 })
+		clear(e.Buf)
 		solicited := func(op verbs.Op, id uint64, n int) verbs.SendWR {
 			wr := e.WR(id, op, n, e)
 			wr.Flags |= verbs.SendSolicited
@@ -147,14 +151,14 @@ func TestDatagramsOnTheWire(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		e := newUD(t, net)
 		peer := rig.NewPeer(t, net, e.QP.Endpoint())
-		in := wire.Packet{Op: wire.SendOnly.On(wire.UD), QKey: testQKey, SrcQP: rig.PeerQPN}
-		for i, wantPort := range []uint16{wire.Port, peer.Addr().Port()} {
+		in := wire.Packet{Op: wire.SendOnly.On(wire.UD), QKey: testQKey, SrcQP: uint32(peer.QPN)}
+		for i, wantPort := range []uint16{wire.Port, peer.Endpoint().Addr.Port()} {
 			in.PSN, in.ReplyToPort = psn(-1000*i), i == 1 // no PSN is checked
 			e.Recv(1, e.MR.SGE(0, 40))
 			peer.Send(in)
 			assert.Equal(t, wantPort, e.Done(1).From.Addr.Port())
 		}
-		e.Post(verbs.SendWR{Op: verbs.OpSend, To: verbs.Dest{Addr: peer.Addr(), QPN: rig.PeerQPN, QKey: verbs.OwnQKey | 5}})
+		e.Post(verbs.SendWR{Op: verbs.OpSend, To: verbs.Dest{Addr: peer.Endpoint().Addr, QPN: peer.QPN, QKey: verbs.OwnQKey | 5}})
 		want := wire.Packet{Op: in.Op, PSN: wire.NewPSN(uint32(e.QP.Endpoint().PSN)), QKey: testQKey, SrcQP: uint32(e.QP.QPN())}
 		assert.True(t, peer.Expect("no ACK is asked for", want).ReplyToPort)
 	})

@@ -226,6 +226,8 @@ const (
 	CommEstablished Event = 4
 	SQDrained       Event = 5
 	DeviceFatal     Event = 8
+	PortActive      Event = 9
+	PortError       Event = 10
 	SRQLimitReached Event = 15
 	LastWQEReached  Event = 16
 )
@@ -233,6 +235,7 @@ const (
 var eventNames = [...]string{
 	CQError: "CQ_ERR", QPFatal: "QP_FATAL", QPRequestError: "QP_REQ_ERR", QPAccessError: "QP_ACCESS_ERR",
 	CommEstablished: "COMM_EST", SQDrained: "SQ_DRAINED", DeviceFatal: "DEVICE_FATAL",
+	PortActive: "PORT_ACTIVE", PortError: "PORT_ERR",
 	SRQLimitReached: "SRQ_LIMIT_REACHED", LastWQEReached: "QP_LAST_WQE_REACHED",
 }
 

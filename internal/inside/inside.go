@@ -11,6 +11,8 @@ var (
 	Device func(dev any) *qp.Device
 	// QP returns what is behind a *verbs.QP; nil unless CreateQP made it.
 	QP func(q any) *qp.QP
+	// Raise queues a verbs.Event on a *verbs.Device, if its object is of that device.
+	Raise func(dev, event any) error
 )
 
 // NewAgent is set by package cm. In a program that imports it, even a device that

@@ -3,11 +3,11 @@
 package link
 
 import (
-	"cmp"
 	"math"
 	"net/netip"
 	"time"
 
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -63,9 +63,9 @@ type Engine interface {
 
 // A Witness gives a device's side of a failure to a peer in the same process.
 type Witness interface {
-	// Testify says why the QP with the given number does not serve requests,
-	// or returns nil if it does. It needs no lock.
-	Testify(qpn uint32) error
+	// Testify says why the QP with the given number does not serve the
+	// asker's requests, or returns nil if it does. It needs no lock.
+	Testify(qpn uint32, asker netip.AddrPort, askerQPN uint32) error
 }
 
 // A Request asks a network for a link.
@@ -87,6 +87,8 @@ type Info struct {
 	Spin int
 	// Seed is the source of the device's first keys, QPNs and PSNs.
 	Seed uint64
+	// Auditor watches the devices of a test's network, and is otherwise nil.
+	Auditor *audit.Auditor
 }
 
 // Cost returns the room that a message takes in a peer's receive buffer. Linux
@@ -135,6 +137,12 @@ type Link interface {
 	Close() error
 }
 
+// A LossRecorder is a link that wants to see the packets that a wrapper around
+// it drops. The link's lock is held.
+type LossRecorder interface {
+	RecordLoss(wire.Flow, *Packet)
+}
+
 // PathMTU returns the largest path MTU whose packets fit an interface's MTU,
 // and the smallest if none does.
 func PathMTU(interfaceMTU int, addr netip.Addr) int {
@@ -147,14 +155,4 @@ func PathMTU(interfaceMTU int, addr netip.Addr) int {
 		mtu /= 2
 	}
 	return mtu
-}
-
-// Canonical gives a destination the form in which links report senders: not
-// IPv4-mapped, without a zone, and with 4791 for port 0.
-func Canonical(a netip.AddrPort) netip.AddrPort {
-	if !a.Addr().IsValid() {
-		return netip.AddrPort{}
-	}
-	// Going through the bytes keeps whatever holds a off the heap.
-	return netip.AddrPortFrom(netip.AddrFrom16(a.Addr().As16()).Unmap(), cmp.Or(a.Port(), wire.Port))
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+
+	"github.com/goroce/goroce/transport/wire"
 )
 
 const (
@@ -234,8 +236,15 @@ func (m *Message) Encode(b *[Size]byte) {
 	copy(b[Size-m.Kind.Room():], m.Data)
 }
 
-// KindOf returns the kind of the CM message in b, or zero if it holds none.
-func KindOf(b []byte) Kind {
+// KindIn returns the kind of the CM message that p carries, or zero for none.
+func KindIn(p *wire.Packet) Kind {
+	if p.DestQP != QPN || p.Op.Service() != wire.UD {
+		return 0
+	}
+	return kindOf(p.Payload)
+}
+
+func kindOf(b []byte) Kind {
 	if len(b) == Size && binary.BigEndian.Uint32(b) == preamble {
 		if k := Kind(binary.BigEndian.Uint16(b[16:])); k.known() {
 			return k
@@ -246,7 +255,7 @@ func KindOf(b []byte) Kind {
 
 // Parse sets m from b, which m.Data then points into.
 func (m *Message) Parse(b []byte) error {
-	kind := KindOf(b)
+	kind := kindOf(b)
 	switch {
 	case len(b) != Size:
 		return ErrLength

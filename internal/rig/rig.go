@@ -6,6 +6,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"net"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +19,7 @@ import (
 	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/transport/udp"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 // AllAccess is every right that both a region and a QP can have.
@@ -27,13 +30,15 @@ const AllAccess = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.Acces
 type Net struct {
 	transport.Network
 	Addr string
+	// Kit is set if the network is watched for misuse.
+	Kit *verbstest.Net
 }
 
 // Sim returns a new fabric.
-func Sim() Net { return Net{sim.New(nil), "10.0.0.1:0"} }
+func Sim() Net { return Net{Network: sim.New(nil), Addr: "10.0.0.1:0"} }
 
 // UDP returns IPv4 loopback with the given options.
-func UDP(cfg udp.Config) Net { return Net{udp.New(&cfg), "127.0.0.1:0"} }
+func UDP(cfg udp.Config) Net { return Net{Network: udp.New(&cfg), Addr: "127.0.0.1:0"} }
 
 // UDP6 returns IPv6 loopback, or skips the test on a host that has none.
 func UDP6(t testing.TB, cfg udp.Config) Net {
@@ -42,17 +47,50 @@ func UDP6(t testing.TB, cfg udp.Config) Net {
 		t.Skipf("no IPv6 loopback: %v", err)
 	}
 	require.NoError(t, c.Close())
-	return Net{udp.New(&cfg), "[::1]:0"}
+	return Net{Network: udp.New(&cfg), Addr: "[::1]:0"}
 }
 
 // Faulty wraps n.
 func (n Net) Faulty(seed uint64) (Net, *fault.Network) {
 	f := fault.New(n.Network, seed)
-	return Net{f, n.Addr}, f
+	n.Network = f
+	return n, f
 }
 
-// Everywhere runs test on the fabric, in virtual time, and on each UDP path.
+// Watched returns n with the misuse checks of package verbstest.
+func (n Net) Watched(t testing.TB) Net {
+	n.Kit = verbstest.NewNet(t, &verbstest.Options{Network: n.Network, Addr: n.Addr, IgnoreLeaks: true})
+	n.Network = n.Kit.Config().Network
+	return n
+}
+
+// Misuses declares the kinds of misuse that a test commits on purpose, by words of
+// their reports. On a watched network each must be reported, and no other.
+func (n Net) Misuses(t testing.TB, kinds ...string) {
+	if n.Kit == nil {
+		return
+	}
+	t.Cleanup(func() {
+		reports := n.Kit.Misuse()
+		for _, kind := range kinds {
+			before := len(reports)
+			reports = slices.DeleteFunc(reports, func(err error) bool { return strings.Contains(err.Error(), kind) })
+			require.Less(t, len(reports), before, "no report says %q", kind)
+		}
+		require.Empty(t, reports)
+	})
+}
+
+// Everywhere is Unwatched, and then the fabric and UDP again with the misuse
+// checks, which must raise no false alarm.
 func Everywhere(t *testing.T, test func(*testing.T, Net)) {
+	Unwatched(t, test)
+	t.Run("sim-watched", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, Sim().Watched(t)) }) })
+	t.Run("udp-watched", func(t *testing.T) { test(t, UDP(udp.Config{}).Watched(t)) })
+}
+
+// Unwatched runs test on the fabric, in virtual time, and on each UDP path.
+func Unwatched(t *testing.T, test func(*testing.T, Net)) {
 	t.Run("sim", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, Sim()) }) })
 	t.Run("udp4", func(t *testing.T) { test(t, UDP(udp.Config{})) })
 	t.Run("udp6", func(t *testing.T) { test(t, UDP6(t, udp.Config{})) })

@@ -57,6 +57,7 @@ const (
 	DropShortReceive
 	DropQKey
 	DropNoGroup
+	DropPortDown
 	DropMADMalformed
 	DropMADUnsupported
 	DropMADUnexpected
@@ -121,6 +122,7 @@ var names = [count]string{
 	DropShortReceive:  "drop_short_receive",
 	DropQKey:          "drop_qkey",
 	DropNoGroup:       "drop_no_group",
+	DropPortDown:      "drop_port_down",
 
 	DropMADMalformed:   "drop_mad_malformed",
 	DropMADUnsupported: "drop_mad_unsupported",

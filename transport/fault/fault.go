@@ -1,5 +1,5 @@
 // Package fault wraps a network, real or simulated, and makes it lose,
-// duplicate, reorder and corrupt packets by rule:
+// duplicate, delay, reorder and corrupt packets by rule:
 //
 //	faults := fault.New(sim.New(nil), seed)
 //	dev, err := verbs.Open("10.0.0.1", &verbs.Config{Network: faults})
@@ -39,8 +39,8 @@ func New(inner transport.Network, seed uint64) *Network {
 	return &Network{inner: inner, seed: seed}
 }
 
-// Add puts r in force. Rules are tried in the order added, and the first that
-// acts on a packet is the only one to.
+// Add puts r in force. Rules see a packet in the order added, until one loses
+// it. Their effects add up: it may be delayed by one and duplicated by the next.
 func (n *Network) Add(r Rule) *Handle {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -99,6 +99,9 @@ func (n *Network) Attach(req link.Request) (link.Link, error) {
 		return nil, err
 	}
 	l := &faultyLink{Link: inner, filter: filter{net: n, local: inner.Info().Addr, counters: req.Counters}}
+	if r, ok := inner.(link.LossRecorder); ok {
+		l.filter.onLoss = r.RecordLoss
+	}
 	n.members.Store(l.filter.local, l)
 	return l, nil
 }
@@ -114,7 +117,13 @@ func (l *faultyLink) Start(e link.Engine) {
 	l.Link.Start(&l.filter)
 }
 
+// Close first sends what is held back: as the peers see it, that has left already.
 func (l *faultyLink) Close() error {
+	l.Lock()
+	if l.filter.closing = true; l.filter.outbound.held > 0 {
+		l.Flush()
+	}
+	l.Unlock()
 	err := l.Link.Close()
 	l.filter.net.members.CompareAndDelete(l.filter.local, l)
 	return err

@@ -3,6 +3,7 @@ package fault
 import (
 	"net/netip"
 
+	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -21,20 +22,41 @@ type Rule struct {
 	Do Action
 }
 
-// A Match selects packets. A field left zero matches all.
+// Partition returns the rule that cuts two devices off from each other. With b
+// zero, it cuts a off from all.
+func Partition(a, b netip.AddrPort) Rule {
+	return Rule{Match: Match{From: a, To: b, BothWays: true}, Do: Drop()}
+}
+
+// OneWayPartition returns the rule that leaves only the way back.
+func OneWayPartition(from, to netip.AddrPort) Rule {
+	return Rule{Match: Match{From: from, To: to}, Do: Drop()}
+}
+
+// A Match selects the packets that meet all its fields. One left zero is met.
 type Match struct {
-	// From and To are devices, as Device.Addr gives them. Port 0 matches any
-	// port, which suits Linux and cards: they send from many.
+	// From and To are devices, as Device.Addr gives them; To may be a multicast
+	// group. Port 0 matches any port. A sender that was not opened on the
+	// wrapper matches port 4791 too: Linux and cards send from many ports.
 	From, To netip.AddrPort
-	Kind     Kind
+	// BothWays lets From and To change places.
+	BothWays bool
+	// QPN is the QP that the packet is for, which is all that it names. So a
+	// request has the responder's, and its ACK the requester's.
+	QPN  uint32
+	Kind Kind
+	// Func is asked last. It runs with the device's lock held, for several
+	// devices at once, so it must not block or call verbs. It must neither
+	// change nor keep the packet's payload.
+	Func func(wire.Flow, wire.Packet) bool
 }
 
 // A Kind is a set of kinds of packet.
-type Kind uint16
+type Kind uint32
 
 // The kinds. Combine them with |.
 const (
-	Send         = Kind(wire.KindSend)
+	Send         = Kind(wire.KindSend) // but not the connection manager's
 	Write        = Kind(wire.KindWrite)
 	Read         = Kind(wire.KindRead) // the request
 	Atomic       = Kind(wire.KindAtomic)
@@ -42,56 +64,59 @@ const (
 	ReadResponse = Kind(wire.KindReadResponse)
 	AtomicAck    = Kind(wire.KindAtomicAck)
 	Ack          = Kind(wire.KindAck) // NAKs too
+	Nak          = Kind(1 << 15)      // RNR too
 )
 
-// An Action is what a rule does to a packet.
-type Action struct{ effect effect }
-
-type effect uint8
-
+// The messages of the connection manager.
 const (
-	pass effect = iota
-	drop
-	duplicate
-	reorder
-	corrupt
+	REQ Kind = 1 << (16 + iota)
+	MRA
+	REJ
+	REP
+	RTU
+	DREQ
+	DREP
+	SIDRReq
+	SIDRRep
+
+	CM = REQ | MRA | REJ | REP | RTU | DREQ | DREP | SIDRReq | SIDRRep
 )
 
-// Drop loses the packet.
-func Drop() Action { return Action{drop} }
+func kindOf(p *wire.Packet) Kind {
+	if k := mad.KindIn(p); k != 0 {
+		return REQ << (k - mad.REQ)
+	}
+	if p.Op == wire.Ack && !p.Syndrome.IsACK() {
+		return Ack | Nak
+	}
+	return Kind(p.Op.Kind())
+}
 
-// Duplicate delivers the packet twice.
-func Duplicate() Action { return Action{duplicate} }
+func (m *Match) selects(flow wire.Flow, foreign bool, p *wire.Packet) bool {
+	joins := func(from, to netip.AddrPort) bool {
+		return is(to, flow.Dst) && (is(from, flow.Src) || foreign && from == netip.AddrPortFrom(flow.Src.Addr(), wire.Port))
+	}
+	switch {
+	case !joins(m.From, m.To) && (!m.BothWays || !joins(m.To, m.From)):
+		return false
+	case m.QPN != 0 && m.QPN != p.DestQP, m.Kind != 0 && m.Kind&kindOf(p) == 0:
+		return false
+	}
+	return m.Func == nil || m.Func(flow, *p)
+}
 
-// Reorder holds the packet until one to three later ones have gone by, or for
-// a millisecond if they do not come.
-func Reorder() Action { return Action{reorder} }
-
-// Corrupt flips one bit of the packet after its ICRC has been computed.
-func Corrupt() Action { return Action{corrupt} }
-
-func matches(want, got netip.AddrPort) bool {
+func is(want, got netip.AddrPort) bool {
 	return !want.Addr().IsValid() || want.Addr() == got.Addr() && (want.Port() == 0 || want.Port() == got.Port())
 }
 
 // acts reports whether the rule acts on a packet, given its roll of the dice.
-func (h *Handle) acts(flow wire.Flow, op wire.Opcode, roll uint64) bool {
-	r := &h.rule
-	switch m := &r.Match; {
-	case !matches(m.From, flow.Src), !matches(m.To, flow.Dst), m.Kind != 0 && m.Kind&Kind(op.Kind()) == 0:
+func (h *Handle) acts(flow wire.Flow, foreign bool, p *wire.Packet, roll uint64) bool {
+	switch r := &h.rule; {
+	case !r.Match.selects(flow, foreign, p), h.matched.Add(1) <= int64(r.Skip):
 		return false
-	case h.matched.Add(1) <= int64(r.Skip):
+	case r.Probability != 0 && !(fraction(roll) < r.Probability):
 		return false
-	case r.Probability != 0 && !(float64(roll>>11)/(1<<53) < r.Probability):
-		return false
+	default:
+		return h.hit.Add(1) <= int64(r.Count) || r.Count <= 0
 	}
-	return h.hit.Add(1) <= int64(r.Count) || r.Count <= 0
-}
-
-// mix folds v into the hash h, with the finalizer of SplitMix64.
-func mix(h, v uint64) uint64 {
-	h = h*0x9e3779b97f4a7c15 + v + 1
-	h = (h ^ h>>30) * 0xbf58476d1ce4e5b9
-	h = (h ^ h>>27) * 0x94d049bb133111eb
-	return h ^ h>>31
 }

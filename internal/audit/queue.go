@@ -1,0 +1,191 @@
+package audit
+
+import (
+	"container/list"
+	"fmt"
+	"slices"
+)
+
+// A Request is a work request, as the checks see it.
+type Request struct {
+	Op fmt.Stringer
+	ID uint64
+	// Keys are those of the regions that it needs.
+	Keys []uint32
+	// Reads is the memory that it sends from, and Takes that of a receive.
+	Reads, Takes [][]byte
+	Unsignaled   bool
+}
+
+type request struct {
+	Request
+	queue  *Queue
+	posted Site
+	serial int
+	sum    uint64
+	entry  *list.Element // in the auditor's sending
+}
+
+func (r *request) String() string {
+	return fmt.Sprintf("%v %d on %v of %v (posted at %v)", r.Op, r.ID, r.queue.owner, r.queue.d.Addr, r.posted)
+}
+
+// A Queue mirrors a work queue. Its methods do nothing if it is nil.
+type Queue struct {
+	d     *Device
+	owner fmt.Stringer
+
+	requests   []*request // oldest first
+	last       *request
+	unsignaled int // the newest requests, in a row
+	flushing   bool
+}
+
+// NewQueue returns a queue of the QP or SRQ owner, or nil if d is.
+func (d *Device) NewQueue(owner fmt.Stringer) *Queue {
+	if d == nil {
+		return nil
+	}
+	return &Queue{d: d, owner: owner}
+}
+
+// locked calls f with the auditor's lock held.
+func (q *Queue) locked(f func(a *Auditor)) {
+	if q != nil {
+		q.d.mu.Lock()
+		defer q.d.mu.Unlock()
+		f(q.d.Auditor)
+	}
+}
+
+func index(key uint32) uint32 { return key >> 8 }
+
+// Post adds a request.
+func (q *Queue) Post(posted Request) {
+	q.locked(func(a *Auditor) {
+		a.serial++
+		r := &request{Request: posted, queue: q, posted: Here(), serial: a.serial}
+		q.requests, q.last, q.d.queues[q] = append(q.requests, r), r, true
+		if q.unsignaled++; !r.Unsignaled {
+			q.unsignaled = 0
+		}
+		for _, key := range r.Keys {
+			q.d.keyUses[index(key)]++
+		}
+		if a.checks && !q.flushing {
+			a.guard(r)
+			a.reserve(r)
+		}
+	})
+}
+
+// Finish removes the oldest request, before its completion can be polled.
+func (q *Queue) Finish() {
+	q.locked(func(a *Auditor) {
+		if r := q.pop(); r.entry != nil {
+			a.unseen = append(a.unseen, r)
+		}
+	})
+}
+
+func (q *Queue) pop() *request {
+	r := q.requests[0]
+	if q.requests[0], q.requests = nil, q.requests[1:]; len(q.requests) == 0 {
+		delete(q.d.queues, q)
+	}
+	for _, key := range r.Keys {
+		if q.d.keyUses[index(key)]--; q.d.keyUses[index(key)] == 0 {
+			delete(q.d.keyUses, index(key))
+		}
+	}
+	q.d.unreserve(r)
+	return r
+}
+
+// Answered says that a message has come from the peer after the oldest n requests
+// were sent. A program may know from its reply that they have arrived.
+func (q *Queue) Answered(n int) {
+	q.locked(func(a *Auditor) {
+		for _, r := range q.requests[:n] {
+			if r.entry != nil && !slices.Contains(a.unseen, r) {
+				a.unseen = append(a.unseen, r)
+			}
+		}
+	})
+}
+
+// SetFlushing says whether the queue's requests are being flushed, so that none
+// will touch its memory.
+func (q *Queue) SetFlushing(flushing bool) {
+	q.locked(func(a *Auditor) {
+		if q.flushing = flushing; flushing {
+			for _, r := range q.requests {
+				a.excuse(r)
+				a.unreserve(r)
+			}
+		}
+	})
+}
+
+// Reset discards the requests.
+func (q *Queue) Reset() {
+	q.locked(func(a *Auditor) {
+		for len(q.requests) > 0 {
+			a.excuse(q.pop())
+		}
+		for _, r := range a.unseen {
+			if r.queue == q {
+				a.excuse(r)
+			}
+		}
+		q.last, q.unsignaled, q.flushing = nil, 0, false
+	})
+}
+
+// Full says that a post has found all size slots taken.
+func (q *Queue) Full(size int) {
+	q.locked(func(a *Auditor) {
+		if a.checks && !q.flushing && q.unsignaled >= size {
+			a.report(q.last.posted, "a send queue is full and can never drain: none of its %d requests is signaled, and only "+
+				"polling a completion frees slots; the last is %v", size, q.last)
+		}
+	})
+}
+
+// Site returns where the i-th oldest request was posted, or "" if that is unknown.
+func (q *Queue) Site(i int) (site string) {
+	q.locked(func(*Auditor) {
+		if i < len(q.requests) {
+			site = q.requests[i].posted.String()
+		}
+	})
+	return site
+}
+
+// Deregistered says that the program has closed the region with the given key.
+// d may be nil.
+func (d *Device) Deregistered(key uint32) {
+	if d == nil {
+		return
+	}
+	d.Observe() // the memory may be unmapped next
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.checks || d.keyUses[index(key)] == 0 {
+		return
+	}
+	var users []*request
+	for q := range d.queues {
+		for _, r := range q.requests {
+			if !q.flushing && slices.ContainsFunc(r.Keys, func(k uint32) bool { return index(k) == index(key) }) {
+				d.excuse(r)
+				users = append(users, r)
+			}
+		}
+	}
+	if len(users) > 0 {
+		first, at := slices.MinFunc(users, func(x, y *request) int { return x.serial - y.serial }), Here()
+		d.report(at, "a region was closed under posted work: MR %#x was closed at %v while %d requests still used it; the oldest is %v",
+			key, at, len(users), first)
+	}
+}

@@ -1,0 +1,177 @@
+package qp
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/audit"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// A destination is the QP that another is connected to.
+type destination struct {
+	addr netip.AddrPort
+	qpn  uint32
+}
+
+func (e driven) Testify(qpn uint32, asker netip.AddrPort, askerQPN uint32) error {
+	e.qpsMu.Lock()
+	q := e.qps[qpn]
+	e.qpsMu.Unlock()
+	if e.down.Load() {
+		return errPortDown
+	}
+	if q == nil {
+		return fmt.Errorf("it has no QP %#x", qpn)
+	}
+	if cause := q.failure.Load(); cause != nil {
+		return *cause
+	}
+	if q.service != wire.RC {
+		return fmt.Errorf("its QP %#x is %v, not RC", qpn, q.service)
+	}
+	state, to := q.State(), q.dest.Load()
+	if state < abi.RTR || to == nil {
+		return fmt.Errorf("its QP %#x is in %v, not connected yet", qpn, state)
+	}
+	if *to != (destination{asker, askerQPN}) {
+		return fmt.Errorf("its QP %#x is connected to QP %#x at %v, not to QP %#x at %v", qpn, to.qpn, to.addr, askerQPN, asker)
+	}
+	return nil
+}
+
+var errPortDown = errors.New("its port is down")
+
+// withPeersStory adds what is known of the peer to cause: the network's last
+// refusal, and the peer's own account if it is in this process.
+func (q *QP) withPeersStory(cause error) error {
+	if q.e.down.Load() {
+		cause = fmt.Errorf("%w; this device's port is down", cause)
+	}
+	if err := q.peer.sendErr; err != nil {
+		cause = fmt.Errorf("%w; sending to it failed: %w", cause, err)
+	}
+	if witness := q.e.link.Witness(q.attr.Dest); witness != nil {
+		if story := witness.Testify(q.attr.DestQPN, q.e.info.Addr, q.num); story != nil {
+			cause = fmt.Errorf("%w; that device says: %w", cause, story)
+		}
+	}
+	return cause
+}
+
+// Outstanding says, a line each, what the device's requests are waiting for.
+func (d *Device) Outstanding() (lines []string) {
+	d.link.Lock()
+	defer d.link.Unlock()
+	for _, qpn := range slices.Sorted(maps.Keys(d.qps)) {
+		q := d.qps[qpn]
+		for _, line := range slices.Concat(q.explainSends(), q.explainRest()) {
+			lines = append(lines, fmt.Sprintf("%v QP %#x in %v: %s", q.service, qpn, q.State(), line))
+		}
+	}
+	return lines
+}
+
+func postedAt(queue *audit.Queue, i int) string {
+	if site := queue.Site(i); site != "" {
+		return " (posted at " + site + ")"
+	}
+	return ""
+}
+
+func (q *QP) audited() (sq, rq *audit.Queue) {
+	if q.watch == nil {
+		return nil, nil
+	}
+	return q.watch.sq, q.watch.rq
+}
+
+// explainSends folds the requests that are stuck on the same thing as the one before.
+func (q *QP) explainSends() (lines []string) {
+	sq, _ := q.audited()
+	last, alike := "", 0
+	fold := func() {
+		if alike > 0 {
+			lines[len(lines)-1] += fmt.Sprintf(" (as are the %d after it)", alike)
+		}
+	}
+	for i, p, end := 0, q.sq.head, q.sq.tail(); p != end; i, p = i+1, q.sq.after(p) {
+		if why := q.stuckOn(i, q.sq.at(p)); why == last {
+			alike++
+		} else {
+			fold()
+			lines, last, alike = append(lines, fmt.Sprintf("%v%s %s", q.sq.at(p), postedAt(sq, i), why)), why, 0
+		}
+	}
+	fold()
+	return lines
+}
+
+// stuckOn says what w, the i-th oldest request, waits for.
+func (q *QP) stuckOn(i int, w *abi.Send) string {
+	r, front := &q.req, q.sq.front()
+	after := func(p position) bool { return i >= q.sq.between(q.sq.head, p) }
+	switch {
+	case after(r.tail) && q.e.holding:
+		return "is held back by the test"
+	case r.held:
+		return "is waiting for the client to confirm the connection"
+	case after(r.fresh) && q.State() == abi.SQD:
+		return "is waiting for the QP to return to RTS"
+	case i == 0 && r.rnrs > 0 && r.probes == 0:
+		return fmt.Sprintf("is being retried because QP %#x at %v has no receive posted", q.attr.DestQPN, q.attr.Dest)
+	case i == 0 && r.acked != r.high:
+		return q.explainSilence()
+	case i > 0 && (i != q.sq.between(q.sq.head, r.cur) || r.cautious || r.blocked || w.Op.Local()):
+		return fmt.Sprintf("is waiting behind %v", front)
+	case w.Fence && r.fetches > 0:
+		return "is fenced, and waiting for the READs and atomics before it"
+	case w.Op.Answered() && r.fetches >= max(1, q.attr.MaxReadAtomic):
+		return fmt.Sprintf("is waiting because the QP has its MaxReadAtomic of %d outstanding", q.attr.MaxReadAtomic)
+	case q.waitingAt != nil:
+		return fmt.Sprintf("is waiting because the window to %v is full: %d packets' worth are unacknowledged",
+			q.attr.Dest, q.waitingAt.inFlight/link.Cost(1, q.attr.PathMTU))
+	}
+	return "is about to be sent"
+}
+
+func (q *QP) explainSilence() string {
+	r := &q.req
+	silence := fmt.Errorf("is unacknowledged by QP %#x at %v (PSN %v)", q.attr.DestQPN, q.attr.Dest, r.psn(r.acked))
+	switch story := q.withPeersStory(silence); {
+	case story != silence: //nolint:errorlint // It asks whether anything was added.
+		return story.Error()
+	case q.e.link.Witness(q.attr.Dest) == nil:
+		return silence.Error() + "; no device in this process has that address"
+	}
+	return silence.Error() + "; that QP is ready, so packets are being lost or delayed, or the two disagree on the PSN"
+}
+
+func (q *QP) explainRest() (lines []string) {
+	if n := q.sq.skipped; n > 0 {
+		lines = append(lines, fmt.Sprintf("%d requests have succeeded without a completion, for lack of SendSignaled", n))
+	}
+	if w := q.receive(); w != nil && q.State() != abi.Error {
+		_, rq := q.audited()
+		line := fmt.Sprintf("RECV %d%s is waiting for a message", w.ID, postedAt(rq, 0))
+		if q.State() < abi.RTR {
+			line += ", which the QP drops until it is connected"
+		}
+		if n := q.rq.length(); n > 1 {
+			line += fmt.Sprintf(" (as are the %d after it)", n-1)
+		}
+		lines = append(lines, line)
+	}
+	if n := q.sq.cq.Unpolled(&q.sq.source) + q.rq.cq.Unpolled(&q.rq.source); n > 0 {
+		lines = append(lines, fmt.Sprintf("%d completions are in its CQs, unpolled", n))
+	}
+	if cause := q.failure.Load(); cause != nil {
+		lines = append(lines, (*cause).Error())
+	}
+	return lines
+}

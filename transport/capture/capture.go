@@ -1,0 +1,194 @@
+// Package capture wraps a network, real or simulated, and records its packets for
+// Wireshark, for gopacket, or as a diagram:
+//
+//	recorder := capture.New(sim.New(nil), &capture.Config{To: file})
+//	dev, err := verbs.Open("10.0.0.1", &verbs.Config{Network: recorder})
+//	...
+//	err = recorder.Flush()
+//
+// It sees each packet once: as it leaves a device opened on the wrapper, or as it
+// arrives at one from elsewhere. To see faults, put it inside them, as in
+// fault.New(recorder, seed). It then records what is really on the wire, and the
+// packets that the rules drop too.
+//
+// A file is pcapng of raw IP. Packets are on interface 0, named "wire", and those
+// dropped on interface 1, named "dropped". A socket shows no IP and UDP headers,
+// so they are rebuilt: the addresses, ports and lengths are true, the IPv4
+// identification is 0, and the checksums and the ICRC are computed for that.
+// A datagram that arrives malformed is only counted by its device.
+package capture
+
+import (
+	"io"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// Config holds the options of a [Network]. The zero value works.
+type Config struct {
+	// To, if set, is given every packet as pcapng. It is written to with a
+	// device's lock held, so it must not call verbs. See [Network.Flush].
+	To io.Writer
+	// Keep is how many of the newest packets stay in memory, for
+	// [Network.WriteTo] and [Network.Ladder]. Zero means 4096, and below that none.
+	Keep int
+	// StandardPort writes every destination port as 4791, the only one that
+	// Wireshark decodes by itself. The source port still tells devices apart.
+	StandardPort bool
+}
+
+// A Network is a transport.Network that records. It is safe for concurrent use.
+type Network struct {
+	inner   transport.Network
+	cfg     Config
+	members sync.Map // the netip.AddrPort of each device opened on it
+
+	mu     sync.Mutex
+	stream *encoder
+	ring   []record
+	oldest int
+	total  int
+}
+
+// A record is one packet.
+type record struct {
+	link.Packet
+	at      time.Time
+	flow    wire.Flow
+	dropped bool
+}
+
+// New wraps inner. cfg may be nil.
+func New(inner transport.Network, cfg *Config) *Network {
+	n := &Network{inner: inner}
+	if cfg != nil {
+		n.cfg = *cfg
+	}
+	if n.cfg.Keep == 0 {
+		n.cfg.Keep = 4096
+	}
+	if n.cfg.To != nil {
+		n.stream = newEncoder(n.cfg.To, n.cfg.StandardPort)
+	}
+	return n
+}
+
+func (n *Network) record(flow wire.Flow, p *link.Packet, dropped bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	r := record{*p, time.Now(), flow, dropped}
+	if n.total++; n.stream != nil {
+		n.stream.write(&r)
+	}
+	switch {
+	case len(n.ring) < n.cfg.Keep:
+		r.Payload = slices.Clone(p.Payload)
+		n.ring = append(n.ring, r)
+	case len(n.ring) > 0:
+		slot := &n.ring[n.oldest]
+		r.Payload = append(slot.Payload[:0], p.Payload...)
+		*slot, n.oldest = r, (n.oldest+1)%len(n.ring)
+	}
+}
+
+// kept returns a copy of the packets in memory, oldest first, and the number of
+// those before them.
+func (n *Network) kept() (records []record, earlier int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	records = slices.Concat(n.ring[n.oldest:], n.ring[:n.oldest])
+	for i := range records {
+		records[i].Payload = slices.Clone(records[i].Payload)
+	}
+	return records, n.total - len(records)
+}
+
+// Flush writes out what is buffered for [Config.To], and returns the first error
+// in writing to it, after which nothing more was. Call it once the devices are closed.
+func (n *Network) Flush() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.stream == nil {
+		return nil
+	}
+	return n.stream.flush()
+}
+
+// WriteTo writes the packets in memory to w as a pcapng file.
+func (n *Network) WriteTo(w io.Writer) (int64, error) {
+	if w == nil {
+		return 0, errs.Invalid.Errorf("capture: the writer is nil")
+	}
+	records, _ := n.kept()
+	e := newEncoder(w, n.cfg.StandardPort)
+	for i := range records {
+		e.write(&records[i])
+	}
+	err := e.flush()
+	return e.out.written, err
+}
+
+// Attach implements transport.Network.
+func (n *Network) Attach(req link.Request) (link.Link, error) {
+	if n == nil || n.inner == nil {
+		return nil, errs.Invalid.Errorf("the capture network wraps nothing: give capture.New a udp.New or a sim.New")
+	}
+	inner, err := n.inner.Attach(req)
+	if err != nil {
+		return nil, err
+	}
+	l := &tappedLink{Link: inner, tap: tap{net: n, local: inner.Info().Addr}}
+	n.members.Store(l.tap.local, l)
+	return l, nil
+}
+
+// A tappedLink puts its tap between the engine and the real link.
+type tappedLink struct {
+	link.Link
+	tap tap
+}
+
+func (l *tappedLink) Start(e link.Engine) {
+	l.tap.Engine = e
+	l.Link.Start(&l.tap)
+}
+
+func (l *tappedLink) Close() error {
+	err := l.Link.Close()
+	l.tap.net.members.CompareAndDelete(l.tap.local, l)
+	return err
+}
+
+// RecordLoss implements link.LossRecorder.
+func (l *tappedLink) RecordLoss(flow wire.Flow, p *link.Packet) { l.tap.net.record(flow, p, true) }
+
+type tap struct {
+	link.Engine
+	net   *Network
+	local netip.AddrPort
+}
+
+func (t *tap) Fill(now link.Instant, out *link.Batch) bool {
+	more := t.Engine.Fill(now, out)
+	for i := range out.Packets {
+		p := &out.Packets[i]
+		t.net.record(wire.Flow{Src: t.local, Dst: p.To}, p, false)
+	}
+	return more
+}
+
+func (t *tap) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) bool {
+	if _, member := t.net.members.Load(from); !member {
+		for i := range packets {
+			t.net.record(wire.Flow{Src: from, Dst: packets[i].To}, &packets[i], false)
+		}
+	}
+	return t.Engine.Receive(now, from, packets)
+}

@@ -1,0 +1,123 @@
+package fault
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/timers"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// A sink takes the packets that get through.
+type sink func(wire.Flow, *link.Packet)
+
+// A fate is what all the rules together do to one packet.
+type fate struct {
+	lost   bool
+	copies int // beyond the first
+	delay  time.Duration
+	behind int // later packets that overtake it
+}
+
+// A lane is the packets held back in one direction of one device. Those that are
+// delayed wait first, and are reordered afterwards.
+type lane struct {
+	delayed   timers.Heap[*heldPacket]
+	overtaken []*heldPacket // oldest first
+	held      int
+	// freeAt is when each rate limit will have sent what waits for it.
+	freeAt map[*Handle]link.Instant
+}
+
+type heldPacket struct {
+	link.Packet
+	flow   wire.Flow
+	timer  timers.Timer[*heldPacket]
+	behind int          // packets that have yet to overtake it
+	until  link.Instant // or when it goes without them
+}
+
+const (
+	longestHold = time.Millisecond
+	// mostHeld bounds a lane's memory. Further packets are lost.
+	mostHeld = 1 << 16
+)
+
+// enter sends p on its way.
+func (l *lane) enter(now link.Instant, flow wire.Flow, p *link.Packet, f fate, emit sink) {
+	if f.delay == 0 && f.behind == 0 {
+		l.pass(now, flow, p, emit)
+		return
+	}
+	h := &heldPacket{Packet: *p, flow: flow, behind: f.behind}
+	h.Payload, h.timer.Owner = slices.Clone(p.Payload), h // it was only borrowed
+	l.held++
+	if f.delay > 0 {
+		l.delayed.Advance(&h.timer, now.Add(f.delay))
+	} else {
+		l.stall(now, h)
+	}
+}
+
+func (l *lane) stall(now link.Instant, h *heldPacket) {
+	h.until = now.Add(longestHold)
+	l.overtaken = append(l.overtaken, h)
+}
+
+func (l *lane) pass(now link.Instant, flow wire.Flow, p *link.Packet, emit sink) {
+	emit(flow, p)
+	for _, h := range l.overtaken {
+		h.behind--
+	}
+	l.releaseOvertaken(now, emit)
+}
+
+// release lets go of the packets whose time has come.
+func (l *lane) release(now link.Instant, emit sink) {
+	for l.delayed.Next() <= now {
+		if h := l.delayed.Pop(); h.behind > 0 {
+			l.stall(now, h)
+		} else {
+			l.held--
+			l.pass(now, h.flow, &h.Packet, emit)
+		}
+	}
+	l.releaseOvertaken(now, emit)
+}
+
+func (l *lane) releaseOvertaken(now link.Instant, emit sink) {
+	l.overtaken = slices.DeleteFunc(l.overtaken, func(h *heldPacket) bool {
+		if h.behind > 0 && h.until > now {
+			return false
+		}
+		l.held--
+		emit(h.flow, &h.Packet)
+		return true
+	})
+}
+
+func (l *lane) deadline() link.Instant {
+	if len(l.overtaken) == 0 {
+		return l.delayed.Next()
+	}
+	return min(l.delayed.Next(), l.overtaken[0].until)
+}
+
+// queue returns how long a rate limit holds a packet, or false if it has no room.
+func (l *lane) queue(now link.Instant, h *Handle, size int) (time.Duration, bool) {
+	free, known := l.freeAt[h]
+	if !known {
+		if maps.DeleteFunc(l.freeAt, func(_ *Handle, at link.Instant) bool { return at <= now }); l.freeAt == nil {
+			l.freeAt = map[*Handle]link.Instant{}
+		}
+	}
+	do, wait := &h.rule.Do, max(0, free.Sub(now))
+	if wait > do.transmission(do.queue) {
+		return 0, false
+	}
+	wait += do.transmission(int64(size))
+	l.freeAt[h] = now.Add(wait)
+	return wait, true
+}

@@ -1,0 +1,191 @@
+package verbstest
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"log/slog"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/goroce/goroce/internal/audit"
+	"github.com/goroce/goroce/internal/inside"
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/capture"
+	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+)
+
+// TB is what this package needs of a *testing.T or a *testing.B.
+type TB interface {
+	Name() string
+	Helper()
+	Cleanup(func())
+	Failed() bool
+	Logf(format string, args ...any)
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// Options shape a network and its ends. The zero value suits most tests.
+type Options struct {
+	// Network carries the packets: udp.New(nil) for real sockets. Nil means a
+	// new fabric, unless GOROCE_NET says otherwise.
+	Network transport.Network
+	// Addr is where devices open. The default is 10.0.0.1, 10.0.0.2 and so on on
+	// the default fabric, and otherwise "127.0.0.1:0".
+	Addr string
+	// Seed decides the faults' chance, and the default fabric's keys, QPNs and
+	// PSNs. Zero means a hash of the test's name.
+	Seed uint64
+	// Timeout is how long helpers wait. Zero means 10 s, or a minute of virtual time.
+	Timeout time.Duration
+	// Capture, if set, is given every packet as pcapng by the end of the test.
+	Capture io.Writer
+
+	// IgnoreLeaks and IgnoreMisuse turn those reports off.
+	IgnoreLeaks, IgnoreMisuse bool
+
+	// These are as in verbs.Config.
+	DeferKeyErrors bool
+	Limits         verbs.DeviceAttr
+	Logger         *slog.Logger
+
+	// BufSize is the length of an end's buffer. Zero means 64 KiB.
+	BufSize int
+	// QP describes an end's QP, but for its CQs. Unless it says otherwise that is
+	// RC, with 32 requests of 2 SGEs in each queue, and 64 bytes inline.
+	QP verbs.QPConfig
+}
+
+// A Net is one test's network.
+type Net struct {
+	// Faults acts on all its packets.
+	Faults *fault.Network
+
+	t        TB
+	opts     Options // with the defaults filled in
+	recorder *capture.Network
+	auditor  *audit.Auditor
+	network  transport.Network
+	sockets  bool // GOROCE_NET chose them
+	hosts    atomic.Uint32
+}
+
+// NewNet returns a network without devices, which ends with the test. opts may be nil.
+func NewNet(t TB, opts *Options) *Net {
+	t.Helper()
+	n := &Net{t: t, opts: *cmp.Or(opts, &Options{})}
+	n.must(n.configure())
+	o := &n.opts
+	n.recorder = capture.New(o.Network, &capture.Config{To: o.Capture, StandardPort: true})
+	n.Faults, n.auditor = fault.New(n.recorder, o.Seed), audit.New(!o.IgnoreMisuse)
+	n.network = auditedNetwork{n.Faults, n.auditor}
+	t.Cleanup(n.finish)
+	return n
+}
+
+func (n *Net) configure() (err error) {
+	o := &n.opts
+	if o.Seed, err = chooseSeed(o.Seed, n.t.Name()); err != nil {
+		return err
+	}
+	useUDP, err := wantsUDP()
+	_, givenUDP := o.Network.(*udp.Network)
+	switch {
+	case err != nil:
+		return err
+	case o.Timeout < 0, o.BufSize < 0:
+		return errors.New("Options.Timeout and Options.BufSize must not be negative")
+	case givenUDP && inBubble():
+		return errors.New("Options.Network is UDP, and sockets stop the clock of a synctest bubble: leave it nil")
+	case o.Network == nil && (!useUDP || inBubble()):
+		o.Network = sim.New(&sim.Config{Seed: o.Seed})
+	case o.Network == nil:
+		o.Network, n.sockets = udp.New(nil), true
+		fallthrough
+	default:
+		o.Addr = cmp.Or(o.Addr, "127.0.0.1:0")
+	}
+	if o.Timeout == 0 && inBubble() {
+		o.Timeout = time.Minute // outlasts the 30 s after which a request fails
+	}
+	o.Timeout, o.BufSize = cmp.Or(o.Timeout, 10*time.Second), cmp.Or(o.BufSize, 64<<10)
+	return nil
+}
+
+func (n *Net) must(err error) {
+	if err != nil {
+		n.t.Helper()
+		n.t.Fatalf("verbstest: %v", err)
+	}
+}
+
+// Seed returns the network's seed, for the test's own random choices.
+func (n *Net) Seed() uint64 { return n.opts.Seed }
+
+// NextAddr returns a free address, for verbs.Open with [Net.Config].
+func (n *Net) NextAddr() string {
+	if n.opts.Addr != "" {
+		return n.opts.Addr
+	}
+	host := n.hosts.Add(1)
+	return netip.AddrFrom4([4]byte{10, byte(host >> 16), byte(host >> 8), byte(host)}).String()
+}
+
+// Config returns a configuration for code that opens its devices itself. They are
+// watched like any other, and one that is left open is a leak.
+func (n *Net) Config() *verbs.Config {
+	return &verbs.Config{Network: n.network, DeferKeyErrors: n.opts.DeferKeyErrors, Limits: n.opts.Limits, Logger: n.opts.Logger}
+}
+
+// Open opens a device, which closes with the test.
+func (n *Net) Open() *verbs.Device {
+	n.t.Helper()
+	dev, err := verbs.Open(n.NextAddr(), n.Config())
+	n.must(err)
+	record := n.record(dev)
+	record.Closed(record) // not the test's to close
+	return dev
+}
+
+// record returns that of a device of n.
+func (n *Net) record(dev *verbs.Device) *audit.Device {
+	n.t.Helper()
+	if d := inside.Device(dev); d != nil {
+		if record := d.Management().Audit(); record != nil && record.Auditor == n.auditor {
+			return record
+		}
+	}
+	n.must(errors.New("the device was not opened on this Net"))
+	return nil
+}
+
+// An auditedNetwork tells the devices opened on it of their auditor.
+type auditedNetwork struct {
+	transport.Network
+	auditor *audit.Auditor
+}
+
+type auditedLink struct {
+	link.Link
+	auditor *audit.Auditor
+}
+
+func (n auditedNetwork) Attach(req link.Request) (link.Link, error) {
+	l, err := n.Network.Attach(req)
+	if err != nil {
+		return nil, err
+	}
+	return auditedLink{l, n.auditor}, nil
+}
+
+func (l auditedLink) Info() link.Info {
+	info := l.Link.Info()
+	info.Auditor = l.auditor
+	return info
+}

@@ -1,0 +1,149 @@
+package verbstest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mailbox"
+	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/transport/wire"
+	"github.com/goroce/goroce/verbs"
+)
+
+// A Peer is a device without a protocol, for testing an implementation of RoCE:
+// the test sends each of its packets, and says which it expects. The peer adds the
+// ICRC, and checks it. To test something other than goroce, give the network
+// Options.Network and an Options.Addr on port 4791.
+type Peer struct {
+	// Target is where packets go. Only its Addr and QPN count.
+	Target verbs.Endpoint
+	// QPN is that of the QP that the peer plays, 0x77 at first.
+	QPN verbs.QPN
+
+	net      *Net
+	link     link.Link
+	counters stats.Set
+	outbox   []link.Packet // guarded by the link's lock
+	inbox    *mailbox.Box[wire.Packet]
+}
+
+// NewPeer returns a peer that sends to target, and closes with the test.
+func (n *Net) NewPeer(target verbs.Endpoint) *Peer {
+	n.t.Helper()
+	p := &Peer{Target: target, QPN: 0x77, net: n, inbox: mailbox.New(func(wire.Packet) bool { return false })}
+	addr, err := link.ParseAddr(n.NextAddr())
+	n.must(err)
+	p.link, err = n.network.Attach(link.Request{Addr: addr, Counters: &p.counters})
+	n.must(err)
+	p.link.Start(peerEngine{p})
+	n.t.Cleanup(func() { n.must(p.link.Close()) })
+	return p
+}
+
+// Endpoint returns what the other side connects to. Its first PSN is 0; set the
+// result's to play another.
+func (p *Peer) Endpoint() verbs.Endpoint {
+	info := p.link.Info()
+	return verbs.Endpoint{Addr: info.Addr, QPN: p.QPN, MTU: verbs.MTU(info.MTU), ReadDepth: 16}
+}
+
+// Send sends packets as they are, but for a P_Key or a destination QP of zero.
+// For a bad ICRC, use fault.Corrupt.
+func (p *Peer) Send(packets ...wire.Packet) {
+	p.net.t.Helper()
+	to := link.Canonical(p.Target.Addr)
+	if !to.IsValid() {
+		p.net.must(errors.New("the peer's Target has no Addr"))
+	}
+	if slices.ContainsFunc(packets, func(q wire.Packet) bool { return q.Size() > wire.MaxSize }) {
+		p.net.must(fmt.Errorf("a packet is longer than the %d bytes that RoCE allows", wire.MaxSize))
+	}
+	p.link.Lock()
+	defer p.link.Run()
+	for _, packet := range packets {
+		packet.PKey, packet.DestQP = cmp.Or(packet.PKey, wire.DefaultPKey), cmp.Or(packet.DestQP, uint32(p.Target.QPN))
+		packet.Payload = slices.Clone(packet.Payload)
+		p.outbox = append(p.outbox, link.Packet{Packet: packet, To: to})
+	}
+}
+
+func (p *Peer) take(patience time.Duration) (wire.Packet, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return p.inbox.Take(ctx, p.link.Rest)
+}
+
+func (p *Peer) next(wanted string) wire.Packet {
+	p.net.t.Helper()
+	got, err := p.take(p.net.opts.Timeout)
+	if err != nil {
+		if bad := p.counters.Load(stats.DropICRC); bad > 0 {
+			wanted += fmt.Sprintf(" (%d had a wrong ICRC)", bad)
+		}
+		p.net.timedOut(wanted)
+	}
+	return got
+}
+
+// Next returns the next packet, whatever it is.
+func (p *Peer) Next() wire.Packet {
+	p.net.t.Helper()
+	return p.next("packet")
+}
+
+// Expect waits for the next packets, which must be those in want, and returns the
+// last. why goes into the failure. Packets are alike if they print alike and have
+// the same payload; a destination QP of zero stands for the peer's.
+func (p *Peer) Expect(why string, want ...wire.Packet) (got wire.Packet) {
+	t := p.net.t
+	t.Helper()
+	for _, w := range want {
+		w.DestQP = cmp.Or(w.DestQP, uint32(p.QPN))
+		switch got = p.next(fmt.Sprintf("%v (%s)", &w, why)); {
+		case got.String() != w.String():
+			t.Fatalf("verbstest: %s\nwant %v\ngot  %v", why, &w, &got)
+		case !bytes.Equal(got.Payload, w.Payload):
+			i := 0
+			for i < min(len(got.Payload), len(w.Payload)) && got.Payload[i] == w.Payload[i] {
+				i++
+			}
+			t.Fatalf("verbstest: %s\nthe payload of %v differs from byte %d on\nwant %.16x\ngot  %.16x", why, &got, i, w.Payload[i:], got.Payload[i:])
+		}
+	}
+	return got
+}
+
+// ExpectSilence fails the test if a packet has come, or comes within d.
+func (p *Peer) ExpectSilence(why string, d time.Duration) {
+	p.net.t.Helper()
+	if got, err := p.take(d); !errors.Is(err, context.DeadlineExceeded) {
+		p.net.t.Fatalf("verbstest: %s\nwant silence\ngot  %v", why, &got)
+	}
+}
+
+type peerEngine struct{ *Peer }
+
+func (peerEngine) Expire(link.Instant)                          {}
+func (peerEngine) Deadline() link.Instant                       { return link.Never }
+func (peerEngine) SendFailed(netip.AddrPort, error)             {}
+func (peerEngine) Testify(uint32, netip.AddrPort, uint32) error { return nil }
+
+func (e peerEngine) Receive(_ link.Instant, _ netip.AddrPort, packets []link.Packet) bool {
+	for _, p := range packets {
+		p.Payload = slices.Clone(p.Payload)
+		e.inbox.Put(p.Packet)
+	}
+	return false
+}
+
+func (e peerEngine) Fill(_ link.Instant, out *link.Batch) bool {
+	out.Packets, e.outbox = append(out.Packets, e.outbox...), nil
+	return false
+}
