@@ -18,7 +18,9 @@ func (q *QP) onResponse(now link.Instant, p *wire.Packet) {
 	packet := r.acked + uint64(ahead)
 	isAck := p.Op == wire.Ack
 	switch s := p.Syndrome; {
-	case ahead < 0:
+	case ahead < 0,
+		// Until it has executed a SEND, WRITE or atomic, rxe answers a probe with PSN 0xffffff.
+		r.probed && isAck && s.IsACK() && packet >= r.high:
 		q.onStaleResponse()
 		return
 	case packet >= r.high:
