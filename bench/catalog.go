@@ -13,6 +13,7 @@ const (
 	roundTrip                 // a request and its response
 	stream                    // one of many messages under way
 	lookup                    // a call that moves no data
+	lifetime                  // a connection, from its request to the end of timewait
 )
 
 // A test is a way to make the ends of a measurement.
@@ -24,6 +25,7 @@ type test struct {
 	fixedSize bool
 
 	// Devices are opened on the given network, where nil means UDP.
+	// A lifetime test has no rounds, and so neither of these.
 	client func(spec, transport.Network) (client, error)
 	server func(spec, transport.Network) (end, error) // nil if the client works alone
 }
@@ -58,6 +60,7 @@ var tests = []*test{
 		name: "read_bw", about: "a stream of READs from a passive target", kind: stream, size: mib,
 		client: streamClient(verbs.OpRead), server: newStreamSource,
 	},
+	{name: "connect", about: "make many connections, send on each and disconnect", kind: lifetime, size: 200},
 	{name: "keys", about: "the key check, on one hot key and among a million", kind: lookup, client: newKeyChecker},
 }
 

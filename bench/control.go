@@ -20,6 +20,10 @@ import (
 //	client: mark         server: mark
 //	client: roundEnd     server: roundReport
 //
+// The connect test has no rounds. Once the client has disconnected it goes
+//
+//	client: mark         server: hostReport
+//
 // A message is a line of JSON and a mark is an empty line. Marks cost no
 // allocation, so the server counts its allocations between its two.
 type (

@@ -1,4 +1,5 @@
-// Bench measures goroce's latency, message rate and bandwidth.
+// Bench measures goroce's latency, message rate and bandwidth, and how fast it
+// makes and ends connections.
 //
 // # Usage
 //
@@ -15,6 +16,7 @@
 //	send_bw     a stream of SENDs
 //	write_bw    a stream of WRITEs
 //	read_bw     a stream of READs
+//	connect     make many connections, send on each and disconnect
 //	keys        mr.Table.Check on one hot key, then on random keys among a million
 //
 // The flags are:
@@ -29,8 +31,9 @@
 //	-json         one JSON object a line, in place of the table
 //
 // An atomic is always 8 bytes. The keys test uses no network, so it ignores
-// -net and takes only -duration and -json. The exit status is 2 for a bad
-// command line and 1 for a run that fails.
+// -net and takes only -duration and -json. The connect test has flags and
+// results of its own, below. The exit status is 2 for a bad command line
+// and 1 for a run that fails.
 //
 // # Results
 //
@@ -90,4 +93,48 @@
 // read_lat, the result of each atomic and the length of each receive. The
 // messages of a stream overwrite each other, so the comparison sees only the
 // last into each buffer.
+//
+// # Connections
+//
+// The connect test makes every connection through package cm, then sends on all
+// of them in turn, then disconnects them. It takes -net, -json and:
+//
+//	-conns N      connections, 3000 by default
+//	-type rc|uc   their type, uc by default
+//	-count N      messages on each, 10 by default
+//	-size N       bytes in a message, 200 by default; on UC at most 64KiB
+//	-loss P       share of packets dropped each way, CM messages included: 0.05 or 5%
+//
+// Its result has test, net, those five, and:
+//
+//	connect_s      seconds until the last Connect returns, with the making of QPs
+//	transfer_s     seconds until every message is answered or given up on
+//	disconnect_s   seconds until the last DREP; timewait is awaited afterwards
+//	missing        messages sent that had no answer
+//	failed         connects and disconnects that failed, and without -loss, missing
+//	first_failure  the cause of the first failure, if any
+//	client         that side's account, as follows
+//	server         and the other's
+//
+//	received         messages verified
+//	dropped          packets of this side that -loss took
+//	peak_goroutines  the most while connecting, beyond those of an idle device
+//	left             goroutines, qps and cm_ids that remain after timewait
+//	counters         the device's counters that begin with cm_
+//
+// These are results, so the exit status is 0 whatever they are. Wrong data, or a
+// minute without progress, fails the run.
+//
+// Over UDP each receive buffer is pinned to 208 KiB, Linux's default. There is
+// no warm-up and nothing spins. The client makes its blocking calls from 256
+// goroutines; the server accepts in one and receives in another. Goroutines are
+// counted by process, so on the fabric each side sees the other's too. The QPs
+// of a side share one CQ and one SRQ.
+//
+// At most 64 messages are unanswered at a time. On RC the answer is the ACK. UC
+// has none, so the server echoes each message, and at most 64 KiB are
+// unanswered. An echo is given up on after 5 s, or with -loss after 20 ms, and
+// such waits then make up most of transfer_s. Each message has a pattern of its
+// own and its number as the immediate; whoever receives it checks every byte,
+// its connection and its order while the clock runs.
 package main

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -41,6 +42,7 @@ type card struct {
 	QPs      []verbs.Endpoint `json:"qps,omitempty"`
 	Src, Dst remoteMemory
 	Socket   netip.AddrPort `json:"socket,omitzero"`
+	Listener cm.Addr        `json:"listener,omitzero"`
 }
 
 type remoteMemory struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"io"
@@ -28,10 +29,14 @@ func newFlags(c *command, s *spec) *flag.FlagSet {
 	fs := flag.NewFlagSet("bench", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
 	fs.StringVar((*string)(&s.Net), "net", string(netUDP), "`network`: udp for two processes, sim for the in-process fabric")
-	fs.Var(&s.Size, "size", "`bytes` in a message, such as 100, 64k or 1MiB (default 64 for latency, 1MiB for streams)")
+	fs.Var(&s.Size, "size", "`bytes` in a message, such as 100, 64k or 1MiB (default 64 for latency, 1MiB for streams, 200 for connect)")
 	fs.IntVar((*int)(&s.MTU), "mtu", int(verbs.MTU4096), "`bytes` of payload in a packet: 256, 512, 1024, 2048 or 4096")
 	fs.IntVar(&s.QPs, "qps", 1, "`number` of queue pairs")
 	fs.IntVar(&s.Chain, "chain", 1, "`requests` in one call of PostSend, for streams")
+	fs.IntVar(&s.Conns, "conns", 3000, "`number` of connections, for connect")
+	fs.StringVar(&s.Type, "type", "uc", "`type` of the connections: rc or uc")
+	fs.IntVar(&s.Count, "count", 10, "`messages` on each connection")
+	fs.Var(&s.Loss, "loss", "`share` of packets lost each way, such as 0.05 or 5%, for connect")
 	fs.DurationVar(&c.duration, "duration", 0,
 		fmt.Sprintf("`time` measured for each result (default %v, or %v in the overview)", testDuration, overviewDuration))
 	fs.BoolVar(&c.json, "json", false, "print one JSON object a line")
@@ -99,7 +104,14 @@ func planTest(s spec, given []string) ([]section, error) {
 	if !slices.Contains(given, "size") {
 		s.Size = t.size
 	}
-	return []section{{specs: []spec{s}}}, s.validate(t)
+	if t.kind == lifetime {
+		s.MTU, s.QPs, s.Chain = 0, 0, 0
+		return []section{{specs: []spec{s}}},
+			cmp.Or(onlyFlags(t.name, given, "conns", "count", "json", "loss", "net", "size", "type"), s.validateConnect())
+	}
+	s.Conns, s.Type, s.Count = 0, "", 0
+	return []section{{specs: []spec{s}}},
+		cmp.Or(onlyFlags(t.name, given, "chain", "duration", "json", "mtu", "net", "qps", "size"), s.validate(t))
 }
 
 func onlyFlags(what string, given []string, allowed ...string) error {

@@ -50,8 +50,13 @@ type trial struct {
 }
 
 // measure runs s for about d, not counting set-up, warm-up and verification.
-func measure(ctx context.Context, s spec, d time.Duration) (result, error) {
-	return measureTest(ctx, findAny(s.Test), s, d)
+// The connect test takes as long as it takes.
+func measure(ctx context.Context, s spec, d time.Duration) (outcome, error) {
+	test := findAny(s.Test)
+	if test.kind == lifetime {
+		return measureConnect(ctx, s)
+	}
+	return measureTest(ctx, test, s, d)
 }
 
 func measureTest(ctx context.Context, test *test, s spec, d time.Duration) (result, error) {
@@ -162,8 +167,11 @@ func (t *trial) round(ctx context.Context, d time.Duration, sum *tally) error {
 func (t *trial) watch() *time.Timer {
 	const base, perByte = 30 * time.Second, 100 * time.Nanosecond
 	bytes := float64(t.spec.Size) * float64(t.spec.QPs) * float64(t.spec.Chain)
-	limit := base + time.Duration(min(bytes*float64(perByte), float64(24*time.Hour)))
-	return time.AfterFunc(limit, func() { t.abort(fmt.Errorf("stalled: gave up after %v", limit.Round(time.Second))) })
+	return watch(t.abort, base+time.Duration(min(bytes*float64(perByte), float64(24*time.Hour))))
+}
+
+func watch(abort context.CancelCauseFunc, limit time.Duration) *time.Timer {
+	return time.AfterFunc(limit, func() { abort(fmt.Errorf("stalled: gave up after %v", limit.Round(time.Second))) })
 }
 
 func (t *trial) close() error {

@@ -35,6 +35,9 @@ func serve(ctx context.Context, c *control) error {
 		return err
 	}
 	t := findAny(h.Spec.Test)
+	if t != nil && t.kind == lifetime {
+		return serveConnect(ctx, c, h.Spec)
+	}
 	if t == nil || t.server == nil {
 		return fmt.Errorf("there is no server for the test %q", h.Spec.Test)
 	}
@@ -49,6 +52,31 @@ func serve(ctx context.Context, c *control) error {
 		err = serveRound(ctx, c, server)
 	}
 	return err
+}
+
+func serveConnect(ctx context.Context, c *control, s spec) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	a, err := newAcceptor(s, nil)
+	if err != nil {
+		return err
+	}
+	a.start(ctx, abort)
+	if err := c.send(card{Listener: a.listener.Addr()}); err != nil {
+		return err
+	}
+	if err := c.receiveMark(ctx); err != nil {
+		return err
+	}
+	r, err := a.report(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.send(r); err != nil {
+		return err
+	}
+	<-ctx.Done() // an exit before the client hangs up would abort its run
+	return context.Cause(ctx)
 }
 
 func serveRound(ctx context.Context, c *control, server end) error {

@@ -89,6 +89,14 @@ func (p *process) finish(ctx context.Context, ops uint64) (uint64, error) {
 	return report.Allocs, err
 }
 
+// report has the server of the connect test wait out timewait and give its account.
+func (p *process) report(ctx context.Context) (r hostReport, err error) {
+	if err = p.control.sendMark(); err == nil {
+		err = p.control.receive(ctx, &r)
+	}
+	return r, err
+}
+
 // close waits for the peer to exit, and returns what it failed with.
 func (p *process) close() error {
 	_ = p.stdin.Close() // fails only if the peer has exited already

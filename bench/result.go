@@ -32,7 +32,7 @@ func newResult(s spec, k kind, t *tally) result {
 	case stream:
 		r.GBPerS = figure(ops * float64(s.Size) / ns)
 		r.MmsgPerS = figure(ops / ns * 1e3)
-	case lookup:
+	case lookup, lifetime:
 	}
 	return r
 }
@@ -43,11 +43,17 @@ func figure(v float64) *float64 {
 	return &v
 }
 
+// An outcome is a result of any test. It marshals to JSON, and has lines for a table.
+type outcome interface {
+	heading() string
+	rows() string
+}
+
 // A printer writes results, each under the title of its section.
 type printer interface {
-	print(title string, r result) error
+	print(title string, r outcome) error
 }
 
 type jsonLines struct{ w io.Writer }
 
-func (j jsonLines) print(_ string, r result) error { return json.NewEncoder(j.w).Encode(r) }
+func (j jsonLines) print(_ string, r outcome) error { return json.NewEncoder(j.w).Encode(r) }

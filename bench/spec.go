@@ -27,7 +27,13 @@ type spec struct {
 	QPs     int       `json:"qps,omitempty"`
 	Chain   int       `json:"chain,omitempty"`
 	Regions int       `json:"regions,omitempty"`
+	Conns   int       `json:"conns,omitempty"`
+	Type    string    `json:"type,omitempty"` // a key of qpTypes
+	Count   int       `json:"count,omitempty"`
+	Loss    fraction  `json:"loss,omitempty"`
 }
+
+var qpTypes = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC}
 
 const (
 	// maxSize is the longest message of verbs or, with 32-bit addresses,
@@ -36,6 +42,9 @@ const (
 	maxChain = 4096
 	// maxRequests bounds -qps times -chain, and with it the queues' memory.
 	maxRequests = 1 << 18
+	maxConns    = 1_000_000
+	// maxMessages bounds -conns times -count: a message's number is its immediate.
+	maxMessages = math.MaxInt32
 )
 
 // validate checks the spec of a verbs test, in the words of the command line.
@@ -56,6 +65,25 @@ func (s spec) validate(t *test) error {
 		return fmt.Errorf("-chain is %d, but %s has one request outstanding at a time", s.Chain, t.name)
 	case s.Chain > maxRequests/s.QPs:
 		return fmt.Errorf("-qps %d with -chain %d is more than %d requests outstanding", s.QPs, s.Chain, maxRequests)
+	}
+	return nil
+}
+
+// validateConnect is validate for the connect test.
+func (s spec) validateConnect() error {
+	switch {
+	case s.Conns < 1 || s.Conns > maxConns:
+		return fmt.Errorf("-conns is %d, and must be from 1 to %d", s.Conns, maxConns)
+	case qpTypes[s.Type] == 0:
+		return fmt.Errorf("-type is %q, and must be rc or uc", s.Type)
+	case s.Count < 1 || s.Count > maxMessages/s.Conns:
+		return fmt.Errorf("-count is %d, and with -conns %d must be from 1 to %d", s.Count, s.Conns, maxMessages/s.Conns)
+	case s.echoes() && s.Size > unansweredBytes:
+		return fmt.Errorf("-size is %v, but on UC more than %v can overflow the receive buffer: use -type rc", s.Size, unansweredBytes)
+	case s.Size < 1 || s.Size > maxSize/byteSize(s.buffers()):
+		return fmt.Errorf("-size is %v, and with -conns %d must be from 1 B to %v", s.Size, s.Conns, maxSize/byteSize(s.buffers()))
+	case !(s.Loss >= 0 && s.Loss < 1): // NaN too
+		return fmt.Errorf("-loss is %v, and must be at least 0 and below 100%%: 0.05 and 5%% are one packet in twenty", s.Loss)
 	}
 	return nil
 }

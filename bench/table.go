@@ -21,27 +21,38 @@ type table struct {
 
 const absent = "-"
 
-func (t *table) print(title string, r result) error {
+func (t *table) print(title string, r outcome) error {
 	var text string
 	if !t.started {
-		text = row("test", "net", "size", "p50 µs", "p99 µs", "Mmsg/s", "GB/s", "ns/op", "allocs/op", "")
+		text = r.heading()
 	}
 	if title != t.title {
 		text += "\n" + title + "\n"
 	}
 	t.started, t.title = true, title
+	_, err := io.WriteString(t.w, text+r.rows())
+	return err
+}
+
+func (result) heading() string {
+	return row("test", "net", "size", "p50 µs", "p99 µs", "Mmsg/s", "GB/s", "ns/op", "allocs/op", "")
+}
+
+func (r result) rows() string {
 	size := absent
 	if r.Size > 0 {
 		size = r.Size.String()
 	}
-	text += row(r.Test, cmp.Or(string(r.Net), absent), size, cell(r.P50), cell(r.P99), cell(r.MmsgPerS), cell(r.GBPerS),
+	return row(r.Test, cmp.Or(string(r.Net), absent), size, cell(r.P50), cell(r.P99), cell(r.MmsgPerS), cell(r.GBPerS),
 		cell(&r.NsPerOp), strconv.FormatFloat(r.AllocsPerOp, 'f', -1, 64), remark(r.spec))
-	_, err := io.WriteString(t.w, text)
-	return err
 }
 
 func row(cells ...any) string {
-	return strings.TrimRight(fmt.Sprintf("  %-10s %-3s %9s %8s %8s %8s %8s %10s %9s  %s", cells...), " ") + "\n"
+	return line("%-10s %-3s %9s %8s %8s %8s %8s %10s %9s  %s", cells...)
+}
+
+func line(format string, cells ...any) string {
+	return strings.TrimRight("  "+fmt.Sprintf(format, cells...), " ") + "\n"
 }
 
 // cell shows three significant digits, within six decimals.
@@ -73,6 +84,12 @@ func remark(s spec) string {
 	}
 	if s.Chain > 1 {
 		parts = append(parts, fmt.Sprintf("chains of %d", s.Chain))
+	}
+	if s.Conns > 0 {
+		parts = append(parts, fmt.Sprintf("%d %s × %d messages", s.Conns, qpTypes[s.Type], s.Count))
+	}
+	if s.Loss > 0 {
+		parts = append(parts, fmt.Sprintf("%v loss", s.Loss))
 	}
 	return strings.Join(parts, ", ")
 }

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/verbs"
+)
+
+// An acceptor is the server of the connect test. One goroutine accepts, and
+// another verifies messages and on UC echoes them.
+type acceptor struct {
+	*host
+	listener *cm.Listener
+	// mu is held to add a connection and to use one, since a message can
+	// arrive before Accept has returned.
+	mu      sync.Mutex
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+func newAcceptor(s spec, fabric transport.Network) (*acceptor, error) {
+	h, err := openHost(s, fabric)
+	if err != nil {
+		return nil, err
+	}
+	l, err := cm.Listen(h.dev, 0, &cm.ListenConfig{Type: qpTypes[s.Type]})
+	if err != nil {
+		return nil, errors.Join(err, h.dev.Close())
+	}
+	return &acceptor{host: h, listener: l}, nil
+}
+
+// start serves until report or close, and calls abort if that fails.
+func (a *acceptor) start(ctx context.Context, abort context.CancelCauseFunc) {
+	a.idleGoroutines = runtime.NumGoroutine()
+	ctx, a.stop = context.WithCancel(ctx)
+	for _, step := range []func(context.Context) error{a.accept, a.receive} {
+		a.running.Go(func() {
+			var err error
+			for err == nil {
+				err = step(ctx)
+			}
+			if !errors.Is(err, context.Canceled) {
+				abort(err)
+			}
+		})
+	}
+}
+
+func (a *acceptor) accept(ctx context.Context) error {
+	r, err := a.listener.Next(ctx)
+	if err != nil {
+		return err
+	}
+	number := binary.BigEndian.Uint32(r.Params().Data)
+	if number >= uint32(len(a.conns)) || a.conns[number].qp != nil {
+		return fmt.Errorf("%w: a request for connection %d, which is not one still to come", errWrongData, number)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	c := &a.conns[number]
+	if c.qp, err = a.createQP(int(number)); err != nil {
+		return err
+	}
+	c.goroutines = runtime.NumGoroutine()
+	if c.conn, err = r.Accept(c.qp, nil); errors.Is(err, cm.ErrRejected) {
+		return nil // the client has given up, and counts that
+	}
+	return err
+}
+
+func (a *acceptor) receive(ctx context.Context) error {
+	n, err := a.cq.Wait(ctx, a.wcs[:])
+	if err != nil {
+		return err
+	}
+	return a.handle(a.wcs[:n])
+}
+
+func (a *acceptor) handle(wcs []verbs.WC) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i := range wcs {
+		if err := a.complete(&wcs[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// complete sends the buffer of wc on its way: back as an echo, or to the SRQ.
+func (a *acceptor) complete(wc *verbs.WC) error {
+	if wc.Status != verbs.StatusSuccess && wc.Status != verbs.StatusFlushed {
+		return wc.Err()
+	}
+	if wc.Status == verbs.StatusSuccess && wc.Queue == verbs.RecvQueue {
+		if err := a.take(wc); err != nil {
+			return err
+		}
+		if a.spec.echoes() {
+			// A queue fills only with echoes that the client has given up on.
+			if err := a.postSend(wc.ID, wc.Imm); !errors.Is(err, verbs.ErrQueueFull) {
+				return err
+			}
+		}
+	}
+	return a.postRecv(wc.ID)
+}
+
+// report is called once the client has disconnected.
+func (a *acceptor) report(ctx context.Context) (hostReport, error) {
+	a.stop()
+	a.running.Wait()
+	for { // on RC the device acknowledges messages before they are verified
+		n, err := a.cq.Poll(a.wcs[:])
+		if err = errors.Join(err, a.handle(a.wcs[:n])); err != nil {
+			return hostReport{}, err
+		}
+		if n == 0 {
+			return a.settle(ctx)
+		}
+	}
+}
+
+func (a *acceptor) close() error {
+	if a.stop != nil {
+		a.stop()
+	}
+	a.running.Wait()
+	return a.dev.Close()
+}

@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// connectCleanly runs the connect test, and checks that all of so many
+// connections were made and ended, and that nothing is left of them.
+func connectCleanly(t *testing.T, flags string, conns uint64) (r connectResult, fields map[string]any) {
+	t.Helper()
+	status, stdout, stderr := bench(t, "connect -json "+flags)
+	require.Equal(t, exitOK, status, stderr)
+	require.NoError(t, json.Unmarshal([]byte(stdout), &r))
+	assert.Zero(t, r.Failed)
+	assert.Empty(t, r.FirstFailure)
+	for side, h := range map[string]hostReport{"client": r.Client, "server": r.Server} {
+		assert.Subset(t, h.Counters, map[string]uint64{"cm_ids_opened": conns, "cm_timewait_exits": conns}, side)
+		assert.Zero(t, h.Left, side)
+		assert.Less(t, h.PeakGoroutines, 2*dialWorkers, side)
+	}
+	return r, parseLines(t, stdout)[0]
+}
+
+func TestConnect3000BetweenProcesses(t *testing.T) {
+	r, fields := connectCleanly(t, "", 3000)
+	assert.ElementsMatch(t, []string{
+		"test", "net", "size", "conns", "type", "count", "loss",
+		"connect_s", "transfer_s", "disconnect_s", "failed", "missing", "client", "server",
+	}, slices.Collect(maps.Keys(fields)))
+	assert.Equal(t, spec{Test: "connect", Net: netUDP, Size: 200, Conns: 3000, Type: "uc", Count: 10}, r.spec)
+	assert.EqualValues(t, 30000, r.Server.Received)
+	assert.EqualValues(t, 30000, r.Client.Received)
+}
+
+func TestConnectWithLoss(t *testing.T) {
+	for _, flags := range []string{"-loss 5%", "-loss 0.05 -type rc", "-loss 5% -net sim -size 9k"} {
+		t.Run(flags, func(t *testing.T) {
+			r, _ := connectCleanly(t, flags+" -conns 300 -count 3", 300)
+			assert.Equal(t, fraction(0.05), r.Loss)
+			assert.Positive(t, r.Client.Dropped)
+			assert.Positive(t, r.Server.Dropped)
+			assert.Positive(t, r.Client.Counters["cm_retried_req"])
+			if r.Type == "rc" {
+				assert.Zero(t, r.Missing)
+			} else {
+				assert.Positive(t, r.Missing)
+				assert.Equal(t, 900-r.Client.Received, r.Missing)
+			}
+		})
+	}
+}
+
+func TestConnectShapes(t *testing.T) {
+	for _, c := range []struct {
+		flags                   string
+		conns, messages, echoes uint64
+	}{
+		{"-type rc -conns 300", 300, 3000, 0},
+		{"-type rc -conns 1 -count 500 -size 1", 1, 500, 0},
+		{"-conns 1 -count 500", 1, 500, 500},
+		{"-conns 20 -size 64k -count 2", 20, 40, 40},
+	} {
+		check := func(t *testing.T, net string) {
+			r, _ := connectCleanly(t, c.flags+" -net "+net, c.conns)
+			assert.Equal(t, c.messages, r.Server.Received)
+			assert.Equal(t, c.echoes, r.Client.Received)
+		}
+		t.Run(c.flags+"/udp", func(t *testing.T) { check(t, "udp") })
+		t.Run(c.flags+"/sim", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { check(t, "sim") }) })
+	}
+}
+
+func TestConnectTable(t *testing.T) {
+	status, stdout, stderr := bench(t, "connect -net sim -conns 7")
+	require.Equal(t, exitOK, status, stderr)
+	assert.Regexp(t, `failed +missing\n +connect +sim +200 B( +[\d.]+){3} +0 +0 +7 UC × 10 messages\n`, stdout)
+	assert.Regexp(t, `\n +cm_timewait_exits +7 +7\n`, stdout)
+	assert.Regexp(t, `\n +QPs left +0 +0\n`, stdout)
+	assert.NotContains(t, stdout, "cm_sent_rej")
+}
+
+// inConnectTrial calls f with both sides of three connections to come, in virtual time.
+func inConnectTrial(t *testing.T, f func(context.Context, *testing.T, *connectTrial, *acceptor)) {
+	synctest.Test(t, func(t *testing.T) {
+		cmd, err := parseCommand(strings.Fields("connect -net sim -conns 3"))
+		require.NoError(t, err)
+		ctx, abort := context.WithCancelCause(t.Context())
+		defer abort(nil)
+		var tr connectTrial
+		defer func() { assert.NoError(t, tr.close()) }()
+		require.NoError(t, tr.open(ctx, abort, cmd.plan[0].specs[0], func() {}))
+		f(ctx, t, &tr, tr.server.(*acceptor))
+	})
+}
+
+func TestFailedConnectsAreCounted(t *testing.T) {
+	inConnectTrial(t, func(ctx context.Context, t *testing.T, tr *connectTrial, _ *acceptor) {
+		tr.client.server.Port++
+		r, err := tr.run(ctx)
+		require.NoError(t, err)
+		assert.EqualValues(t, 3, r.Failed)
+		assert.Contains(t, r.FirstFailure, "rejected")
+		assert.Contains(t, r.rows(), r.FirstFailure)
+	})
+}
+
+func TestMissingMessagesAreCounted(t *testing.T) {
+	inConnectTrial(t, func(ctx context.Context, t *testing.T, tr *connectTrial, a *acceptor) {
+		// With an SRQ that is never filled, the client's QPs drop every echo.
+		var err error
+		tr.client.srq, err = tr.client.pd.CreateSRQ(verbs.SRQAttr{MaxWR: 1})
+		require.NoError(t, err)
+		r, err := tr.run(ctx)
+		require.NoError(t, err)
+		assert.EqualValues(t, 30, a.received)
+		assert.EqualValues(t, 30, r.Missing)
+		assert.EqualValues(t, 30, r.Failed)
+	})
+}
+
+func TestFailedDisconnectsAreCounted(t *testing.T) {
+	inConnectTrial(t, func(ctx context.Context, t *testing.T, tr *connectTrial, a *acceptor) {
+		require.NoError(t, tr.client.connect(ctx))
+		synctest.Wait()
+		require.NoError(t, a.conns[1].conn.Disconnect(ctx))
+		require.NoError(t, tr.client.disconnect(ctx))
+		assert.EqualValues(t, 1, tr.client.failed)
+	})
+}
+
+func TestLeftoversAreCounted(t *testing.T) {
+	inConnectTrial(t, func(ctx context.Context, t *testing.T, tr *connectTrial, a *acceptor) {
+		require.NoError(t, tr.client.connect(ctx))
+		require.NoError(t, tr.client.conns[0].conn.Disconnect(ctx))
+		for range 100 {
+			go func() { <-ctx.Done() }()
+		}
+		r, err := a.report(ctx)
+		require.NoError(t, err)
+		assert.Equal(t, 2, r.Left.QPs)
+		assert.EqualValues(t, 2, r.Left.IDs)
+		assert.InDelta(t, 100, r.Left.Goroutines, 10, "those of earlier tests may still be exiting")
+	})
+}
+
+func TestConnectCatchesWrongData(t *testing.T) {
+	for want, meddle := range map[string]func(d *dialer) error{
+		"byte 199 of 200": func(d *dialer) error {
+			d.buffer(0)[199] ^= 1
+			return d.postSend(0, 0)
+		},
+		"message 0 arrived on connection 1": func(d *dialer) error {
+			d.conns[0].qp = d.conns[1].qp
+			return d.postSend(0, 0)
+		},
+		"message 0 arrived after message 0": func(d *dialer) error {
+			if err := d.postSend(0, 0); err != nil {
+				return err
+			}
+			return d.postSend(0, 0)
+		},
+	} {
+		inConnectTrial(t, func(ctx context.Context, t *testing.T, tr *connectTrial, _ *acceptor) {
+			require.NoError(t, tr.client.connect(ctx))
+			pattern(0).fill(tr.client.buffer(0), 0)
+			require.NoError(t, meddle(tr.client))
+			<-ctx.Done()
+			assert.ErrorIs(t, context.Cause(ctx), errWrongData)
+			assert.ErrorContains(t, context.Cause(ctx), want)
+		})
+	}
+}
