@@ -247,16 +247,10 @@ func (c *id) onREJ(now link.Instant, m *mad.Message) bool {
 // wait blocks until done is closed, or returns why ctx has ended.
 func wait(ctx context.Context, port *qp.Management, done <-chan struct{}) error {
 	defer port.Tracer().Sync()
-	if isClosed(done) {
+	if isClosed(done) || port.Sleep(ctx, done) {
 		return nil
 	}
-	port.Rest()
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return contextError(ctx)
-	}
+	return contextError(ctx)
 }
 
 func isClosed(ch <-chan struct{}) bool {

@@ -113,10 +113,7 @@ func (l *Listener) next(ctx context.Context) (r *Request, err error) {
 		if r != nil || err != nil {
 			return r, err
 		}
-		l.a.port.Rest()
-		select {
-		case <-l.wake:
-		case <-ctx.Done():
+		if !l.a.port.Sleep(ctx, l.wake) {
 			return nil, contextError(ctx)
 		}
 	}

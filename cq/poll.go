@@ -172,6 +172,7 @@ func (q *Queue) sleep(done <-chan struct{}, timeout <-chan time.Time) {
 	case <-done:
 	case <-timeout:
 	}
+	q.poller.driver.Resume()
 	q.mu.Lock()
 	q.sleepers--
 	q.mu.Unlock()

@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"context"
 	"net/netip"
 
 	"github.com/goroce/goroce/internal/audit"
@@ -43,7 +44,7 @@ type note struct {
 // Management returns the device's QP1.
 func (d *Device) Management() *Management { return &d.qp1 }
 
-// Info, Counters, Tracer, Audit and Rest need no lock.
+// Info, Counters, Tracer, Audit and Sleep need no lock.
 
 // Info describes the device's link.
 func (m *Management) Info() link.Info { return m.e.info }
@@ -57,8 +58,17 @@ func (m *Management) Tracer() *trace.Tracer { return m.e.tracer }
 // Audit returns the record of an audited device, or nil.
 func (m *Management) Audit() *audit.Device { return m.e.audit }
 
-// Rest says that a caller who may have been polling is about to sleep.
-func (m *Management) Rest() { m.e.link.Rest() }
+// Sleep blocks until wake is ready, and reports false if ctx ends first.
+func (m *Management) Sleep(ctx context.Context, wake <-chan struct{}) bool {
+	m.e.link.Rest()
+	defer m.e.link.Resume()
+	select {
+	case <-wake:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
 
 // Do takes the link's lock, calls f, and sends what f has queued. Once the device
 // has stopped, it returns the cause instead.

@@ -43,6 +43,7 @@ func (s *script) Start(e link.Engine)                    { s.engine = e }
 func (s *script) Poll() uint32                           { return 0 }
 func (s *script) Now() link.Instant                      { return s.now }
 func (s *script) Rest()                                  {}
+func (s *script) Resume()                                {}
 func (s *script) Kick()                                  {}
 func (s *script) Run()                                   { s.Unlock() }
 func (s *script) Flush()                                 {}

@@ -201,18 +201,22 @@ func (q *QP) setState(to abi.State, cause error) {
 	}
 	w.sq.SetFlushing(to >= abi.SQE)
 	w.rq.SetFlushing(to == abi.Error)
-	switch a := &q.attr; {
-	case to == abi.Reset:
+	if to == abi.Reset {
 		w.sq.Reset()
 		w.rq.Reset()
 		w.permits = 0
-		fallthrough
-	case to == abi.Error:
+	}
+	if to == abi.Reset || to == abi.Error {
 		q.e.audit.Disconnected(q.num)
-	case to >= abi.RTR && q.service != wire.UD:
+	}
+}
+
+// watchTerms follows a change of attributes.
+func (q *QP) watchTerms() {
+	if a, state := &q.attr, q.State(); q.e.audit != nil && q.peer != nil && state != abi.Error {
 		q.e.audit.Connected(q.num, audit.Terms{
 			Peer: audit.End{Addr: a.Dest, QPN: a.DestQPN}, Reliable: q.service == wire.RC, MTU: a.PathMTU,
-			RecvPSN: a.RecvPSN, TakesReads: a.MaxDestReadAtomic, Sends: to > abi.RTR, SendPSN: a.SendPSN, AsksReads: a.MaxReadAtomic,
+			RecvPSN: a.RecvPSN, TakesReads: a.MaxDestReadAtomic, Sends: state > abi.RTR, SendPSN: a.SendPSN, AsksReads: a.MaxReadAtomic,
 		})
 	}
 }

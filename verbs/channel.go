@@ -35,7 +35,7 @@ func (ch *CompChannel) Next(ctx context.Context) (*CQ, error) {
 	if ctx == nil {
 		return nil, failed("wait on completion channel", errNilContext)
 	}
-	c, err := ch.fired.Take(ctx, ch.dev.link.Rest)
+	c, err := ch.fired.Take(ctx, ch.dev.link)
 	return c, failed("wait on completion channel", err)
 }
 

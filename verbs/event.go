@@ -3,6 +3,7 @@ package verbs
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
@@ -94,7 +95,7 @@ func (d *Device) raiser(about Event) abi.Raiser {
 
 // raise queues an event that a test has made up.
 func (d *Device) raise(e Event) error {
-	if o := e.object(); o != nil && (o.kind != &d.objects.qps && o.kind != &d.objects.cqs && o.kind != &d.objects.srqs) {
+	if o := e.object(); o != nil && !slices.Contains([]*kind{&d.objects.qps, &d.objects.cqs, &d.objects.srqs}, o.kind) {
 		return d.checkOwner("the event's object", nil)
 	}
 	d.events.Put(e)
@@ -110,6 +111,6 @@ func (d *Device) NextEvent(ctx context.Context) (Event, error) {
 	if ctx == nil {
 		return Event{}, failed("next event", errNilContext)
 	}
-	e, err := d.events.Take(ctx, d.link.Rest)
+	e, err := d.events.Take(ctx, d.link)
 	return e, failed("next event", err)
 }

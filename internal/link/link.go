@@ -24,6 +24,11 @@ func (t Instant) Add(d time.Duration) Instant { return t + Instant(d) }
 // Sub returns the time from u to t.
 func (t Instant) Sub(u Instant) time.Duration { return time.Duration(t - u) }
 
+var started = time.Now()
+
+// InBubble reports whether time is that of testing/synctest, which begins in 2000.
+func InBubble() bool { return time.Now().Year() < started.Year()-1 }
+
 // A Clock counts from its creation.
 type Clock struct{ epoch time.Time }
 
@@ -102,6 +107,8 @@ type Driver interface {
 	Poll() (activity uint32)
 	// Rest says that the caller has stopped polling and is about to sleep.
 	Rest()
+	// Resume follows that sleep. In virtual time, it waits out the turn that ended it.
+	Resume()
 }
 
 // A Link is one device's attachment to a network. It is safe for concurrent

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/goroce/goroce/internal/fifo"
+	"github.com/goroce/goroce/internal/link"
 )
 
 // A Box is safe for concurrent use. Its lock is taken last.
@@ -52,9 +53,9 @@ func (b *Box[T]) signal() {
 }
 
 // Take returns the oldest notice, waiting for one until ctx ends or b is closed.
-// A notice that is ready wins over a context that is done. Before it waits, Take
-// calls resting.
-func (b *Box[T]) Take(ctx context.Context, resting func()) (T, error) {
+// A notice that is ready wins over a context that is done. It tells driver when
+// it waits.
+func (b *Box[T]) Take(ctx context.Context, driver link.Driver) (T, error) {
 	for {
 		v, ok, err := b.poll()
 		if ok || err != nil {
@@ -63,11 +64,12 @@ func (b *Box[T]) Take(ctx context.Context, resting func()) (T, error) {
 		if err := ctx.Err(); err != nil {
 			return v, err
 		}
-		resting()
+		driver.Rest()
 		select {
 		case <-b.wake:
 		case <-ctx.Done():
 		}
+		driver.Resume()
 	}
 }
 

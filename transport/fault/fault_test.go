@@ -2,6 +2,7 @@ package fault_test
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,7 +12,9 @@ import (
 
 	"github.com/goroce/goroce/internal/rig"
 	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/wire"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 func TestEachActionShowsInThePeersCounters(t *testing.T) {
@@ -106,4 +109,142 @@ func TestSeedDecidesTheRun(t *testing.T) {
 func TestWrappingNothing(t *testing.T) {
 	_, err := verbs.Open("10.0.0.1", &verbs.Config{Network: fault.New(nil, 0)})
 	require.ErrorIs(t, err, verbs.ErrInvalid)
+}
+
+func TestMatchByQPKindAndFunction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := verbstest.NewPair(t, nil)
+		count := func(m fault.Match) *fault.Handle { return a.Net.Faults.Add(fault.Rule{Match: m}) }
+		want := map[*fault.Handle]int{
+			count(fault.Match{QPN: uint32(b.QP.QPN())}):                                             4,
+			count(fault.Match{QPN: uint32(a.QP.QPN())}):                                             2,
+			count(fault.Match{Kind: fault.Nak}):                                                     1,
+			count(fault.Match{Kind: fault.Ack}):                                                     2,
+			count(fault.Match{Kind: fault.CM}):                                                      0,
+			count(fault.Match{From: b.Dev.Addr(), To: a.Dev.Addr(), BothWays: true}):                6,
+			count(fault.Match{Func: func(_ wire.Flow, p wire.Packet) bool { return p.Op.First() }}): 4,
+		}
+		a.Post(a.WR(1, verbs.OpWrite, 9000, b))
+		a.Done(1)
+		a.Post(a.WR(2, verbs.OpSend, 0, b))
+		for h, hits := range want {
+			assert.Equal(t, hits, h.Hits())
+		}
+	})
+}
+
+// arrivals sends datagrams of 1000 bytes of UDP payload at once, and returns which
+// arrive when.
+func arrivals(t *testing.T, n int, rules ...fault.Rule) (order []int, times []time.Duration) {
+	synctest.Test(t, func(t *testing.T) {
+		net := verbstest.NewNet(t, nil)
+		to := net.NewPeer(verbs.Endpoint{})
+		from := net.NewPeer(to.Endpoint())
+		for _, r := range rules {
+			net.Faults.Add(r)
+		}
+		start, passed := time.Now(), net.Faults.Add(fault.Rule{})
+		for i := range n {
+			from.Send(wire.Packet{Op: wire.SendOnly, PSN: wire.NewPSN(uint32(i)), Payload: make([]byte, 984)})
+		}
+		for range passed.Hits() {
+			order, times = append(order, int(to.Next().PSN.Uint32())), append(times, time.Since(start))
+		}
+		to.ExpectSilence("the rest are lost", time.Hour)
+	})
+	return order, times
+}
+
+func TestDelaysAddUpAndKeepTheOrder(t *testing.T) {
+	order, times := arrivals(t, 4, fault.Rule{Do: fault.Delay(time.Second)}, fault.Rule{Skip: 1, Count: 1, Do: fault.Drop()},
+		fault.Rule{Skip: 2, Do: fault.Delay(30 * time.Second)}, fault.Rule{Do: fault.Delay(-1)})
+	assert.Equal(t, []int{0, 2, 3}, order)
+	assert.Equal(t, []time.Duration{time.Second, time.Second, 31 * time.Second}, times)
+}
+
+func TestJitter(t *testing.T) {
+	order, times := arrivals(t, 200, fault.Rule{Do: fault.Jitter(time.Second, 2*time.Second)})
+	assert.False(t, slices.IsSorted(order))
+	assert.InDelta(t, 1.05, times[0].Seconds(), 0.05)
+	assert.InDelta(t, 1.5, times[100].Seconds(), 0.15)
+	assert.InDelta(t, 1.95, times[199].Seconds(), 0.05)
+}
+
+func TestRateLimit(t *testing.T) {
+	order, times := arrivals(t, 10, fault.Rule{Do: fault.RateLimit(1000, 2000)})
+	assert.Equal(t, []int{0, 1, 2}, order)
+	assert.Equal(t, []time.Duration{time.Second, 2 * time.Second, 3 * time.Second}, times)
+	order, _ = arrivals(t, 10, fault.Rule{Do: fault.RateLimit(0, 2000)})
+	assert.Empty(t, order)
+}
+
+func TestEveryActionOnEveryNetwork(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, plain rig.Net) {
+		net, faults := plain.Faulty(1)
+		a, b := rig.NewEnd(t, net, rig.Options{}), rig.NewEnd(t, plain, rig.Options{}) // as with a Linux peer
+		rig.Connect(t, a.QP, b.QP)
+		var rules []*fault.Handle
+		for _, do := range []fault.Action{fault.Duplicate(), fault.Corrupt(), fault.Reorder(), fault.Jitter(0, time.Millisecond), fault.RateLimit(1e7, 1e4)} {
+			rules = append(rules, faults.Add(fault.Rule{Probability: 0.1, Do: do}))
+		}
+		for i := 0; slices.ContainsFunc(rules, func(h *fault.Handle) bool { return h.Hits() < 5 }); i++ {
+			b.MR.Do(func() { rig.Fill(b.Buf, uint64(i)) })
+			a.Post(a.WR(1, []verbs.Op{verbs.OpRead, verbs.OpWrite}[i%2], 20000, b))
+			a.Done(1)
+			require.Equal(t, a.Buf[:20000], b.Buf[:20000])
+		}
+	})
+}
+
+func TestPartitions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		net := verbstest.NewNet(t, &verbstest.Options{QP: verbs.QPConfig{Type: verbs.UD}})
+		ends := []*verbstest.End{net.NewEnd(), net.NewEnd(), net.NewEnd()}
+		ends[0].Connect(ends[1])
+		ends[0].Connect(ends[2])
+		a, b := ends[0].Dev.Addr(), ends[1].Dev.Addr()
+		for want, rule := range map[string]fault.Rule{
+			"ab ba ":       fault.Partition(a, b),
+			"ba ":          fault.OneWayPartition(b, a),
+			"ab ac ba ca ": fault.Partition(a, netip.AddrPort{}),
+		} {
+			h, cut := net.Faults.Add(rule), ""
+			for i, from := range ends {
+				for j, to := range ends {
+					before := to.Dev.Counters()["rcvd_pkts"]
+					from.Post(from.WR(1, verbs.OpSend, 0, to))
+					if from.Done(1); to.Dev.Counters()["rcvd_pkts"] == before && i != j {
+						cut += string([]byte{"abc"[i], "abc"[j], ' '})
+					}
+				}
+			}
+			assert.Equal(t, want, cut)
+			h.Remove()
+		}
+	})
+}
+
+func TestPort4791MatchesAForeignSenderOnAnyPort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		plain := rig.Sim()
+		net, faults := plain.Faulty(1)
+		e := rig.NewEnd(t, net, rig.Options{})
+		h := faults.Add(fault.Rule{Match: fault.Match{From: netip.MustParseAddrPort("10.0.0.1:4791")}})
+		rig.NewPeer(t, net, e.QP.Endpoint()).Send(wire.Packet{})
+		assert.Zero(t, h.Hits())
+		rig.NewPeer(t, plain, e.QP.Endpoint()).Send(wire.Packet{})
+		assert.Equal(t, 1, h.Hits())
+	})
+}
+
+func TestDelayedPacketsOutliveTheirSender(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := verbstest.NewPair(t, nil)
+		a.Net.Faults.Add(fault.Rule{Do: fault.Delay(time.Millisecond)})
+		b.Recv(1, 0, 8)
+		a.Post(a.WR(2, verbs.OpSend, 8, b))
+		b.Done(1)
+		require.NoError(t, b.Dev.Close())
+		a.Done(2)
+	})
 }

@@ -26,10 +26,20 @@ type node struct {
 
 func (n *node) Info() link.Info   { return n.info }
 func (n *node) Now() link.Instant { return n.f.clock.Now() }
-func (n *node) Lock()             { n.f.gate.Lock() }
-func (n *node) TryLock() bool     { return n.f.gate.TryLock() }
 func (n *node) Unlock()           { n.f.gate.Unlock() }
 func (n *node) Rest()             {}
+
+func (n *node) Resume() { n.f.catchUp() }
+
+func (n *node) Lock() {
+	n.f.catchUp()
+	n.f.gate.Lock()
+}
+
+func (n *node) TryLock() bool {
+	n.f.catchUp()
+	return n.f.gate.TryLock()
+}
 
 func (n *node) Start(e link.Engine) {
 	n.Lock()
@@ -51,7 +61,7 @@ func (n *node) Run() {
 }
 
 func (n *node) Poll() uint32 {
-	if n.f.backlog.Load() {
+	if n.f.catchUp(); n.f.backlog.Load() {
 		n.f.gate.Kick()
 	}
 	return n.f.activity.Load()
@@ -111,7 +121,7 @@ func (n *node) Close() error {
 	f.timers.Stop(&n.timer)
 	if len(f.nodes) == 0 && f.alarm != nil {
 		f.alarm.Stop()
-		f.alarmAt = link.Never
+		f.alarmAt.Store(int64(link.Never))
 	}
 	return nil
 }

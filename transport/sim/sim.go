@@ -10,7 +10,9 @@
 // The fabric loses nothing and has no latency; package fault adds trouble.
 //
 // Its timers are those of package time, so they run in virtual time inside a
-// testing/synctest bubble. Create the fabric in the bubble that uses it.
+// testing/synctest bubble. Create the fabric in the bubble that uses it. There,
+// one seed gives one sequence of packets, as long as one goroutine drives the
+// devices and follows its own sleeps with synctest.Wait.
 package sim
 
 import (
@@ -41,8 +43,12 @@ type Config struct {
 // A Fabric is a transport.Network that joins the devices opened on it. It is
 // safe for concurrent use, and needs no closing.
 type Fabric struct {
-	seed  uint64
-	clock link.Clock
+	seed    uint64
+	clock   link.Clock
+	virtual bool // the clock is that of testing/synctest
+
+	ringing sync.Mutex   // held while the alarm is answered; taken before the gate
+	alarmAt atomic.Int64 // a link.Instant; changes with the gate held
 
 	doorbells bell.Board[*node]
 	backlog   atomic.Bool // the last turn left work undone
@@ -52,7 +58,6 @@ type Fabric struct {
 	runnable fifo.Queue[*node]
 	timers   timers.Heap[*node]
 	alarm    *time.Timer
-	alarmAt  link.Instant
 	batch    link.Batch
 	moved    bool // packets, since activity last changed
 	groups   map[netip.AddrPort][]*node
@@ -69,12 +74,13 @@ type Fabric struct {
 // New returns an empty fabric. cfg may be nil.
 func New(cfg *Config) *Fabric {
 	f := &Fabric{
-		clock: link.NewClock(), alarmAt: link.Never,
+		clock: link.NewClock(), virtual: link.InBubble(),
 		nodes: map[netip.AddrPort]*node{}, groups: map[netip.AddrPort][]*node{}, lives: map[netip.AddrPort]uint64{},
 	}
 	if cfg != nil {
 		f.seed = cfg.Seed
 	}
+	f.alarmAt.Store(int64(link.Never))
 	f.gate.Turn = f.turn
 	f.gate.HandOff = func() { go f.gate.Kick() }
 	return f
@@ -228,32 +234,4 @@ func (f *Fabric) receive(now link.Instant, from, to *node, packets []link.Packet
 	} else {
 		f.timers.Advance(&to.timer, to.engine.Deadline())
 	}
-}
-
-// setAlarm sees to it that a turn runs when one is needed, if nobody polls.
-func (f *Fabric) setAlarm(now link.Instant) {
-	at, backlog := f.timers.Next(), f.runnable.Len() > 0
-	if backlog != f.backlog.Load() {
-		f.backlog.Store(backlog)
-	}
-	if backlog {
-		// In virtual time, a nanosecond lets the caller block first.
-		at = now.Add(time.Nanosecond)
-	}
-	if at >= f.alarmAt || len(f.nodes) == 0 {
-		return
-	}
-	f.alarmAt = at
-	if f.alarm == nil {
-		f.alarm = time.AfterFunc(at.Sub(now), f.onAlarm)
-	} else {
-		f.alarm.Reset(at.Sub(now))
-	}
-}
-
-func (f *Fabric) onAlarm() {
-	f.gate.Lock()
-	defer f.gate.Unlock()
-	f.alarmAt = link.Never
-	f.turn()
 }

@@ -104,6 +104,7 @@ func (d *device) init(req link.Request, iface localInterface, port uint16, room,
 
 func (d *device) Info() link.Info   { return d.info }
 func (d *device) Now() link.Instant { return d.clock.Now() }
+func (d *device) Resume()           {}
 func (d *device) Kick()             { d.gate.Kick() }
 func (d *device) Flush()            { d.gate.Turn() }
 func (d *device) Lock()             { d.gate.Lock() }

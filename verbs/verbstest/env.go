@@ -7,7 +7,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 )
 
 func getenv(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }
@@ -43,8 +42,3 @@ func wantsUDP() (bool, error) {
 		return false, fmt.Errorf(`GOROCE_NET is %q, not "sim" or "udp"`, text)
 	}
 }
-
-var started = time.Now()
-
-// inBubble reports whether time is that of testing/synctest, which begins in 2000.
-func inBubble() bool { return time.Now().Year() < started.Year()-1 }

@@ -101,9 +101,9 @@ func (n *Net) configure() (err error) {
 		return err
 	case o.Timeout < 0, o.BufSize < 0:
 		return errors.New("Options.Timeout and Options.BufSize must not be negative")
-	case givenUDP && inBubble():
+	case givenUDP && link.InBubble():
 		return errors.New("Options.Network is UDP, and sockets stop the clock of a synctest bubble: leave it nil")
-	case o.Network == nil && (!useUDP || inBubble()):
+	case o.Network == nil && (!useUDP || link.InBubble()):
 		o.Network = sim.New(&sim.Config{Seed: o.Seed})
 	case o.Network == nil:
 		o.Network, n.sockets = udp.New(nil), true
@@ -111,7 +111,7 @@ func (n *Net) configure() (err error) {
 	default:
 		o.Addr = cmp.Or(o.Addr, "127.0.0.1:0")
 	}
-	if o.Timeout == 0 && inBubble() {
+	if o.Timeout == 0 && link.InBubble() {
 		o.Timeout = time.Minute // outlasts the 30 s after which a request fails
 	}
 	o.Timeout, o.BufSize = cmp.Or(o.Timeout, 10*time.Second), cmp.Or(o.BufSize, 64<<10)

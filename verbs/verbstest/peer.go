@@ -77,7 +77,7 @@ func (p *Peer) Send(packets ...wire.Packet) {
 func (p *Peer) take(patience time.Duration) (wire.Packet, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	return p.inbox.Take(ctx, p.link.Rest)
+	return p.inbox.Take(ctx, p.link)
 }
 
 func (p *Peer) next(wanted string) wire.Packet {

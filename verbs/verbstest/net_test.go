@@ -1,0 +1,218 @@
+package verbstest_test
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
+)
+
+func TestPairsInParallel(t *testing.T) {
+	for i := range 12 {
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			t.Parallel()
+			opts := &verbstest.Options{QP: verbs.QPConfig{Type: verbs.RC + verbs.QPType(i%3)}}
+			if i%2 == 0 {
+				opts.Network = udp.New(nil)
+			}
+			a, b := verbstest.NewPair(t, opts)
+			copy(a.Buf, "hello")
+			b.Recv(1, 0, 100)
+			a.Post(a.WR(2, verbs.OpSend, 5, b))
+			a.Done(2)
+			assert.True(t, bytes.HasSuffix(b.Buf[:b.Done(1).ByteLen], []byte("hello")))
+			b.Quiet()
+		})
+	}
+}
+
+func TestEnvironment(t *testing.T) {
+	keepCapturesHere(t)
+	t.Setenv("GOROCE_NET", " UDP")
+	t.Setenv("GOROCE_SEED", "42")
+	n := verbstest.NewNet(t, &verbstest.Options{Seed: 7})
+	assert.EqualValues(t, 42, n.Seed())
+	assert.True(t, n.Open().Addr().Addr().IsLoopback())
+	synctest.Test(t, func(t *testing.T) {
+		assert.Equal(t, "10.0.0.1:4791", verbstest.NewNet(t, nil).Open().Addr().String())
+		assert.Contains(t, failure(t, func(t verbstest.TB) { verbstest.NewNet(t, &verbstest.Options{Network: udp.New(nil)}) }), "bubble")
+	})
+	newNet := func(t verbstest.TB) { verbstest.NewNet(t, nil) }
+	t.Setenv("GOROCE_NET", "tcp")
+	assert.Contains(t, failure(t, newNet), `GOROCE_NET is "tcp"`)
+	t.Setenv("GOROCE_SEED", "-1")
+	assert.Contains(t, failure(t, newNet), `GOROCE_SEED is "-1"`)
+}
+
+func TestLeaksNameTheirLine(t *testing.T) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+		var lines []string
+		var leaked *verbs.Device
+		leak := func(t verbstest.TB) {
+			a, b := verbstest.NewPair(t, opts)
+			lines = []string{nextLine()}
+			check(a.PD.RegMR(nil, 0))
+			lines = append(lines, nextLine())
+			check(cm.Listen(a.Dev, 7, nil))
+			lines = append(lines, nextLine())
+			leaked = check(verbs.Open(a.Net.NextAddr(), a.Net.Config()))
+
+			closedLater := check(a.Dev.AllocPD(nil))
+			t.Cleanup(func() { _ = closedLater.Close() })
+			check(b.Dev.AllocPD(nil))
+			_ = b.Dev.Close()
+		}
+		s := spyOn(leak)
+		require.Len(t, s.errors, 3)
+		for i, name := range []string{"MR 0x", "listener on port 7", "the device"} {
+			assert.Regexp(t, "leak on .*: "+name+".*, created at "+lines[i]+", is still open", s.errors[i])
+		}
+		_, err := leaked.AllocPD(nil)
+		assert.ErrorIs(t, err, verbs.ErrClosed)
+		opts.IgnoreLeaks = true
+		assert.Empty(t, spyOn(leak).errors)
+	})
+}
+
+func TestFailureLogsPacketsCaptureAndSeed(t *testing.T) {
+	keepCapturesHere(t)
+	t.Setenv("GOROCE_SEED", "5")
+	synctest.Test(t, func(t *testing.T) {
+		run := func(want verbs.Status) *spy {
+			return spyOn(func(t verbstest.TB) {
+				a, b := verbstest.NewPair(t, nil)
+				a.Net.Faults.Add(fault.Rule{Count: 1, Do: fault.Drop()})
+				a.Post(a.WR(1, verbs.OpWrite, 8, b))
+				a.Expect(1, want)
+			})
+		}
+		assert.Empty(t, run(verbs.StatusSuccess).logged)
+		s := run(verbs.StatusFlushed)
+		require.Len(t, s.logged, 1)
+		assert.Contains(t, s.errors[0], "want request 1 to end with work request flushed, got the success of WRITE 1")
+		assert.Regexp(t, `(?s)\|--x  \|  RC WRITE Only .*\[dropped\]\n.*\|---->\|  RC WRITE Only .*\[resent\]\n.*\|<----\|  RC Ack`, s.logged[0])
+		assert.Contains(t, s.logged[0], `seed 5; to replay: GOROCE_SEED=5 go test -run '^TestSpy$/^a\+b$'`)
+		file := check(os.ReadFile(regexp.MustCompile(`capture: (.*)`).FindStringSubmatch(s.logged[0])[1]))
+		assert.Equal(t, "\n\r\r\n", string(file[:4]), "pcapng")
+	})
+}
+
+// mixedRun returns the capture of 1000 operations on four QPs under faults.
+func mixedRun(t *testing.T, seed uint64) []byte {
+	const operations, slot = 1000, 1500
+	var file bytes.Buffer
+	synctest.Test(t, func(t *testing.T) {
+		a, b := verbstest.NewPair(t, &verbstest.Options{Seed: seed, Capture: &file, QP: verbs.QPConfig{MTU: verbs.MTU512}})
+		c, d := a.Sibling(), b.Sibling()
+		c.Connect(d)
+		var rules []*fault.Handle
+		for _, do := range []fault.Action{fault.Drop(), fault.Jitter(0, 2*time.Millisecond), fault.Reorder()} {
+			rules = append(rules, a.Net.Faults.Add(fault.Rule{Probability: 0.05, Do: do}))
+		}
+		ends, random := []*verbstest.End{a, b, c, d}, rand.New(rand.NewPCG(1, 1))
+		ops := []verbs.Op{verbs.OpSend, verbs.OpWrite, verbs.OpWriteImm, verbs.OpRead, verbs.OpFetchAdd, verbs.OpCompareSwap}
+		for done := 0; done < operations; {
+			var due [4]int
+			for i := range 20 { // each has a slot of its own, on both sides
+				from := random.IntN(4)
+				e, peer := ends[from], ends[from^1]
+				wr := e.WR(1, ops[random.IntN(len(ops))], 0, peer)
+				wr.SGL, wr.RemoteAddr, wr.Add = e.SGL(i*2048, random.IntN(slot)), wr.RemoteAddr+uint64(i*2048), 1
+				switch wr.Op {
+				case verbs.OpFetchAdd, verbs.OpCompareSwap:
+					wr.SGL = e.SGL(i*2048, 8)
+				case verbs.OpSend, verbs.OpWriteImm:
+					peer.Recv(1, i*2048, slot)
+					due[from^1]++
+				}
+				e.Post(wr)
+				due[from]++
+				done++
+			}
+			for i, e := range ends {
+				for range due[i] {
+					e.Done(1)
+				}
+			}
+		}
+		for _, h := range rules {
+			require.Greater(t, h.Hits(), 50)
+		}
+	})
+	return file.Bytes()
+}
+
+func TestOneSeedGivesOneCapture(t *testing.T) {
+	t.Setenv("GOROCE_SEED", "")
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	runs := 100
+	if testing.Short() || raceEnabled {
+		runs = 5
+	}
+	want := mixedRun(t, 1)
+	for procs := 1; procs <= 2; procs++ {
+		runtime.GOMAXPROCS(procs)
+		for i := range runs {
+			require.True(t, bytes.Equal(want, mixedRun(t, 1)), "run %d at GOMAXPROCS %d", i, procs)
+		}
+	}
+	assert.False(t, bytes.Equal(want, mixedRun(t, 2)))
+}
+
+func TestPartitionExhaustsRetriesAndReconnects(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := verbstest.NewPair(t, nil)
+		cut := a.Net.Faults.Add(fault.Partition(a.Dev.Addr(), b.Dev.Addr()))
+		a.Post(a.WR(1, verbs.OpWrite, 8, b))
+		time.Sleep(time.Minute)
+		a.Expect(1, verbs.StatusRetryExceeded)
+		assert.Less(t, cut.Hits(), 60, "so there is little for the fabric to do")
+		cut.Remove()
+		a.Reconnect(b)
+		a.Post(a.WR(2, verbs.OpWrite, 8, b))
+		a.Done(2)
+	})
+}
+
+func TestWhatImportsLink(t *testing.T) {
+	for pkg, unwanted := range map[string]string{".": "testify", "..": "gopacket|(?m)^testing$", "../../cm": "gopacket|(?m)^testing$"} {
+		deps, err := exec.Command("go", "list", "-deps", pkg).Output()
+		require.NoError(t, err)
+		require.Contains(t, string(deps), "goroce/qp")
+		assert.NotRegexp(t, unwanted, string(deps), pkg)
+	}
+}
+
+// scope is a benchmark whose cleanups run when told.
+type scope struct {
+	*testing.B
+	cleanups []func()
+}
+
+func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
+
+func BenchmarkNewPair(b *testing.B) {
+	b.ReportAllocs()
+	for b.Loop() {
+		s := &scope{B: b}
+		verbstest.NewPair(s, nil)
+		for _, f := range s.cleanups {
+			f()
+		}
+	}
+}

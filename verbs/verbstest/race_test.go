@@ -1,0 +1,5 @@
+//go:build race
+
+package verbstest_test
+
+const raceEnabled = true
