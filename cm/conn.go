@@ -84,9 +84,10 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 // the client may think itself connected, or not know our ID yet.
 func (c *id) disconnect(cause error) {
 	c.stop(cause)
-	if c.state == established {
+	switch c.state {
+	case established:
 		c.sendDREQ()
-	} else if c.state == timewait {
+	case timewait:
 		c.trace("icm_dreq_skipped")
 	}
 }

@@ -117,7 +117,7 @@ func TestRejection(t *testing.T) {
 		assert.Equal(t, padded("who", cm.MaxConnectData), r.Params().Data)
 		require.NoError(t, r.Reject([]byte("not you")))
 		err := (<-result).err
-		assert.Equal(t, padded("not you", cm.MaxRejectData), requireRejected(t, err, cm.ReasonConsumer).Data)
+		assert.Equal(t, padded("not you", cm.MaxRejectData), requireRejected(t, err, cm.ReasonConsumer))
 		assert.ErrorIs(t, err, syscall.ECONNREFUSED)
 		assert.ErrorContains(t, err, `its program refused (reason 28), with data "not you"`)
 		assert.ErrorIs(t, r.Reject(nil), verbs.ErrInvalid)

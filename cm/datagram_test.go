@@ -52,7 +52,7 @@ func TestResolve(t *testing.T) {
 
 		result = l.resolve(to, "")
 		require.NoError(t, l.next().Reject([]byte("no")))
-		assert.Equal(t, padded("no", cm.MaxAnswerData), requireRejected(t, (<-result).err, cm.ReasonConsumer).Data)
+		assert.Equal(t, padded("no", cm.MaxAnswerData), requireRejected(t, (<-result).err, cm.ReasonConsumer))
 		requireRejected(t, (<-l.resolve(cm.Addr{Device: to.Device, Port: 1}, "")).err, cm.ReasonNoListener)
 		assert.ErrorIs(t, (<-l.resolve(to, ask+"!")).err, verbs.ErrLimit)
 	})

@@ -125,7 +125,7 @@ func TestSidesAgreeOnARejection(t *testing.T) {
 		if err := (<-l.dial(t.Context(), l.client.QP, nil)).err; fatal {
 			assert.True(t, errors.Is(err, cm.ErrUnreachable) || errors.Is(err, cm.ErrTimeout), "%v", err)
 		} else {
-			assert.Equal(t, padded("no", cm.MaxRejectData), requireRejected(t, err, cm.ReasonConsumer).Data)
+			assert.Equal(t, padded("no", cm.MaxRejectData), requireRejected(t, err, cm.ReasonConsumer))
 		}
 		l.settle()
 		assert.Equal(t, min(1, counter(t, l.server, "cm_rcvd_req")), stop())

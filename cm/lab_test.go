@@ -144,13 +144,14 @@ func (l *lab) lose(kind fault.Kind, count int) *fault.Handle {
 	return l.Faults.Add(fault.Rule{Match: fault.Match{Kind: kind}, Count: count, Do: fault.Drop()})
 }
 
-func requireRejected(t *testing.T, err error, reason cm.Reason) *cm.RejectError {
+// requireRejected returns the private data.
+func requireRejected(t *testing.T, err error, reason cm.Reason) []byte {
 	t.Helper()
 	var no *cm.RejectError
 	require.ErrorAs(t, err, &no)
 	require.ErrorIs(t, err, cm.ErrRejected)
 	require.Equal(t, reason, no.Reason)
-	return no
+	return no.Data
 }
 
 // padded returns data as a peer sees it.

@@ -110,8 +110,8 @@ func (q *QP) modify(plan func(abi.State) ([]abi.Change, error)) error {
 	}
 	for i := range changes {
 		q.apply(&changes[i])
-}
-q.watchTerms()
+	}
+	q.watchTerms()
 	return nil
 }
 

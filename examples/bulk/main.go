@@ -18,7 +18,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/transport/udp"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -52,16 +54,19 @@ type tally struct {
 	firstKey, lastKey verbs.Key // as the device has them
 }
 
+var networks = map[string]transport.Network{"udp": udp.New(nil), "sim": sim.New(nil)}
+
 func run(ctx context.Context, network string, rotations int, out io.Writer) ([]tally, error) {
-	var cfg verbs.Config
 	switch {
 	case rotations < 1:
 		return nil, fmt.Errorf("-rotations is %d, not 1 or more", rotations)
-	case network == "sim":
-		cfg.Network = sim.New(nil)
-	case network != "udp":
+	case networks[network] == nil:
 		return nil, fmt.Errorf("-net is %q, not udp or sim", network)
 	}
+	return runOn(ctx, verbs.Config{Network: networks[network]}, rotations, out)
+}
+
+func runOn(ctx context.Context, cfg verbs.Config, rotations int, out io.Writer) ([]tally, error) {
 	clientDev, err := verbs.Open("127.0.0.1:0", &cfg)
 	if err != nil {
 		return nil, err
@@ -93,8 +98,8 @@ func run(ctx context.Context, network string, rotations int, out io.Writer) ([]t
 	if err := runAll(ctx, c.work, services); err != nil {
 		return nil, err
 	}
-	fmt.Fprintf(out, "%d transfers verified in %.2f s on %s: %d goroutines, %d QPs, %d regions\n",
-		numRegions*rotations, time.Since(start).Seconds(), network, numWorkers, numQPs, numRegions)
+	fmt.Fprintf(out, "%d transfers verified in %.2f s: %d goroutines, %d QPs, %d regions\n",
+		numRegions*rotations, time.Since(start).Seconds(), numWorkers, numQPs, numRegions)
 	var tallies []tally
 	for _, r := range c.regions {
 		t := tally{r.rotations, r.firstKey, r.mr.RKey()}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 func TestEveryKeyComesRoundAgain(t *testing.T) {
@@ -27,6 +28,15 @@ func TestEveryKeyComesRoundAgain(t *testing.T) {
 			}
 			assert.Contains(t, out.String(), "4800 transfers verified")
 		})
+	}
+}
+
+func TestNoMisuse(t *testing.T) {
+	for _, network := range networks {
+		net := verbstest.NewNet(t, &verbstest.Options{Network: network})
+		_, err := runOn(t.Context(), *net.Config(), 50, io.Discard)
+		require.NoError(t, err)
+		assert.Empty(t, net.Misuse())
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/fault"
-	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 // A page takes several packets, so that a READ of it can be torn.
@@ -58,8 +58,8 @@ func (s store) dial() *client {
 // onFabric runs test in virtual time.
 func onFabric(t *testing.T, test func(*testing.T, store, *fault.Network)) {
 	synctest.Test(t, func(t *testing.T) {
-		faults := fault.New(sim.New(nil), 1)
-		test(t, startStore(t, verbs.Config{Network: faults}), faults)
+		net := verbstest.NewNet(t, nil) // reports any misuse
+		test(t, startStore(t, *net.Config()), net.Faults)
 	})
 }
 

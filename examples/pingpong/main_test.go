@@ -16,6 +16,7 @@ import (
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/transport/udp"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 // onLoopback returns a server's options, with free ports.
@@ -78,6 +79,7 @@ func TestBothEnds(t *testing.T) {
 		t.Run(flags, func(t *testing.T) {
 			t.Parallel()
 			opt := onLoopback(t, flags)
+			opt.device = *verbstest.NewNet(t, &verbstest.Options{Network: udp.New(nil)}).Config() // reports any misuse
 			addr, server := startServer(t, opt)
 			var out strings.Builder
 			require.NoError(t, run(calling(addr, opt), &out))

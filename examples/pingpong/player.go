@@ -82,8 +82,7 @@ func (p *player) createQP(pd *verbs.PD) (err error) {
 	if cfg.Type == verbs.UD {
 		return p.qp.Ready()
 	}
-	return p.qp.Modify(verbs.QPAttr{State: verbs.StateInit, Port: 1},
-		verbs.AttrState|verbs.AttrPKeyIndex|verbs.AttrPort|verbs.AttrAccess)
+	return p.qp.Init()
 }
 
 // connect aims the player at peer. UD has no connection: each send says where it goes.

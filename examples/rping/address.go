@@ -85,15 +85,15 @@ func routeTo(server netip.AddrPort) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), rocePort), nil
 }
 
-func openClient(source string, server netip.AddrPort, out *log.Logger) (*verbs.Device, error) {
-	local, chosen, err := clientAddr(source, server)
+func openClient(opt options, server netip.AddrPort, out *log.Logger) (*verbs.Device, error) {
+	local, chosen, err := clientAddr(opt.source, server)
 	if err != nil {
 		return nil, err
 	}
-	dev, err := verbs.Open(local.String(), nil)
+	dev, err := verbs.Open(local.String(), opt.device)
 	if errors.Is(err, verbs.ErrAddrInUse) && !chosen {
 		out.Printf("%v is taken: using a free UDP port, which only a goroce server can answer", local)
-		return verbs.Open(netip.AddrPortFrom(local.Addr(), 0).String(), nil)
+		return verbs.Open(netip.AddrPortFrom(local.Addr(), 0).String(), opt.device)
 	}
 	return dev, err
 }

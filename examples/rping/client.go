@@ -18,7 +18,7 @@ func runClient(ctx context.Context, opt options, out *log.Logger) error {
 	if server.Addr().IsUnspecified() || server.Port() == 0 {
 		return fmt.Errorf("-a is %s: a client needs the very address and UDP port that its server has", opt.addr)
 	}
-	dev, err := openClient(opt.source, server, out)
+	dev, err := openClient(opt, server, out)
 	if err != nil {
 		return err
 	}

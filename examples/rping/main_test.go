@@ -14,7 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/transport/udp"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 // A process is a run in the background.
@@ -31,6 +33,7 @@ func (p *process) Write(line []byte) (int, error) {
 
 func start(t *testing.T, line string) *process {
 	opt := parse(t, line)
+	opt.device = verbstest.NewNet(t, &verbstest.Options{Network: udp.New(nil)}).Config() // reports any misuse
 	ctx, cancel := context.WithCancel(t.Context())
 	p := &process{interrupt: cancel, lines: make(chan string, 100)}
 	go func() {

@@ -7,6 +7,8 @@ import (
 	"io"
 	"math"
 	"strings"
+
+	"github.com/goroce/goroce/verbs"
 )
 
 const usage = `usage: rping -s [-vP] [-a ADDR] [-p port]
@@ -20,6 +22,7 @@ type options struct {
 	addr, source                  string
 	port, count, size             int
 	validate, verbose, persistent bool
+	device                        *verbs.Config
 }
 
 // parseFlags has the defaults of the stock tool. Like that, it lets either end be

@@ -28,7 +28,7 @@ func runServer(ctx context.Context, opt options, out *log.Logger) error {
 	}
 	listeners := map[*verbs.Device]*cm.Listener{}
 	for _, addr := range addrs {
-		dev, err := verbs.Open(addr.String(), nil)
+		dev, err := verbs.Open(addr.String(), opt.device)
 		if err != nil {
 			return err
 		}
