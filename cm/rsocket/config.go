@@ -1,0 +1,72 @@
+package rsocket
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/verbs"
+)
+
+// Config holds the options of a connection, or of all those of a listener. The
+// zero value works, and a nil pointer stands for it.
+type Config struct {
+	// PeerUDPPort is the UDP port of the device that [Dial] calls. Zero means
+	// 4791, where Linux and cards are.
+	PeerUDPPort uint16
+
+	// ReceiveBuffer is the most bytes that the peer can write before this side
+	// reads, and SendBuffer the most that await the peer's acknowledgement. Each
+	// is from 4 KiB to 256 MiB. Zero means 256 KiB.
+	ReceiveBuffer, SendBuffer int
+
+	// Timeout is how long the peer may be silent before the connection fails,
+	// and how long a closed connection goes on trying to deliver. Zero means 30 s.
+	Timeout time.Duration
+	// KeepAlive is the silence after which the peer is probed. Zero means 15 s,
+	// and a negative value never.
+	KeepAlive time.Duration
+
+	// Backlog is the most connections that a listener completes ahead of Accept.
+	// Further clients wait in [Dial]. Zero means 64.
+	Backlog int
+}
+
+const (
+	smallestBuffer = 4 << 10
+	defaultBuffer  = 256 << 10
+	largestBuffer  = 256 << 20
+	largestBacklog = 1 << 16
+)
+
+// settle checks what a caller gave, and returns cfg with its defaults filled in.
+func settle(dev *verbs.Device, cfg *Config) (Config, error) {
+	c := *cmp.Or(cfg, &Config{})
+	c.ReceiveBuffer, c.SendBuffer = cmp.Or(c.ReceiveBuffer, defaultBuffer), cmp.Or(c.SendBuffer, defaultBuffer)
+	c.Timeout, c.KeepAlive = cmp.Or(c.Timeout, 30*time.Second), max(0, cmp.Or(c.KeepAlive, 15*time.Second))
+	c.Backlog = cmp.Or(c.Backlog, 64)
+	switch {
+	case dev == nil:
+		return c, invalid("the device is nil")
+	case c.Timeout < 0:
+		return c, invalid("Timeout is negative (%v)", c.Timeout)
+	}
+	return c, cmp.Or(
+		inRange("ReceiveBuffer", c.ReceiveBuffer, smallestBuffer, largestBuffer),
+		inRange("SendBuffer", c.SendBuffer, smallestBuffer, largestBuffer),
+		inRange("Backlog", c.Backlog, 1, largestBacklog),
+	)
+}
+
+func inRange(name string, v, least, most int) error {
+	if v < least || v > most {
+		return invalid("%s is %d, not in %d..%d", name, v, least, most)
+	}
+	return nil
+}
+
+// params returns what a side that says h asks of the connection manager.
+func (c Config) params(h hello) *cm.Params {
+	const none = -1 // the protocol has no READs or atomics
+	return &cm.Params{Data: h.encode(), InitiatorDepth: none, ResponderResources: none, Timeout: c.Timeout, KeepAlive: c.KeepAlive}
+}

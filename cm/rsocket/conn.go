@@ -1,0 +1,62 @@
+package rsocket
+
+import (
+	"net"
+	"sync"
+	"time"
+
+	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/verbs"
+)
+
+// A Conn is a stream of bytes each way over an RC connection. It implements
+// net.Conn, and is safe for concurrent use.
+type Conn struct {
+	link    *cm.Conn
+	peer    hello
+	timeout time.Duration
+
+	mu      sync.Mutex // guards what follows; never held while waiting for the peer
+	changed sync.Cond  // something that a call may wait for has happened
+	ep      endpoint
+	tx      sender
+	rx      receiver
+	driver
+	closing
+
+	readDeadline, writeDeadline deadline
+	// err is why the connection has ended. Once it is set, ep is closed.
+	err error
+}
+
+// newConn returns a connection that is ready to be given to the connection
+// manager. It must be started, or its endpoint closed.
+func newConn(dev *verbs.Device, cfg Config) (*Conn, error) {
+	c := &Conn{timeout: cfg.Timeout}
+	c.changed.L = &c.mu
+	return c, c.ep.open(dev, cfg, c)
+}
+
+func (c *Conn) start(link *cm.Conn, peer hello) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.link, c.peer = link, peer
+	c.tx = sender{limit: peer.credits, targets: [tableSize]span{peer.buffer}}
+	c.rx = receiver{limit: credits, offered: 1}
+	c.advance()
+	c.tend()
+}
+
+// LocalAddr returns a *net.TCPAddr with the device's IP address and the
+// connection manager's port.
+func (c *Conn) LocalAddr() net.Addr { return netAddr(c.link.LocalAddr()) }
+
+// RemoteAddr is [Conn.LocalAddr] for the peer.
+func (c *Conn) RemoteAddr() net.Addr { return netAddr(c.link.RemoteAddr()) }
+
+func (c *Conn) opError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &net.OpError{Op: op, Net: network, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+}

@@ -1,0 +1,26 @@
+// Package rsocket gives ordinary socket programs a net.Conn and a net.Listener
+// that run over RDMA. It speaks the stream protocol of Linux's rsockets, so the
+// other end can be a program under librspreload.so.
+//
+//	l, err := rsocket.Listen(dev, 8080, nil)
+//	err = http.Serve(l, handler)
+//
+//	c, err := rsocket.Dial(ctx, dev, "192.0.2.1:8080", nil)
+//
+// The port in an address is the connection manager's. The UDP port of the peer's
+// device is [Config.PeerUDPPort].
+//
+// # Errors
+//
+// Errors other than io.EOF are of type *net.OpError, and with errors.Is match
+// what TCP's would: net.ErrClosed, os.ErrDeadlineExceeded, and syscall's
+// ECONNREFUSED, ECONNRESET, EPIPE and ETIMEDOUT. Read returns io.EOF only if the
+// peer has said that its stream is complete.
+//
+// # Before the program exits
+//
+// No kernel finishes a connection for a program that has gone. Close each
+// connection before its device; see [Conn.Close].
+//
+// docs/sockets.md has the protocol's details.
+package rsocket

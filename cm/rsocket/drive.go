@@ -1,0 +1,150 @@
+package rsocket
+
+import (
+	"context"
+	"time"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// A driver says who takes a connection's completions. A call that has to wait
+// does so itself, since CQ.Wait reads the socket and a hand-off from another
+// goroutine would cost more than a round trip. When no call has done so for a
+// tick, the CQ is armed and the device's watcher takes over.
+//
+// Until the connection ends, one of driving, ticking and armed always holds.
+type driver struct {
+	driving bool // a call is in CQ.Wait, without the lock
+	drove   bool // one has been since the last tick
+	ticking bool
+	armed   bool
+	ticker  *time.Timer
+
+	waitCtx   context.Context // for CQ.Wait; replaced once it is spent
+	interrupt context.CancelFunc
+}
+
+const (
+	// tick is long enough to cost a busy connection nothing. Only a peer that
+	// has run out of credits ever waits for it.
+	tick = 2 * time.Millisecond
+	// batch is the number of completions taken at once.
+	batch = 8
+)
+
+// await lets go of the lock until something may have changed.
+func (c *Conn) await() {
+	if c.driving {
+		c.changed.Wait()
+		return
+	}
+	if c.waitCtx == nil {
+		c.waitCtx, c.interrupt = context.WithCancel(context.Background())
+	}
+	var wcs [batch]verbs.WC
+	ctx, cq := c.waitCtx, c.ep.cq
+	c.driving = true
+	c.mu.Unlock()
+	n, err := cq.Wait(ctx, wcs[:])
+	c.mu.Lock()
+	c.driving, c.drove = false, true
+	if err != nil && ctx.Err() == nil {
+		c.end(callError(err))
+	}
+	c.complete(wcs[:n])
+	c.advance()
+	c.startTick()
+	c.changed.Broadcast()
+}
+
+// wake has every waiting call look again, after a change that no completion brought.
+func (c *Conn) wake() {
+	if c.driving && c.waitCtx != nil {
+		c.interrupt()
+		c.waitCtx = nil
+	}
+	c.changed.Broadcast()
+}
+
+func (c *Conn) startTick() {
+	if c.ticking || c.armed || c.err != nil {
+		return
+	}
+	c.ticking = true
+	if c.ticker == nil {
+		c.ticker = time.AfterFunc(tick, c.onTick)
+	} else {
+		c.ticker.Reset(tick)
+	}
+}
+
+func (c *Conn) onTick() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ticking = false
+	c.tend()
+}
+
+func (c *Conn) onFired() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.armed = false
+	c.tend()
+}
+
+// noWait makes CQ.Wait take only what is there. Unlike CQ.Poll it then leaves the
+// socket to whoever has it.
+var noWait = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// tend does the work of a connection that no call drives. It never waits.
+func (c *Conn) tend() {
+	if c.err != nil || c.driving {
+		return
+	}
+	if c.drove {
+		c.drove = false
+		c.startTick()
+		return
+	}
+	if err := c.ep.cq.Arm(false); err != nil {
+		c.end(callError(err))
+		return
+	}
+	c.armed = true
+	// This loop ends, as nothing is posted until it has.
+	var wcs [batch]verbs.WC
+	for n := batch; n == batch && c.err == nil; {
+		n, _ = c.ep.cq.Wait(noWait, wcs[:]) // Arm reports a CQ that has failed
+		c.complete(wcs[:n])
+	}
+	c.advance()
+	c.changed.Broadcast()
+}
+
+// complete takes note of completions. It posts nothing.
+func (c *Conn) complete(wcs []verbs.WC) {
+	for i := 0; i < len(wcs) && c.err == nil; i++ {
+		switch wc := &wcs[i]; {
+		case wc.Status != verbs.StatusSuccess:
+			c.end(completionError(wc.Err()))
+		case wc.Queue == verbs.SendQueue:
+			c.tx.onSent(wc.ID)
+		default:
+			if err := c.onMessage(wc); err != nil {
+				c.rx.discard() // the peer may have written over it
+				c.end(err)
+			}
+		}
+	}
+}
+
+// advance posts what the connection owes its peer. It runs before any Write gets
+// a slot that has come free, so these messages need none reserved.
+func (c *Conn) advance() {
+	c.replenish()
+	c.advanceClose()
+}

@@ -1,0 +1,132 @@
+package rsocket
+
+import (
+	"encoding/binary"
+	"io"
+	"slices"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// The queues are most of what a connection holds besides its buffers: a send
+// slot costs some 400 bytes with its completion, and a receive slot 180.
+const (
+	sendSlots = 16
+	// credits is the number of data messages that the peer may have under way.
+	credits = 20
+	// Other messages take a receive but no credit. Linux has at most four under way.
+	receiveSlots = credits + 4
+	cqDepth      = sendSlots + receiveSlots
+	// maxInline is the longest message that bypasses the send buffer.
+	maxInline = 128
+)
+
+// tableOrder is the byte order that this side asks for, whatever the host's.
+var tableOrder = binary.LittleEndian
+
+// An endpoint is the verbs objects of one connection. It has a PD to itself, so
+// its peer can reach no other's memory even with the right key.
+type endpoint struct {
+	cq *verbs.CQ
+	qp *verbs.QP
+	// The peer can write in and table at any time.
+	in, out, table region
+
+	owned []io.Closer // in the order made
+}
+
+type region struct {
+	*verbs.MR
+	buf []byte
+}
+
+// open makes the objects, with the receives posted. The watcher of dev will call
+// c when the CQ fires.
+func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
+	defer func() {
+		if err != nil {
+			e.close()
+		}
+	}()
+	w, err := acquireWatcher(dev)
+	if err != nil {
+		return err
+	}
+	e.owned = append(e.owned, w)
+	pd, err := dev.AllocPD(nil)
+	if err != nil {
+		return err
+	}
+	e.owned = append(e.owned, pd)
+
+	const exposed = verbs.AccessLocalWrite | verbs.AccessRemoteWrite
+	if e.in, err = e.register(pd, cfg.ReceiveBuffer/tableSize*tableSize, exposed); err != nil {
+		return err
+	}
+	if e.table, err = e.register(pd, tableSize*spanSize, exposed); err != nil {
+		return err
+	}
+	if e.out, err = e.register(pd, cfg.SendBuffer, 0); err != nil {
+		return err
+	}
+
+	if e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: w.channel, Context: c}); err != nil {
+		return err
+	}
+	e.owned = append(e.owned, e.cq)
+	e.qp, err = pd.CreateQP(verbs.QPConfig{
+		Type: verbs.RC, SendCQ: e.cq, RecvCQ: e.cq, MaxSendWR: sendSlots, MaxRecvWR: receiveSlots, MaxInline: maxInline,
+	})
+	if err != nil {
+		return err
+	}
+	e.owned = append(e.owned, e.qp)
+	if err := e.qp.Init(); err != nil {
+		return err
+	}
+	return e.postReceives(receiveSlots)
+}
+
+func (e *endpoint) register(pd *verbs.PD, size int, access verbs.Access) (region, error) {
+	buf := make([]byte, size)
+	mr, err := pd.RegMR(buf, access)
+	if err == nil {
+		e.owned = append(e.owned, mr)
+	}
+	return region{mr, buf}, err
+}
+
+// emptyReceives have no memory, as a WRITE takes only the slot.
+var emptyReceives [receiveSlots]verbs.RecvWR
+
+func (e *endpoint) postReceives(n int) error { return e.qp.PostRecv(emptyReceives[:n]...) }
+
+// half returns the part of the receive buffer that is offered i-th.
+func (e *endpoint) half(i uint64) span {
+	size := uint64(e.halfSize())
+	return span{e.in.Addr() + i%tableSize*size, e.in.RKey(), uint32(size)}
+}
+
+func (e *endpoint) halfSize() int { return len(e.in.buf) / tableSize }
+
+func (e *endpoint) hello() hello {
+	return hello{order: tableOrder, credits: credits, table: span{e.table.Addr(), e.table.RKey(), tableSize}, buffer: e.half(0)}
+}
+
+// takeOffer returns entry i of the table and clears it, so that no offer counts twice.
+func (e *endpoint) takeOffer(i int) (s span) {
+	entry := e.table.buf[i*spanSize:][:spanSize]
+	e.table.Do(func() {
+		s = parseSpan(entry, tableOrder)
+		clear(entry)
+	})
+	return s
+}
+
+// close frees all but the bytes received, which can still be read.
+func (e *endpoint) close() {
+	for _, o := range slices.Backward(e.owned) {
+		_ = o.Close() // fails only for an object in use, and its users have gone first
+	}
+	*e = endpoint{in: region{buf: e.in.buf}}
+}

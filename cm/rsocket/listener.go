@@ -1,0 +1,128 @@
+package rsocket
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+
+	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/verbs"
+)
+
+// A Listener takes the connections to one port. It implements net.Listener, and is
+// safe for concurrent use.
+type Listener struct {
+	dev      *verbs.Device
+	cfg      Config
+	requests *cm.Listener
+	closed   atomic.Bool
+
+	// One goroutine completes connections, so that Dial need not wait for Accept.
+	ready chan *Conn    // closed when it has ended
+	err   error         // why it has
+	taken chan struct{} // signals that ready may have room
+	stop  context.CancelFunc
+}
+
+// Listen listens on a port of dev; port 0 picks a free one. The ports are the
+// connection manager's, and apart from those of TCP and UDP. cfg may be nil.
+func Listen(dev *verbs.Device, port uint16, cfg *Config) (*Listener, error) {
+	settled, err := settle(dev, cfg)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
+	}
+	requests, err := cm.Listen(dev, port, nil)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: netAddr(cm.Addr{Device: dev.Addr(), Port: port}), Err: callError(err)}
+	}
+	l := &Listener{dev: dev, cfg: settled, requests: requests, ready: make(chan *Conn, settled.Backlog), taken: make(chan struct{}, 1)}
+	ctx, stop := context.WithCancel(context.Background())
+	l.stop = stop
+	go l.serve(ctx)
+	return l, nil
+}
+
+func (l *Listener) serve(ctx context.Context) {
+	defer close(l.ready)
+	for {
+		for len(l.ready) == cap(l.ready) && ctx.Err() == nil {
+			select {
+			case <-l.taken:
+			case <-ctx.Done():
+			}
+		}
+		r, err := l.requests.Next(ctx)
+		if err != nil {
+			l.err = callError(err)
+			return
+		}
+		if c, err := l.answer(r); err == nil {
+			l.ready <- c
+		} else {
+			text := err.Error()
+			_ = r.Reject([]byte(text[:min(len(text), cm.MaxRejectData)])) // fails if the client has gone
+		}
+	}
+}
+
+func (l *Listener) answer(r *cm.Request) (*Conn, error) {
+	peer, err := parseHello(r.Params().Data)
+	if err != nil {
+		return nil, err
+	}
+	c, err := newConn(l.dev, l.cfg)
+	if err != nil {
+		return nil, err
+	}
+	link, err := r.Accept(c.ep.qp, l.cfg.params(c.ep.hello()))
+	if err != nil {
+		c.ep.close()
+		return nil, err
+	}
+	c.start(link, peer)
+	return c, nil
+}
+
+// Accept returns the next connection, which is a [*Conn]. It fails only when the
+// listener or its device is closed. A client that cannot be served is refused
+// with the reason, and not reported here.
+func (l *Listener) Accept() (net.Conn, error) {
+	c, ok := <-l.ready
+	select {
+	case l.taken <- struct{}{}:
+	default:
+	}
+	switch {
+	case l.closed.Load():
+		if ok {
+			c.abort()
+		}
+		return nil, l.opError("accept", net.ErrClosed)
+	case !ok:
+		return nil, l.opError("accept", l.err)
+	}
+	return c, nil
+}
+
+// Close frees the port, and resets the connections that Accept has not returned.
+func (l *Listener) Close() error {
+	if l.closed.Swap(true) {
+		return l.opError("close", net.ErrClosed)
+	}
+	err := l.requests.Close()
+	l.stop()
+	for c := range l.ready {
+		c.abort()
+	}
+	return l.opError("close", err)
+}
+
+// Addr returns a *net.TCPAddr with the device's IP address and the port.
+func (l *Listener) Addr() net.Addr { return netAddr(l.requests.Addr()) }
+
+func (l *Listener) opError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &net.OpError{Op: op, Net: network, Addr: l.Addr(), Err: err}
+}

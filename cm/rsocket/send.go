@@ -1,0 +1,155 @@
+package rsocket
+
+import (
+	"net"
+	"os"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// A sender is the state of the stream to the peer, and of the send queue.
+type sender struct {
+	writing bool // a Write is under way, and others wait for it
+
+	count, limit uint16 // data messages that have been posted, and that may be
+	// targets is what is left of the peer's offers, by their place in the table.
+	targets       [tableSize]span
+	current, last int // the one being filled, and the one offered last
+
+	head, held int // the send buffer is a ring, with held bytes in use before head
+	slots      int // in use in the send queue
+	unsignaled int // requests since the last that asked for a completion
+}
+
+const (
+	// longestMessage lets the peer start reading while the rest is copied.
+	longestMessage = 128 << 10
+	// signalEvery spares most small messages their ACK and their completion.
+	signalEvery = sendSlots / 2
+)
+
+// Write implements net.Conn. It returns once all of b has been copied and the peer
+// has room for it, so what it has taken needs nothing more of either program to
+// be delivered. The bytes of concurrent calls are not mixed.
+func (c *Conn) Write(b []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.tx.writing { // whatever would fail this call ends that one
+		c.changed.Wait()
+	}
+	c.tx.writing = true
+	n, err := c.write(b)
+	c.tx.writing = false
+	c.changed.Broadcast()
+	return n, c.opError("write", err)
+}
+
+func (c *Conn) write(b []byte) (n int, err error) {
+	for {
+		if err := c.checkWritable(); err != nil {
+			return n, err
+		}
+		sent := c.send(b[n:])
+		if n += sent; n == len(b) {
+			return n, nil
+		}
+		if sent == 0 && c.err == nil {
+			c.await()
+		}
+	}
+}
+
+func (c *Conn) checkWritable() error {
+	switch {
+	case c.closed:
+		return net.ErrClosed
+	case c.writeDeadline.passed:
+		return os.ErrDeadlineExceeded
+	case c.writeClosed:
+		return errWriteClosed
+	case c.peerClosed:
+		return errPeerClosed
+	}
+	return c.err
+}
+
+// send posts as much of b as one message can take now, and returns how much that is.
+func (c *Conn) send(b []byte) int {
+	s, ring := &c.tx, c.ep.out.buf
+	target := &s.targets[s.current]
+	n := min(len(b), int(min(target.length, longestMessage)))
+	if n > maxInline {
+		if s.held == 0 {
+			s.head = 0
+		}
+		n = min(n, len(ring)-s.held, len(ring)-s.head)
+	}
+	if n == 0 || s.count == s.limit || s.slots == sendSlots {
+		return 0
+	}
+
+	if n <= maxInline {
+		c.post(msgData|message(n), verbs.SGE{Data: b[:n]}, *target, verbs.SendInline)
+	} else {
+		sge := c.ep.out.SGE(s.head, copy(ring[s.head:], b[:n]))
+		s.head, s.held = (s.head+n)%len(ring), s.held+n
+		c.post(msgData|message(n), sge, *target, verbs.SendSignaled)
+	}
+	if c.err != nil {
+		return 0
+	}
+	s.count++
+	target.addr += uint64(n)
+	if target.length -= uint32(n); target.length == 0 {
+		s.current = (s.current + 1) % tableSize
+	}
+	return n
+}
+
+// post takes a slot that the caller has found free. A request that uses the send
+// buffer must be signaled: its ID says how many slots and bytes its completion frees.
+func (c *Conn) post(m message, sge verbs.SGE, to span, flags verbs.SendFlags) {
+	s := &c.tx
+	s.slots++
+	s.unsignaled++
+	id := uint64(s.unsignaled)<<32 | uint64(sge.Length)
+	if flags&verbs.SendSignaled != 0 || s.unsignaled == signalEvery {
+		flags, s.unsignaled = flags|verbs.SendSignaled, 0
+	}
+	err := c.ep.qp.PostSend(verbs.SendWR{
+		ID: id, Op: verbs.OpWriteImm, Flags: flags, Imm: uint32(m), SGL: []verbs.SGE{sge}, RemoteAddr: to.addr, RKey: to.key,
+	})
+	if err != nil {
+		c.end(callError(err))
+	}
+}
+
+func (c *Conn) postEmpty(m message, flags verbs.SendFlags) {
+	c.post(m, verbs.SGE{}, c.peer.table, flags)
+}
+
+func (s *sender) onSent(id uint64) {
+	s.slots -= int(id >> 32)
+	s.held -= int(uint32(id))
+}
+
+// onUpdate takes the peer's new limit, and the buffer that it may have offered.
+func (c *Conn) onUpdate(limit uint16, written uint32) error {
+	s := &c.tx
+	if had, has := s.limit-s.count, limit-s.count; has < had || has > c.peer.credits {
+		return violation("it changed %d credits of %d to %d", had, c.peer.credits, has)
+	}
+	s.limit = limit
+	if written == 0 {
+		return nil
+	}
+	s.last = (s.last + 1) % tableSize
+	switch {
+	case written != spanSize:
+		return violation("it wrote a table entry of %d bytes", written)
+	case s.targets[s.last].length != 0:
+		return violation("it replaced a buffer that was not full")
+	}
+	s.targets[s.last] = c.ep.takeOffer(s.last)
+	return s.targets[s.last].checkBuffer()
+}
