@@ -37,6 +37,7 @@ const (
 	defaultBuffer  = 256 << 10
 	largestBuffer  = 256 << 20
 	largestBacklog = 1 << 16
+	longestTimeout = 19 * time.Hour // that the connection manager takes
 )
 
 // settle checks what a caller gave, and returns cfg with its defaults filled in.
@@ -45,22 +46,20 @@ func settle(dev *verbs.Device, cfg *Config) (Config, error) {
 	c.ReceiveBuffer, c.SendBuffer = cmp.Or(c.ReceiveBuffer, defaultBuffer), cmp.Or(c.SendBuffer, defaultBuffer)
 	c.Timeout, c.KeepAlive = cmp.Or(c.Timeout, 30*time.Second), max(0, cmp.Or(c.KeepAlive, 15*time.Second))
 	c.Backlog = cmp.Or(c.Backlog, 64)
-	switch {
-	case dev == nil:
-		return c, invalid("the device is nil")
-	case c.Timeout < 0:
-		return c, invalid("Timeout is negative (%v)", c.Timeout)
+	if dev == nil || !dev.Addr().IsValid() {
+		return c, invalid("the device is not one from verbs.Open")
 	}
 	return c, cmp.Or(
+		inRange("Timeout", c.Timeout, 0, longestTimeout),
 		inRange("ReceiveBuffer", c.ReceiveBuffer, smallestBuffer, largestBuffer),
 		inRange("SendBuffer", c.SendBuffer, smallestBuffer, largestBuffer),
 		inRange("Backlog", c.Backlog, 1, largestBacklog),
 	)
 }
 
-func inRange(name string, v, least, most int) error {
+func inRange[N int | time.Duration](name string, v, least, most N) error {
 	if v < least || v > most {
-		return invalid("%s is %d, not in %d..%d", name, v, least, most)
+		return invalid("%s is %v, not in %v..%v", name, v, least, most)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // The queues are most of what a connection holds besides its buffers: a send
-// slot costs some 400 bytes with its completion, and a receive slot 180.
+// slot costs some 350 bytes with its completion, and a receive slot 180.
 const (
 	sendSlots = 16
 	// credits is the number of data messages that the peer may have under way.
@@ -18,7 +18,7 @@ const (
 	receiveSlots = credits + 4
 	cqDepth      = sendSlots + receiveSlots
 	// maxInline is the longest message that bypasses the send buffer.
-	maxInline = 128
+	maxInline = 64
 )
 
 // tableOrder is the byte order that this side asks for, whatever the host's.
@@ -30,7 +30,9 @@ type endpoint struct {
 	cq *verbs.CQ
 	qp *verbs.QP
 	// The peer can write in and table at any time.
-	in, out, table region
+	in, table region
+	// out is not registered, as each key costs its device some bytes long after.
+	out []byte
 
 	owned []io.Closer // in the order made
 }
@@ -53,22 +55,19 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
 		return err
 	}
 	e.owned = append(e.owned, w)
-	pd, err := dev.AllocPD(nil)
+	pd, err := dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true})
 	if err != nil {
 		return err
 	}
 	e.owned = append(e.owned, pd)
 
-	const exposed = verbs.AccessLocalWrite | verbs.AccessRemoteWrite
-	if e.in, err = e.register(pd, cfg.ReceiveBuffer/tableSize*tableSize, exposed); err != nil {
+	if e.in, err = e.expose(pd, cfg.ReceiveBuffer/tableSize*tableSize); err != nil {
 		return err
 	}
-	if e.table, err = e.register(pd, tableSize*spanSize, exposed); err != nil {
+	if e.table, err = e.expose(pd, tableSize*spanSize); err != nil {
 		return err
 	}
-	if e.out, err = e.register(pd, cfg.SendBuffer, 0); err != nil {
-		return err
-	}
+	e.out = make([]byte, cfg.SendBuffer)
 
 	if e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: w.channel, Context: c}); err != nil {
 		return err
@@ -87,9 +86,9 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
 	return e.postReceives(receiveSlots)
 }
 
-func (e *endpoint) register(pd *verbs.PD, size int, access verbs.Access) (region, error) {
+func (e *endpoint) expose(pd *verbs.PD, size int) (region, error) {
 	buf := make([]byte, size)
-	mr, err := pd.RegMR(buf, access)
+	mr, err := pd.RegMR(buf, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
 	if err == nil {
 		e.owned = append(e.owned, mr)
 	}

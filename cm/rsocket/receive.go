@@ -17,6 +17,8 @@ type receiver struct {
 
 	count, limit uint16 // data messages that have arrived, and that may
 	spent        int    // receives to post again
+
+	entry [spanSize]byte // scratch for an offer, which on the stack would escape
 }
 
 func (r *receiver) discard() { r.read, r.eof = r.arrived, false }
@@ -117,11 +119,10 @@ func (c *Conn) replenish() {
 			c.postEmpty(msgUpdate|message(r.limit), 0)
 			return
 		}
-		var entry [spanSize]byte
-		c.ep.half(r.offered).put(entry[:], c.peer.order)
+		c.ep.half(r.offered).put(r.entry[:], c.peer.order)
 		to := c.peer.table
 		to.addr += r.offered % uint64(to.length) * spanSize
 		r.offered++
-		c.post(msgUpdate|message(r.limit), verbs.SGE{Data: entry[:]}, to, verbs.SendInline)
+		c.post(msgUpdate|message(r.limit), r.entry[:], to, verbs.SendInline)
 	}
 }

@@ -75,7 +75,7 @@ func (c *Conn) checkWritable() error {
 
 // send posts as much of b as one message can take now, and returns how much that is.
 func (c *Conn) send(b []byte) int {
-	s, ring := &c.tx, c.ep.out.buf
+	s, ring := &c.tx, c.ep.out
 	target := &s.targets[s.current]
 	n := min(len(b), int(min(target.length, longestMessage)))
 	if n > maxInline {
@@ -89,11 +89,12 @@ func (c *Conn) send(b []byte) int {
 	}
 
 	if n <= maxInline {
-		c.post(msgData|message(n), verbs.SGE{Data: b[:n]}, *target, verbs.SendInline)
+		c.post(msgData|message(n), b[:n], *target, verbs.SendInline)
 	} else {
-		sge := c.ep.out.SGE(s.head, copy(ring[s.head:], b[:n]))
+		kept := ring[s.head:][:n]
+		copy(kept, b)
 		s.head, s.held = (s.head+n)%len(ring), s.held+n
-		c.post(msgData|message(n), sge, *target, verbs.SendSignaled)
+		c.post(msgData|message(n), kept, *target, verbs.SendSignaled)
 	}
 	if c.err != nil {
 		return 0
@@ -108,16 +109,19 @@ func (c *Conn) send(b []byte) int {
 
 // post takes a slot that the caller has found free. A request that uses the send
 // buffer must be signaled: its ID says how many slots and bytes its completion frees.
-func (c *Conn) post(m message, sge verbs.SGE, to span, flags verbs.SendFlags) {
+func (c *Conn) post(m message, data []byte, to span, flags verbs.SendFlags) {
 	s := &c.tx
 	s.slots++
 	s.unsignaled++
-	id := uint64(s.unsignaled)<<32 | uint64(sge.Length)
+	id := uint64(s.unsignaled) << 32
+	if flags&verbs.SendInline == 0 {
+		id |= uint64(len(data))
+	}
 	if flags&verbs.SendSignaled != 0 || s.unsignaled == signalEvery {
 		flags, s.unsignaled = flags|verbs.SendSignaled, 0
 	}
 	err := c.ep.qp.PostSend(verbs.SendWR{
-		ID: id, Op: verbs.OpWriteImm, Flags: flags, Imm: uint32(m), SGL: []verbs.SGE{sge}, RemoteAddr: to.addr, RKey: to.key,
+		ID: id, Op: verbs.OpWriteImm, Flags: flags, Imm: uint32(m), SGL: []verbs.SGE{{Data: data}}, RemoteAddr: to.addr, RKey: to.key,
 	})
 	if err != nil {
 		c.end(callError(err))
@@ -125,7 +129,7 @@ func (c *Conn) post(m message, sge verbs.SGE, to span, flags verbs.SendFlags) {
 }
 
 func (c *Conn) postEmpty(m message, flags verbs.SendFlags) {
-	c.post(m, verbs.SGE{}, c.peer.table, flags)
+	c.post(m, nil, c.peer.table, flags)
 }
 
 func (s *sender) onSent(id uint64) {

@@ -1,0 +1,170 @@
+package rsocket_test
+
+import (
+	"context"
+	"net"
+	"strconv"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/cm/rsocket"
+	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+)
+
+func TestAddresses(t *testing.T) {
+	for _, c := range []struct{ server, client, addr string }{
+		{"10.0.0.1", "10.0.0.2", "10.0.0.1:80"},
+		{"fd00::1", "fd00::2", "[fd00::1]:80"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			fabric := sim.New(nil)
+			l, err := rsocket.Listen(openDevice(t, rig.Net{Network: fabric, Addr: c.server}, verbs.DeviceAttr{}), 80, nil)
+			require.NoError(t, err)
+			defer l.Close()
+			a, err := rsocket.Dial(t.Context(), openDevice(t, rig.Net{Network: fabric, Addr: c.client}, verbs.DeviceAttr{}), c.addr, nil)
+			require.NoError(t, err)
+			b, err := l.Accept()
+			require.NoError(t, err)
+			for _, addr := range []net.Addr{l.Addr(), a.RemoteAddr(), b.LocalAddr()} {
+				assert.Equal(t, c.addr, addr.String())
+			}
+			assert.Equal(t, a.LocalAddr(), b.RemoteAddr())
+			assert.Equal(t, c.client, b.RemoteAddr().(*net.TCPAddr).IP.String())
+		})
+	}
+}
+
+func TestDialByName(t *testing.T) {
+	s := newSite(t, rig.UDP(udp.Config{}), nil)
+	for _, host := range []string{"localhost", ""} {
+		c, err := s.dialer.DialContext(t.Context(), "tcp", host+":"+strconv.Itoa(s.l.Addr().(*net.TCPAddr).Port))
+		require.NoError(t, err)
+		assert.Equal(t, s.l.Addr(), c.RemoteAddr())
+	}
+}
+
+func TestFailedDialLeavesNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, n rig.Net, faults *fault.Network) {
+		s := newLimitedSite(t, n, nil, oneConnection)
+		dial := func(ctx context.Context, addr string) error {
+			c, err := s.dialer.DialContext(ctx, "tcp", addr)
+			assert.True(t, c == nil, "a nil *Conn in a net.Conn is not nil")
+			return err
+		}
+		refused := requireOpError(t, dial(t.Context(), "10.0.0.1:9"), "dial", syscall.ECONNREFUSED)
+		assert.ErrorContains(t, refused, "dial rsocket 10.0.0.1:9: ")
+		requireOpError(t, dial(rig.Expired(), s.l.Addr().String()), "dial", context.Canceled)
+
+		partition := faults.Add(fault.Rule{Do: fault.Drop()})
+		assert.True(t, requireOpError(t, dial(t.Context(), s.l.Addr().String()), "dial", syscall.ETIMEDOUT).Timeout())
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		assert.True(t, requireOpError(t, dial(ctx, s.l.Addr().String()), "dial", context.DeadlineExceeded).Timeout())
+		partition.Remove()
+		s.pair()
+	})
+}
+
+func TestBadArguments(t *testing.T) {
+	simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
+		s := newSite(t, n, nil)
+		ctx, dev, addr := t.Context(), s.server, s.l.Addr().String()
+		for want, cfg := range map[string]rsocket.Config{
+			"ReceiveBuffer is 100":     {ReceiveBuffer: 100},
+			"SendBuffer is -1":         {SendBuffer: -1},
+			"SendBuffer is 1073741824": {SendBuffer: 1 << 30},
+			"Timeout is -1ns":          {Timeout: -1},
+			"Timeout is 2400h":         {Timeout: 2400 * time.Hour},
+			"Backlog is -1":            {Backlog: -1},
+		} {
+			_, err := rsocket.Listen(dev, 0, &cfg)
+			assert.ErrorContains(t, requireOpError(t, err, "listen", syscall.EINVAL), want)
+			_, err = rsocket.Dial(ctx, dev, addr, &cfg)
+			assert.ErrorContains(t, requireOpError(t, err, "dial", syscall.EINVAL), want)
+		}
+		for _, bad := range []string{"", "10.0.0.1", "10.0.0.1:0", "10.0.0.1:70000", "[fd00::1]:80"} {
+			_, err := rsocket.Dial(ctx, dev, bad, nil)
+			assert.ErrorAs(t, err, new(*net.OpError), bad)
+		}
+		for _, bad := range []*verbs.Device{nil, {}} {
+			_, err := rsocket.Listen(bad, 0, nil)
+			requireOpError(t, err, "listen", syscall.EINVAL)
+			_, err = rsocket.Dial(ctx, bad, addr, nil)
+			requireOpError(t, err, "dial", syscall.EINVAL)
+		}
+		var none context.Context
+		_, err := rsocket.Dial(none, dev, addr, nil)
+		requireOpError(t, err, "dial", syscall.EINVAL)
+		_, err = s.dialer.DialContext(ctx, "udp", addr)
+		requireOpError(t, err, "dial", net.UnknownNetworkError("udp"))
+		_, err = rsocket.Listen(dev, uint16(s.l.Addr().(*net.TCPAddr).Port), nil)
+		requireOpError(t, err, "listen", syscall.EADDRINUSE)
+	})
+}
+
+func TestClientsBeyondTheBacklogWait(t *testing.T) {
+	simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
+		s := newSite(t, n, &rsocket.Config{Backlog: 2})
+		dialed := make(chan error, 5)
+		for range cap(dialed) {
+			go func() {
+				_, err := s.dial()
+				dialed <- err
+			}()
+		}
+		time.Sleep(5 * time.Minute)
+		require.Len(t, dialed, 2)
+		s.accept()
+		synctest.Wait()
+		require.Len(t, dialed, 3)
+		for range 3 {
+			require.NoError(t, <-dialed)
+		}
+		require.NoError(t, s.l.Close())
+		for range 2 {
+			requireOpError(t, <-dialed, "dial", syscall.ECONNREFUSED)
+		}
+	})
+}
+
+func TestClosingAListener(t *testing.T) {
+	rig.Everywhere(t, func(t *testing.T, n rig.Net) {
+		s := newSite(t, n, nil)
+		a, b := s.pair()
+		unaccepted, err := s.dial()
+		require.NoError(t, err)
+		require.NoError(t, s.l.Close())
+
+		requireOpError(t, readError(unaccepted), "read", syscall.ECONNRESET)
+		_, err = s.l.Accept()
+		requireOpError(t, err, "accept", net.ErrClosed)
+		requireOpError(t, s.l.Close(), "close", net.ErrClosed)
+		write(t, a, []byte("unharmed"))
+		expect(t, b, []byte("unharmed"))
+	})
+}
+
+func TestServerOutOfResourcesRefusesAndGoesOn(t *testing.T) {
+	for _, limits := range []verbs.DeviceAttr{{MaxPD: 1}, {MaxMR: 2}, {MaxMR: 3}, {MaxCQ: 1}, {MaxQP: 1}} {
+		simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
+			s := newLimitedSite(t, n, nil, limits)
+			s.dialer.Device = openDevice(t, n, verbs.DeviceAttr{})
+			for range 2 {
+				a, _ := s.pair()
+				_, err := s.dial()
+				assert.ErrorContains(t, requireOpError(t, err, "dial", syscall.ECONNREFUSED), "open already")
+				require.NoError(t, a.Close())
+				time.Sleep(time.Second)
+			}
+		})
+	}
+}
