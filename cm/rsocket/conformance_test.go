@@ -88,7 +88,10 @@ func TestLongCopy(t *testing.T) {
 	if testing.Short() {
 		size = 32 << 20
 	}
-	inRealTime(t, func(t *testing.T, n rig.Net) { testCopy(t, n, size) })
+	inRealTime(t, func(t *testing.T, n rig.Net) {
+		t.Parallel()
+		testCopy(t, n, size)
+	})
 }
 
 func TestCopyWithLoss(t *testing.T) {

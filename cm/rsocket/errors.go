@@ -49,8 +49,11 @@ func callError(err error) error {
 
 // completionError translates the error of a failed completion.
 func completionError(err error) error {
-	if errors.Is(err, verbs.StatusRetryExceeded) || errors.Is(err, cm.ErrTimeout) {
+	switch {
+	case errors.Is(err, verbs.StatusRetryExceeded), errors.Is(err, cm.ErrTimeout):
 		return &failure{syscall.ETIMEDOUT, err}
+	case errors.Is(err, verbs.ErrClosed): // a device flushes its connections as it closes
+		return &failure{net.ErrClosed, err}
 	}
 	return &failure{syscall.ECONNRESET, err}
 }
