@@ -22,8 +22,10 @@ type sender struct {
 }
 
 const (
-	// longestMessage lets the peer start reading while the rest is copied.
-	longestMessage = 128 << 10
+	// longestMessage lets the peer start reading while the rest is copied. Each
+	// message cuts a segmented send short twice: over loopback UDP, those of
+	// 60 KiB carry a quarter less than those of 128 KiB.
+	longestMessage = 512 << 10
 	// signalEvery spares most small messages their ACK and their completion.
 	signalEvery = sendSlots / 2
 )
