@@ -91,7 +91,7 @@ func TestWriteThatTimesOutSaysWhatItTook(t *testing.T) {
 		data := random(100*kib, 1)
 		require.NoError(t, a.SetDeadline(time.Now().Add(time.Minute)))
 		taken, err := a.Write(data)
-		assert.True(t, requireOpError(t, err, "write", os.ErrDeadlineExceeded).Timeout())
+		requireTimeout(t, err, "write", os.ErrDeadlineExceeded)
 		require.Equal(t, 64*kib, taken)
 
 		require.NoError(t, a.SetDeadline(time.Time{}))
@@ -155,7 +155,7 @@ func TestDeadPeerIsAnErrorAfterItsLastByte(t *testing.T) {
 				faults.Add(fault.Rule{Do: fault.Drop()})
 
 				start := time.Now()
-				assert.True(t, requireOpError(t, call(a), name, syscall.ETIMEDOUT).Timeout())
+				requireTimeout(t, call(a), name, syscall.ETIMEDOUT)
 				assert.Less(t, time.Since(start), 90*time.Second)
 				time.Sleep(time.Minute)
 				expect(t, b, []byte("from a"))

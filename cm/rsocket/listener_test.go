@@ -60,15 +60,14 @@ func TestFailedDialLeavesNothing(t *testing.T) {
 			assert.True(t, c == nil, "a nil *Conn in a net.Conn is not nil")
 			return err
 		}
-		refused := requireOpError(t, dial(t.Context(), "10.0.0.1:9"), "dial", syscall.ECONNREFUSED)
-		assert.ErrorContains(t, refused, "dial rsocket 10.0.0.1:9: ")
+		requireOpError(t, dial(t.Context(), "10.0.0.1:9"), "dial", syscall.ECONNREFUSED, "dial rsocket 10.0.0.1:9: ")
 		requireOpError(t, dial(rig.Expired(), s.l.Addr().String()), "dial", context.Canceled)
 
 		partition := faults.Add(fault.Rule{Do: fault.Drop()})
-		assert.True(t, requireOpError(t, dial(t.Context(), s.l.Addr().String()), "dial", syscall.ETIMEDOUT).Timeout())
+		requireTimeout(t, dial(t.Context(), s.l.Addr().String()), "dial", syscall.ETIMEDOUT)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		assert.True(t, requireOpError(t, dial(ctx, s.l.Addr().String()), "dial", context.DeadlineExceeded).Timeout())
+		requireTimeout(t, dial(ctx, s.l.Addr().String()), "dial", context.DeadlineExceeded)
 		partition.Remove()
 		s.pair()
 	})
@@ -87,9 +86,9 @@ func TestBadArguments(t *testing.T) {
 			"Backlog is -1":            {Backlog: -1},
 		} {
 			_, err := rsocket.Listen(dev, 0, &cfg)
-			assert.ErrorContains(t, requireOpError(t, err, "listen", syscall.EINVAL), want)
+			requireOpError(t, err, "listen", syscall.EINVAL, want)
 			_, err = rsocket.Dial(ctx, dev, addr, &cfg)
-			assert.ErrorContains(t, requireOpError(t, err, "dial", syscall.EINVAL), want)
+			requireOpError(t, err, "dial", syscall.EINVAL, want)
 		}
 		for _, bad := range []string{"", "10.0.0.1", "10.0.0.1:0", "10.0.0.1:70000", "[fd00::1]:80"} {
 			_, err := rsocket.Dial(ctx, dev, bad, nil)
@@ -161,7 +160,7 @@ func TestServerOutOfResourcesRefusesAndGoesOn(t *testing.T) {
 			for range 2 {
 				a, _ := s.pair()
 				_, err := s.dial()
-				assert.ErrorContains(t, requireOpError(t, err, "dial", syscall.ECONNREFUSED), "open already")
+				requireOpError(t, err, "dial", syscall.ECONNREFUSED, "open already")
 				require.NoError(t, a.Close())
 				time.Sleep(time.Second)
 			}

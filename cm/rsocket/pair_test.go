@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"net"
+	"os"
 	"testing"
 	"testing/synctest"
 
@@ -132,11 +133,19 @@ func begin(f func() error) (wait func() error) {
 }
 
 // requireOpError checks the form of an error as well as its meaning.
-func requireOpError(t testing.TB, err error, op string, want error) *net.OpError {
+func requireOpError(t testing.TB, err error, op string, want error, texts ...string) {
 	t.Helper()
 	require.ErrorIs(t, err, want)
 	var opErr *net.OpError
 	require.ErrorAs(t, err, &opErr)
 	require.Equal(t, op, opErr.Op)
-	return opErr
+	for _, text := range texts {
+		require.ErrorContains(t, err, text)
+	}
+}
+
+func requireTimeout(t testing.TB, err error, op string, want error) {
+	t.Helper()
+	requireOpError(t, err, op, want)
+	require.True(t, os.IsTimeout(err), "%v", err)
 }

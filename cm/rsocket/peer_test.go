@@ -24,7 +24,7 @@ import (
 
 const (
 	update     = 4 << 29
-	disconnect = 7<<29 | 0
+	disconnect = 7 << 29
 	keepAlive  = 7<<29 | 1
 	shutdown   = 7<<29 | 2
 )
@@ -249,7 +249,7 @@ func TestPeerThatBreaksTheProtocolIsReset(t *testing.T) {
 				p.Post(misdeed(p)...)
 				<-p.link.Context().Done() // with no call by the program
 				synctest.Wait()
-				assert.ErrorContains(t, requireOpError(t, readError(conn), "read", syscall.ECONNRESET), want)
+				requireOpError(t, readError(conn), "read", syscall.ECONNRESET, want)
 				requireOpError(t, writeError(conn, 1), "write", syscall.ECONNRESET)
 
 				write(t, a, []byte("unharmed"))
@@ -342,7 +342,7 @@ func TestServerWithBadPrivateDataIsReset(t *testing.T) {
 			require.NoError(t, err)
 			link, err := r.Accept(p.QP, p.params())
 			require.NoError(t, err)
-			assert.ErrorContains(t, requireOpError(t, dialed(), "dial", syscall.ECONNRESET), want)
+			requireOpError(t, dialed(), "dial", syscall.ECONNRESET, want)
 			<-link.Context().Done()
 		}
 	})

@@ -30,18 +30,18 @@ var soakTime = flag.Duration("soak", 2*time.Second, "how long TestSoak runs")
 // one way and request/response the other, both reconnecting all the time.
 //
 // Stacks are sampled under load. Heap and goroutines are counted in pauses, when
-// no connection is open and so neither may depend on how many there have been.
+// no connection is open, against what there was before the first.
 func TestSoak(t *testing.T) {
 	const (
 		// A goroutine that waits in Read and there drives the device is about 30 deep.
 		deepestStack = 50
 		// Tables stay as large as their busiest moment has made them.
-		heapSlack = 512 * kib
+		heapSlack = 1024 * kib
 	)
 	networks := map[string]*soak{"sim": newSoak(t, rig.Sim()), "udp": newSoak(t, rig.UDP(udp.Config{}))}
 	rounds := max(2, int(*soakTime/time.Minute))
-	var firstHeap int64
-	var firstGoroutines int
+	firstHeap, _ := inUse()
+	firstGoroutines := runtime.NumGoroutine()
 	for round := range rounds {
 		end := time.Now().Add(*soakTime / time.Duration(rounds))
 		var wg sync.WaitGroup
@@ -58,16 +58,13 @@ func TestSoak(t *testing.T) {
 		}
 
 		heap, stacks := inUse()
-		resting := networks["sim"].restingKeys() + networks["udp"].restingKeys()
+		history := networks["sim"].history() + networks["udp"].history()
 		goroutines := runtime.NumGoroutine()
-		if round == 0 {
-			firstHeap, firstGoroutines = heap, goroutines
-		}
-		t.Logf("round %d: deepest stack %d frames, stacks %d KiB, heap %d KiB (resting keys: up to %d), %d goroutines; sim: %v; udp: %v",
-			round, depth, stacks/kib, heap/kib, resting/kib, goroutines, networks["sim"], networks["udp"])
+		t.Logf("round %d: deepest stack %d frames, stacks %d KiB, heap %+d KiB (history: up to %d), %d goroutines; sim: %v; udp: %v",
+			round, depth, stacks/kib, (heap-firstHeap)/kib, history/kib, goroutines, networks["sim"], networks["udp"])
 		assert.LessOrEqual(t, depth, deepestStack)
 		assert.LessOrEqual(t, goroutines, firstGoroutines)
-		assert.LessOrEqual(t, heap, firstHeap+resting+heapSlack)
+		assert.LessOrEqual(t, heap, firstHeap+history+heapSlack)
 		if t.Failed() {
 			return
 		}
@@ -132,11 +129,13 @@ func (s *soak) reconnect(end time.Time, seed uint64, to *site, client, server fu
 	}
 }
 
-// restingKeys bounds the bytes with which the two devices keep closed keys dead.
-// Each does that for its last 2^20, in a table and in a queue that grows by doubling.
-func (s *soak) restingKeys() int64 {
-	const devices, keysPerConn, bytesPerKey = 2, 2, 8 + 2*16
-	return devices * min(keysPerConn*s.conns.Load(), 1<<20) * bytesPerKey
+// history bounds the bytes in which the two devices remember connections that are
+// over. Each keeps its last 2^20 keys dead, with a table and a queue that grows by
+// doubling, and its connection manager keeps its last 4096 answers.
+func (s *soak) history() int64 {
+	const devices, keysPerConn, bytesPerKey, bytesPerAnswer = 2, 2, 8 + 2*16, 512
+	conns := s.conns.Load()
+	return devices*min(keysPerConn*conns, 1<<20)*bytesPerKey + min(conns, devices*4096)*bytesPerAnswer
 }
 
 func (s *soak) awaitTimewait() {

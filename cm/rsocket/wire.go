@@ -18,7 +18,7 @@ const (
 	msgUpdate  message = 4 << 29
 	msgControl message = 7 << 29
 
-	msgDisconnect = msgControl | 0
+	msgDisconnect = msgControl
 	msgKeepAlive  = msgControl | 1
 	msgShutdown   = msgControl | 2
 )
