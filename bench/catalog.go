@@ -23,6 +23,7 @@ type test struct {
 	kind      kind
 	size      byteSize // the default
 	fixedSize bool
+	baseline  string // that runs after it, if any
 
 	// Devices are opened on the given network, where nil means UDP.
 	// A lifetime test has no rounds, and so neither of these.
@@ -60,11 +61,19 @@ var tests = []*test{
 		name: "read_bw", about: "a stream of READs from a passive target", kind: stream, size: mib,
 		client: streamClient(verbs.OpRead), server: newStreamSource,
 	},
+	{
+		name: "stream_rr", about: "ping-pong on an RDMA socket, half the round trip", kind: pingPong, size: 64,
+		baseline: "tcp_rr", client: newSocketPinger, server: newSocketEcho,
+	},
+	{
+		name: "stream_bw", about: "a stream of Writes on an RDMA socket", kind: stream, size: mib,
+		baseline: "tcp_bw", client: newSocketSender, server: newSocketReceiver,
+	},
 	{name: "connect", about: "make many connections, send on each and disconnect", kind: lifetime, size: 200},
 	{name: "keys", about: "the key check, on one hot key and among a million", kind: lookup, client: newKeyChecker},
 }
 
-// baselines do the tests' work without goroce. Only the overview runs them.
+// baselines do the tests' work without goroce. The command line cannot name them.
 var baselines = []*test{
 	{
 		name: "udp_lat", about: "plain socket, " + spinLabel, kind: pingPong,
@@ -72,6 +81,10 @@ var baselines = []*test{
 	},
 	{
 		name: "tcp_lat", about: "plain socket, " + spinLabel, kind: pingPong,
+		client: newSocketPinger, server: newSocketEcho,
+	},
+	{
+		name: "tcp_rr", about: "plain socket, blocking", kind: pingPong,
 		client: newSocketPinger, server: newSocketEcho,
 	},
 	{

@@ -16,6 +16,8 @@
 //	send_bw     a stream of SENDs
 //	write_bw    a stream of WRITEs
 //	read_bw     a stream of READs
+//	stream_rr   ping-pong on an RDMA socket, half the round trip; then the same on TCP
+//	stream_bw   a stream of Writes on an RDMA socket; then the same on TCP
 //	connect     make many connections, send on each and disconnect
 //	keys        mr.Table.Check on one hot key, then on random keys among a million
 //
@@ -82,6 +84,11 @@
 // stream spin on a non-blocking socket, except on systems other than Unix; the
 // TCP stream blocks in package net. They make one system call for each message
 // sent, and have no offloads, checksums or retransmission beyond the kernel's.
+//
+// The tests stream_rr and stream_bw take no -mtu, -qps or -chain. They run the
+// code of their baselines, tcp_rr and tcp_bw, on a connection from package rsocket
+// with the default options. Both ends of all four block in Read and Write, as most
+// Go programs do, so on the fabric the server has a goroutine of its own.
 //
 // # Verification
 //

@@ -42,6 +42,7 @@ type card struct {
 	QPs      []verbs.Endpoint `json:"qps,omitempty"`
 	Src, Dst remoteMemory
 	Socket   netip.AddrPort `json:"socket,omitzero"`
+	UDPPort  uint16         `json:"udp_port,omitempty"` // of the device behind Socket
 	Listener cm.Addr        `json:"listener,omitzero"`
 }
 

@@ -110,6 +110,10 @@ func planTest(s spec, given []string) ([]section, error) {
 			cmp.Or(onlyFlags(t.name, given, "conns", "count", "json", "loss", "net", "size", "type"), s.validateConnect())
 	}
 	s.Conns, s.Type, s.Count = 0, "", 0
+	if t.baseline != "" {
+		specs := []spec{{Test: t.name, Net: s.Net, Size: s.Size}, {Test: t.baseline, Net: netTCP, Size: s.Size}}
+		return []section{{specs: specs}}, cmp.Or(onlyFlags(t.name, given, "duration", "json", "net", "size"), s.validate(t))
+	}
 	return []section{{specs: []spec{s}}},
 		cmp.Or(onlyFlags(t.name, given, "chain", "duration", "json", "mtu", "net", "qps", "size"), s.validate(t))
 }

@@ -74,6 +74,24 @@ func TestEveryTestOnBothNetworks(t *testing.T) {
 	}
 }
 
+func TestSocketsHaveTCPBesideThem(t *testing.T) {
+	for _, c := range []struct{ line, baseline, figure string }{
+		{"stream_rr", "tcp_rr", "p50_us"}, {"stream_rr -size 600k", "tcp_rr", "p50_us"},
+		{"stream_bw", "tcp_bw", "gb_per_s"}, {"stream_bw -size 9999", "tcp_bw", "gb_per_s"},
+	} {
+		for _, net := range []string{"udp", "sim"} {
+			t.Run(c.line+"/"+net, func(t *testing.T) {
+				results := benchJSON(t, c.line+" -net "+net)
+				require.Len(t, results, 2)
+				assert.Subset(t, results[0], map[string]any{"test": strings.Fields(c.line)[0], "net": net})
+				assert.Subset(t, results[1], map[string]any{"test": c.baseline, "net": "tcp", "size": results[0]["size"]})
+				assert.Positive(t, results[0][c.figure])
+				assert.Positive(t, results[1][c.figure])
+			})
+		}
+	}
+}
+
 func TestAwkwardShapes(t *testing.T) {
 	for _, line := range []string{
 		"send_lat -size 1", "send_lat -size 4097 -qps 3",
@@ -170,6 +188,8 @@ func TestBadCommandLines(t *testing.T) {
 		"connect -qps 2":                  "-qps does not apply to connect",
 		"connect -duration 1s":            "-duration does not apply to connect",
 		"send_lat -loss 5%":               "-loss does not apply to send_lat",
+		"stream_bw -qps 2":                "-qps does not apply to stream_bw",
+		"stream_rr -size 0":               "-size is 0 B",
 		"keys -qps 2":                     "-qps does not apply to keys",
 		"-size 64":                        "-size does not apply to the overview",
 		"-duration -1s":                   "must be positive",

@@ -22,6 +22,8 @@ func simSpec(t *test) spec {
 
 func (p *payload) memory() *payload { return p }
 
+func (s *sideline) memory() *payload { return s.socketEnd.(interface{ memory() *payload }).memory() }
+
 // A meddler is a client that does something else in place of each round but
 // the warm-up, after which the buffers hold what was once the right data.
 type meddler struct {

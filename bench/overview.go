@@ -32,6 +32,10 @@ func overview() []section {
 			spec{Test: "udp_bw", Net: netUDP, Size: 64}, spec{Test: "tcp_bw", Net: netTCP, Size: 64})},
 		{"Bandwidth between two processes", append(bandwidth(netUDP),
 			spec{Test: "udp_bw", Net: netUDP, Size: 4 * kib}, spec{Test: "tcp_bw", Net: netTCP, Size: mib})},
+		{"Sockets between two processes (latency is half a round trip)", []spec{
+			{Test: "stream_rr", Net: netUDP, Size: 64}, {Test: "tcp_rr", Net: netTCP, Size: 64},
+			{Test: "stream_bw", Net: netUDP, Size: mib}, {Test: "tcp_bw", Net: netTCP, Size: mib},
+		}},
 		{"Latency in process", latency(netSim)},
 		{"Message rate in process", rate(netSim)},
 		{"Bandwidth in process", append(bandwidth(netSim), spec{Test: "memmove", Size: mib})},

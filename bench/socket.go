@@ -7,9 +7,12 @@ import (
 	"net/netip"
 	"os"
 	"time"
+
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/verbs"
 )
 
-// A pipe is a UDP or TCP socket with one peer.
+// A pipe is a UDP, TCP or RDMA socket with one peer.
 type pipe interface {
 	// write sends all of b; on UDP, as one datagram.
 	write(b []byte) error
@@ -18,25 +21,29 @@ type pipe interface {
 	close() error
 }
 
-// A socket is the part of a baseline's end that makes the connection.
+// A socket is the part of an end that makes the connection.
 type socket struct {
 	payload
 	addr     netip.AddrPort
 	spin     bool
-	conn     net.Conn         // until pipe has taken it over
-	listener *net.TCPListener // of a TCP client
-	pipe     pipe             // once connected
+	conn     net.Conn      // until pipe has taken it over
+	listener net.Listener  // of a client, but for UDP
+	dev      *verbs.Device // under an RDMA socket
+	pipe     pipe          // once connected
 }
 
 // udpBuffer is asked for so that a stream's window fits. A stock Linux grants
 // 416 KiB.
 const udpBuffer = 1 << 20
 
-// openSocket has the client of a TCP test listen, as the server connects first.
-func openSocket(network network, p payload, spin bool) (*socket, error) {
+// openSocket has the client of a stream socket listen, as the server connects first.
+func openSocket(sp spec, fabric transport.Network, p payload, spin bool) (*socket, error) {
+	if sp.overRsocket() {
+		return openRsocket(fabric, p)
+	}
 	s, addr := &socket{payload: p, spin: spin}, netip.MustParseAddrPort(loopback)
 	switch {
-	case network == netUDP:
+	case sp.Net == netUDP:
 		conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(addr))
 		if err != nil {
 			return nil, err
@@ -53,12 +60,19 @@ func openSocket(network network, p payload, spin bool) (*socket, error) {
 	return s, nil
 }
 
-func (s *socket) card() card { return card{Socket: s.addr} }
+func (s *socket) card() card {
+	if s.dev != nil {
+		return card{Socket: s.addr, UDPPort: s.dev.Addr().Port()}
+	}
+	return card{Socket: s.addr}
+}
 
 func (s *socket) connect(peer card) (err error) {
 	switch {
 	case s.listener != nil:
 		s.conn, err = s.listener.Accept()
+	case s.dev != nil:
+		s.conn, err = dialRsocket(s.dev, peer)
 	case s.conn == nil:
 		s.conn, err = net.Dial("tcp4", peer.Socket.String())
 	}
@@ -87,6 +101,9 @@ func (s *socket) close() (err error) {
 	}
 	if s.pipe != nil {
 		err = errors.Join(err, s.pipe.close())
+	}
+	if s.dev != nil {
+		err = errors.Join(err, s.dev.Close())
 	}
 	return err
 }

@@ -2,8 +2,8 @@ package main
 
 import "github.com/goroce/goroce/transport"
 
-// A socketPlayer is either end of udp_lat or tcp_lat. It stamps and checks its
-// messages as a player does.
+// A socketPlayer is either end of udp_lat, tcp_lat, tcp_rr or stream_rr. It stamps
+// and checks its messages as a player does.
 type socketPlayer struct {
 	*socket
 	outgoing, incoming []byte // src and dst, with their stamps
@@ -12,21 +12,22 @@ type socketPlayer struct {
 	filled             int    // bytes of incoming that the server has so far
 }
 
-func newSocketPlayer(s spec, side side) (*socketPlayer, error) {
+func newSocketPlayer(s spec, fabric transport.Network, side side) (*socketPlayer, error) {
 	p := &socketPlayer{outgoing: make([]byte, s.Size), incoming: make([]byte, s.Size)}
 	bodies := payload{side: side, src: p.outgoing, dst: p.incoming}
 	p.out, p.in = cutStamp(&bodies.src), cutStamp(&bodies.dst)
 	var err error
-	p.socket, err = openSocket(s.Net, bodies, true)
+	p.socket, err = openSocket(s, fabric, bodies, s.Test == "udp_lat" || s.Test == "tcp_lat")
 	return p, err
 }
 
-func newSocketPinger(s spec, _ transport.Network) (client, error) {
-	return newSocketPlayer(s, clientSide)
+func newSocketPinger(s spec, fabric transport.Network) (client, error) {
+	return newSocketPlayer(s, fabric, clientSide)
 }
 
-func newSocketEcho(s spec, _ transport.Network) (end, error) {
-	return newSocketPlayer(s, serverSide)
+func newSocketEcho(s spec, fabric transport.Network) (end, error) {
+	p, err := newSocketPlayer(s, fabric, serverSide)
+	return aside(s, p), err
 }
 
 func (p *socketPlayer) run(m *meter) error {

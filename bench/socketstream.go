@@ -6,9 +6,9 @@ import (
 	"github.com/goroce/goroce/transport"
 )
 
-// A socketStream is either end of udp_bw or tcp_bw. The sender has up to
+// A socketStream is either end of udp_bw, tcp_bw or stream_bw. The sender has up to
 // burstsPerWindow bursts outstanding, and the receiver answers each with one
-// byte. That keeps UDP from losing datagrams, and makes the clock of either
+// byte. That keeps UDP from losing datagrams, and makes the clock of each
 // stop when the data has arrived.
 type socketStream struct {
 	*socket
@@ -24,9 +24,10 @@ const (
 	tcpBurst          = mib / burstsPerWindow
 )
 
-func newSocketStream(s spec, side side) (*socketStream, error) {
+func newSocketStream(s spec, fabric transport.Network, side side) (*socketStream, error) {
 	st := &socketStream{size: int(s.Size), burst: datagramsPerBurst}
-	if s.Net == netTCP {
+	datagrams := s.Test == "udp_bw"
+	if !datagrams {
 		st.burst = int(max(tcpBurst/s.Size, 1))
 	}
 	p := payload{side: side, src: make([]byte, st.burst*st.size)}
@@ -34,16 +35,17 @@ func newSocketStream(s spec, side side) (*socketStream, error) {
 		p.src, p.dst = nil, p.src
 	}
 	var err error
-	st.socket, err = openSocket(s.Net, p, s.Net == netUDP)
+	st.socket, err = openSocket(s, fabric, p, datagrams)
 	return st, err
 }
 
-func newSocketSender(s spec, _ transport.Network) (client, error) {
-	return newSocketStream(s, clientSide)
+func newSocketSender(s spec, fabric transport.Network) (client, error) {
+	return newSocketStream(s, fabric, clientSide)
 }
 
-func newSocketReceiver(s spec, _ transport.Network) (end, error) {
-	return newSocketStream(s, serverSide)
+func newSocketReceiver(s spec, fabric transport.Network) (end, error) {
+	st, err := newSocketStream(s, fabric, serverSide)
+	return aside(s, st), err
 }
 
 func (s *socketStream) run(m *meter) error {

@@ -69,6 +69,9 @@ func (s spec) validate(t *test) error {
 	return nil
 }
 
+// overRsocket reports whether the test is one of package rsocket.
+func (s spec) overRsocket() bool { return s.Test == "stream_rr" || s.Test == "stream_bw" }
+
 // validateConnect is validate for the connect test.
 func (s spec) validateConnect() error {
 	switch {
