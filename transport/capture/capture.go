@@ -9,7 +9,8 @@
 // It sees each packet once: as it leaves a device opened on the wrapper, or as it
 // arrives at one from elsewhere. To see faults, put it inside them, as in
 // fault.New(recorder, seed). It then records what is really on the wire, and the
-// packets that the rules drop too.
+// packets that the rules drop too. One from elsewhere was on the wire before a rule
+// dropped it, so a file has it as both.
 //
 // A file is pcapng of raw IP. Packets are on interface 0, named "wire", and those
 // dropped on interface 1, named "dropped". A socket shows no IP and UDP headers,
@@ -60,10 +61,20 @@ type Network struct {
 // A record is one packet.
 type record struct {
 	link.Packet
-	at      time.Time
-	flow    wire.Flow
-	dropped bool
+	at   time.Time
+	flow wire.Flow
+	fate fate
 }
+
+type fate uint8
+
+const (
+	carried fate = iota
+	droppedLeaving
+	droppedArriving // and so recorded as carried just before
+)
+
+func (r *record) dropped() bool { return r.fate != carried }
 
 // New wraps inner. cfg may be nil.
 func New(inner transport.Network, cfg *Config) *Network {
@@ -80,10 +91,10 @@ func New(inner transport.Network, cfg *Config) *Network {
 	return n
 }
 
-func (n *Network) record(flow wire.Flow, p *link.Packet, dropped bool) {
+func (n *Network) record(flow wire.Flow, p *link.Packet, fate fate) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	r := record{*p, time.Now(), flow, dropped}
+	r := record{*p, time.Now(), flow, fate}
 	if n.total++; n.stream != nil {
 		n.stream.write(&r)
 	}
@@ -167,7 +178,13 @@ func (l *tappedLink) Close() error {
 }
 
 // RecordLoss implements link.LossRecorder.
-func (l *tappedLink) RecordLoss(flow wire.Flow, p *link.Packet) { l.tap.net.record(flow, p, true) }
+func (l *tappedLink) RecordLoss(flow wire.Flow, p *link.Packet) {
+	fate := droppedLeaving
+	if flow.Src != l.tap.local {
+		fate = droppedArriving
+	}
+	l.tap.net.record(flow, p, fate)
+}
 
 type tap struct {
 	link.Engine
@@ -179,7 +196,7 @@ func (t *tap) Fill(now link.Instant, out *link.Batch) bool {
 	more := t.Engine.Fill(now, out)
 	for i := range out.Packets {
 		p := &out.Packets[i]
-		t.net.record(wire.Flow{Src: t.local, Dst: p.To}, p, false)
+		t.net.record(wire.Flow{Src: t.local, Dst: p.To}, p, carried)
 	}
 	return more
 }
@@ -187,7 +204,7 @@ func (t *tap) Fill(now link.Instant, out *link.Batch) bool {
 func (t *tap) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) bool {
 	if _, member := t.net.members.Load(from); !member {
 		for i := range packets {
-			t.net.record(wire.Flow{Src: from, Dst: packets[i].To}, &packets[i], false)
+			t.net.record(wire.Flow{Src: from, Dst: packets[i].To}, &packets[i], carried)
 		}
 	}
 	return t.Engine.Receive(now, from, packets)

@@ -15,9 +15,9 @@ import (
 //
 //	A is 10.0.0.1:4791, B is 10.0.0.2:4791
 //	        ms  A     B
-//	     0.000  |--x  |  RC SEND Only qp=0x2f1 psn=0x51d9 payload=5 ackreq [dropped]
-//	    10.000  |---->|  RC SEND Only qp=0x2f1 psn=0x51d9 payload=5 ackreq [resent]
-//	    10.000  |<----|  RC Acknowledge qp=0x8a3 psn=0x51d9 ACK msn=1
+//	     0.000  |--x  |  RC SEND Only qp=0x2f1 psn=0x0051d9 payload=5 ackreq [dropped]
+//	    10.000  |---->|  RC SEND Only qp=0x2f1 psn=0x0051d9 payload=5 ackreq [resent]
+//	    10.000  |<----|  RC Acknowledge qp=0x8a3 psn=0x0051d9 ACK msn=1
 //
 // A packet is marked as resent if one like it is in memory before it. From the
 // third on, such packets are only counted. With no packets the result is "".
@@ -26,7 +26,7 @@ func (n *Network) Ladder(rows int) string {
 	if len(records) == 0 || rows <= 0 {
 		return ""
 	}
-	rungs := foldRepeats(records)
+	rungs := foldRepeats(onceEach(records))
 	for ; len(rungs) > rows; rungs = rungs[1:] {
 		earlier += max(1, rungs[0].repeats)
 	}
@@ -68,7 +68,7 @@ type identity struct {
 }
 
 func (r *record) describe() (text string, id identity) {
-	id = identity{flow: r.flow, qp: r.DestQP, psn: r.PSN, kind: r.Op.Kind(), dropped: r.dropped}
+	id = identity{flow: r.flow, qp: r.DestQP, psn: r.PSN, kind: r.Op.Kind(), dropped: r.dropped()}
 	text = r.String()
 	var m mad.Message
 	if mad.KindIn(&r.Packet.Packet) != 0 && m.Parse(r.Payload) == nil {
@@ -77,6 +77,24 @@ func (r *record) describe() (text string, id identity) {
 		id.message = r.Syndrome.String()
 	}
 	return text, id
+}
+
+// onceEach leaves out the arrival of each packet that a rule then dropped.
+func onceEach(records []record) (once []record) {
+	lost := map[identity]int{}
+	for _, r := range slices.Backward(records) {
+		_, id := r.describe()
+		switch id.dropped = false; {
+		case r.fate == droppedArriving:
+			lost[id]++
+		case lost[id] > 0:
+			lost[id]--
+			continue
+		}
+		once = append(once, r)
+	}
+	slices.Reverse(once)
+	return once
 }
 
 func foldRepeats(records []record) (rungs []rung) {
@@ -98,7 +116,7 @@ func foldRepeats(records []record) (rungs []rung) {
 		if seen[id]+seen[other] > 1 && r.Op != wire.Ack {
 			text += " [resent]"
 		}
-		if r.dropped {
+		if r.dropped() {
 			text += " [dropped]"
 		} else if r.Damage != 0 {
 			text += " [corrupted]"
@@ -148,7 +166,7 @@ func (r *rung) draw(posts int) string {
 		step, head = -1, '<'
 	}
 	end := r.to*gap - step
-	if r.dropped {
+	if r.dropped() {
 		end, head = end-2*step, 'x'
 	}
 	switch {

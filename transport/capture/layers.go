@@ -65,15 +65,25 @@ func (r *RoCE) NextLayerType() gopacket.LayerType {
 }
 
 // DecodeFromBytes sets r from a UDP payload, which r then points into.
-func (r *RoCE) DecodeFromBytes(data []byte, _ gopacket.DecodeFeedback) error {
+func (r *RoCE) DecodeFromBytes(data []byte, df gopacket.DecodeFeedback) error {
 	const icrcSize = 4
-	if err := r.Packet.Parse(data); err != nil {
-		return err
+	var bare wire.Packet
+	if len(data) > 0 {
+		bare.Op = wire.Opcode(data[0])
 	}
-	bare := wire.Packet{Op: r.Packet.Op}
+	if err := r.Packet.Parse(data); err != nil {
+		return failed(err, len(data) < bare.Size(), df)
+	}
 	r.Contents, r.Payload = data[:bare.Size()-icrcSize], r.Packet.Payload
 	r.ICRC = binary.LittleEndian.Uint32(data[len(data)-icrcSize:])
 	return nil
+}
+
+func failed(err error, truncated bool, df gopacket.DecodeFeedback) error {
+	if truncated && df != nil {
+		df.SetTruncated()
+	}
+	return fmt.Errorf("capture: %w", err)
 }
 
 // CM is the gopacket layer of a message of the connection manager. Its payload is
@@ -108,10 +118,10 @@ func (*CM) CanDecode() gopacket.LayerClass { return LayerTypeCM }
 func (*CM) NextLayerType() gopacket.LayerType { return gopacket.LayerTypePayload }
 
 // DecodeFromBytes sets c from a management datagram, which c then points into.
-func (c *CM) DecodeFromBytes(data []byte, _ gopacket.DecodeFeedback) error {
+func (c *CM) DecodeFromBytes(data []byte, df gopacket.DecodeFeedback) error {
 	var m mad.Message
 	if err := m.Parse(data); err != nil {
-		return fmt.Errorf("capture: %w", err)
+		return failed(err, len(data) < mad.Size, df)
 	}
 	*c = CM{
 		BaseLayer: layers.BaseLayer{Contents: data[:len(data)-len(m.Data)], Payload: m.Data},

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io"
 	"net/netip"
@@ -84,8 +85,11 @@ func (e *encoder) write(r *record) {
 		e.err = gopacket.SerializeLayers(e.frame, options, ip, udp, gopacket.Payload(e.datagram))
 	}
 	if frame := e.frame.Bytes(); e.err == nil {
+		if udp.Checksum == 0 { // which would mean none; gopacket leaves it so
+			binary.BigEndian.PutUint16(frame[len(frame)-len(e.datagram)-2:], 0xffff)
+		}
 		info := gopacket.CaptureInfo{Timestamp: r.at, CaptureLength: len(frame), Length: len(frame), InterfaceIndex: onWire}
-		if r.dropped {
+		if r.dropped() {
 			info.InterfaceIndex = dropped
 		}
 		e.err = e.file.WritePacket(info, frame)
