@@ -79,7 +79,7 @@ func (q *QP) onAnswer(now link.Instant, p *wire.Packet) {
 		binary.NativeEndian.PutUint64(result[:], p.Original)
 		data = result[:]
 	case p.Op == wire.AtomicAck || w.Op.Atomic() || !w.Op.Answered():
-		q.failRequest(abi.BadResponse, fmt.Errorf("the peer answered with %v", p.Op))
+		q.failRequest(abi.BadResponse, fmt.Errorf("QP %#x at %v answered PSN %v with %v", q.attr.DestQPN, q.attr.Dest, p.PSN, p.Op))
 		return
 	}
 	var want uint32
@@ -87,8 +87,8 @@ func (q *QP) onAnswer(now link.Instant, p *wire.Packet) {
 		want = min(mtu, w.Length-i*mtu)
 	}
 	if uint32(len(data)) != want {
-		q.failRequest(abi.BadResponse, fmt.Errorf("the peer answered with %d bytes where %d were due; is its path MTU %d too?",
-			len(data), want, mtu))
+		q.failRequest(abi.BadResponse, fmt.Errorf("QP %#x at %v answered with %d bytes where %d were due; is its path MTU %d too?",
+			q.attr.DestQPN, q.attr.Dest, len(data), want, mtu))
 		return
 	}
 	if err := q.scatter(w.SGL, q.pd, i*mtu, data); err != nil {

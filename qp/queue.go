@@ -184,7 +184,7 @@ func (q *QP) PostRecv(n int, write func(i int, entry *abi.Recv) error) (posted i
 	case q.gone != nil:
 		err = q.gone
 	case q.srq != nil:
-		err = errs.Invalid.Errorf("QP %#x takes its receives from an SRQ: post to that", q.num)
+		err = errs.Invalid.Errorf("QP %#x takes its receives from %v: post to that", q.num, q.srq.name)
 	case len(q.rq.entries) == 0:
 		err = errs.Limit.Errorf("QP %#x has no receive queue: its MaxRecvWR is 0", q.num)
 	case q.State() == abi.Reset:

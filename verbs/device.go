@@ -145,10 +145,13 @@ func (d *Device) unplug(cause error) error {
 }
 
 func (d *Device) checkOwner(name string, owner *Device) error {
-	if owner != d {
-		return errs.Invalid.Errorf("%s belongs to another device", name)
+	switch owner {
+	case d:
+		return nil
+	case nil:
+		return errs.Invalid.Errorf("%s belongs to another device than %v", name, d.Addr())
 	}
-	return nil
+	return errs.Invalid.Errorf("%s belongs to another device: %v, not %v", name, owner.Addr(), d.Addr())
 }
 
 // Close closes everything that was made on the device, wakes those who wait on

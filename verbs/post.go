@@ -38,7 +38,7 @@ func (q *QP) writeSend(wr *SendWR, w *abi.Send, bind keyop.Kind) error {
 	case inline && (op.Fetches() || op >= abi.OpFlush):
 		return errs.Invalid.Errorf("SendInline is for SEND and WRITE, not %v", op)
 	case op >= abi.OpFlush && len(wr.SGL) > 0:
-		return errs.Invalid.Errorf("%v takes no SGL", op)
+		return errs.Invalid.Errorf("%v takes no SGL, and this one has %d SGEs", op, len(wr.SGL))
 	case len(wr.SGL) > cap(w.SGL):
 		return errTooManySGEs(len(wr.SGL), "QP's MaxSendSGE", cap(w.SGL))
 	}

@@ -14,7 +14,7 @@ func errTooManySGEs(n int, limit string, most int) error {
 
 func (s *SGE) checkData(i int) error {
 	if s.Addr != 0 || s.Length != 0 || s.LKey != 0 {
-		return errs.Invalid.Errorf("SGE %d has both Data and an address, length or key", i)
+		return errs.Invalid.Errorf("SGE %d has both Data and an address, length or key: Addr %#x, Length %d, LKey %v", i, s.Addr, s.Length, s.LKey)
 	}
 	return nil
 }
@@ -41,9 +41,9 @@ func (s *SGE) empty() bool { return s.Length == 0 && len(s.Data) == 0 }
 func (pd *PD) checkDMA(s *SGE, i int) error {
 	switch {
 	case !pd.cfg.LocalDMAKey:
-		return errs.Invalid.Errorf("SGE %d has Data, which needs SendInline or a PD with LocalDMAKey", i)
+		return errs.Invalid.Errorf("SGE %d has Data (%d bytes), which needs SendInline on a send, or a PD with LocalDMAKey, and %v has none", i, len(s.Data), pd)
 	case uint64(len(s.Data)) > abi.MaxMessage:
-		return errs.Limit.Errorf("SGE %d has %d bytes of Data, more than any MaxMessage", i, len(s.Data))
+		return errs.Limit.Errorf("SGE %d has %d bytes of Data, more than any MaxMessage (%d at most)", i, len(s.Data), uint64(abi.MaxMessage))
 	}
 	return s.checkData(i)
 }

@@ -61,14 +61,14 @@ func (s *SRQ) checkLimit(n int) error {
 // String returns the name that errors give the SRQ.
 func (s *SRQ) String() string { return fmt.Sprintf("SRQ %d", s.object.serial) }
 
-var errSRQClosed = errs.Closed.Errorf("the SRQ is closed")
+func (s *SRQ) errClosed() error { return errs.Closed.Errorf("%v is closed", s) }
 
 // SetLimit has [EventSRQLimitReached] raised, once, when a QP takes a receive
 // and leaves fewer than n. The limit is then 0, which is none.
 func (s *SRQ) SetLimit(n int) error {
 	err := s.checkLimit(n)
 	if s.object.closed.Load() {
-		err = errSRQClosed
+		err = s.errClosed()
 	}
 	if err == nil {
 		s.inner.SetLimit(n)
@@ -79,7 +79,7 @@ func (s *SRQ) SetLimit(n int) error {
 // Query returns the SRQ's attributes, with the limit as it is now.
 func (s *SRQ) Query() (SRQAttr, error) {
 	if s.object.closed.Load() {
-		return SRQAttr{}, failed("query SRQ", errSRQClosed)
+		return SRQAttr{}, failed("query SRQ", s.errClosed())
 	}
 	attr := s.attr
 	attr.Limit = s.inner.Limit()
@@ -97,4 +97,4 @@ func (s *SRQ) PostRecv(wrs ...RecvWR) error {
 // [ErrBusy] while a QP uses it.
 func (s *SRQ) Close() error { return s.pd.dev.objects.close(&s.object, nil) }
 
-func (s *SRQ) release() { s.inner.Stop(errSRQClosed) }
+func (s *SRQ) release() { s.inner.Stop(s.errClosed()) }

@@ -50,9 +50,10 @@ var (
 
 // Errors that a busy caller meets routinely, and so are built once.
 var (
-	SendQueueFull = QueueFull.Errorf("the send queue is full: a slot is freed when its completion, " +
+	SendQueueFull = QueueFull.Errorf("the send queue is full, with MaxSendWR requests: a slot is freed when its completion, " +
 		"or a later signaled one, is polled")
-	RecvQueueFull = QueueFull.Errorf("the receive queue is full: a slot is freed when its completion is polled")
+	RecvQueueFull = QueueFull.Errorf("the receive queue is full, with MaxRecvWR requests or an SRQ's MaxWR: " +
+		"a slot is freed when its completion is polled")
 )
 
 func (k *Kind) Error() string { return k.text }
