@@ -56,7 +56,10 @@ type native struct {
 	resting atomic.Bool // the poller has gone to sleep
 	knocked atomic.Bool // a poller has found the gate taken
 
+	core core
+
 	// Guarded by the gate.
+	cork     cork
 	rx       *receiver
 	tx       *sender
 	watcher  watcher
@@ -89,7 +92,22 @@ func openNative(req link.Request, iface localInterface, cfg Config) (link.Link, 
 
 func (l *native) Start(e link.Engine) { l.start(e, l.serve) }
 
-// turn is the gate's: it follows a post, or a poller's going to sleep.
+// Run follows a post. It may leave that unsent if someone is sure to look again:
+// the poller, or within a tick the goroutine.
+func (l *native) Run() {
+	if !l.closed {
+		if now := l.clock.Now(); l.watcher != sleeper && l.cork.holds(now) {
+			l.unsent = true
+		} else {
+			l.step(now, false)
+			l.cork.lastPost = l.clock.Now() // time spent sending is no gap
+		}
+	}
+	l.gate.Unlock()
+}
+
+// turn is the gate's: it follows a post that found the gate taken, or a poller's
+// going to sleep.
 func (l *native) turn() {
 	if l.closed {
 		return
@@ -113,14 +131,21 @@ func (l *native) Rest() {
 // Poll keeps most empty polls down to their system call: a packet waits, on
 // average, for half of one.
 func (l *native) Poll() uint32 {
-	if l.gate.TryLock() {
-		if l.polls++; !l.closed && (l.rx.read() || l.heldAcks || l.unsent || l.polls%pollsPerLook == 0) {
-			l.poll()
+	if !l.gate.TryLock() {
+		if !l.knocked.Load() {
+			l.knocked.Store(true)
 		}
-		l.gate.Unlock()
-	} else if !l.knocked.Load() {
-		l.knocked.Store(true)
+		l.core.idle()
+		return l.activity.Load()
 	}
+	l.polls++
+	l.cork.endBurst()
+	work := !l.closed && (l.rx.read() || l.heldAcks || l.unsent)
+	if work || !l.closed && l.polls%pollsPerLook == 0 {
+		l.poll()
+	}
+	l.gate.Unlock()
+	l.core.after(work)
 	return l.activity.Load()
 }
 
@@ -143,6 +168,7 @@ func (l *native) step(now link.Instant, holdAcks bool) {
 		}
 		l.engine.Expire(now)
 	}
+	l.cork.held = 0
 	if l.transmit(now, holdAcks, l.tx.send) > fewPackets && l.watcher == poller {
 		l.lastPoll = l.lastPoll.Add(l.clock.Now().Sub(now)) // time spent here is not time away
 	}
@@ -181,8 +207,12 @@ func (l *native) serve() {
 				l.Unlock()
 				return
 			}
+			before := l.activity.Load()
 			awake = l.attend(&awakeUntil)
 			l.Unlock()
+			if awake {
+				l.core.after(l.activity.Load() != before)
+			}
 			if awake && i%64 == 0 {
 				runtime.Gosched() // to a goroutine that a completion has woken
 			}
@@ -207,7 +237,7 @@ func (l *native) attend(awakeUntil *link.Instant) bool {
 	}
 	l.rx.read()
 	got := l.rx.deliver(now)
-	if l.watcher == poller && (got > 0 || l.heldAcks) {
+	if l.watcher == poller && (got > 0 || l.heldAcks || l.cork.held > 0) {
 		const penalty, worst = 8, 64
 		l.distrustUntil = now.Add(time.Duration(l.strandings) * tick)
 		l.strandings = min(l.strandings+penalty, worst)
