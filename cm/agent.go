@@ -33,8 +33,10 @@ type agent struct {
 	ids       map[uint32]*id
 	requests  map[remote]*id // by the peer's ID, to tell a duplicate
 	remoteQPs map[remote]*id // by the peer's QPN, to tell a stale connection
+	leaving   map[*qp.QP]*id // those that have lost their QP, until they send the DREQ
 	listeners map[service]*Listener
 	verdicts  verdicts
+	probeAt   link.Instant // the next free turn for a keepalive probe
 }
 
 // A remote is a number that means something on another device.
@@ -59,7 +61,8 @@ func newAgent(port *qp.Management) qp.Agent {
 	guid.Write([]byte(info.Addr.String()))
 	a := &agent{
 		port: port, counters: port.Counters(), addr: info.Addr, guid: guid.Sum64(), rand: rand.New(rand.NewPCG(info.Seed, 'c')),
-		ids: map[uint32]*id{}, requests: map[remote]*id{}, remoteQPs: map[remote]*id{}, listeners: map[service]*Listener{},
+		ids: map[uint32]*id{}, requests: map[remote]*id{}, remoteQPs: map[remote]*id{},
+		leaving: map[*qp.QP]*id{}, listeners: map[service]*Listener{},
 	}
 	a.lastID, a.lastPort = a.rand.Uint32(), uint16(a.rand.Uint32())
 	return a
@@ -122,15 +125,21 @@ func (a *agent) onStray(from netip.AddrPort, m *mad.Message) {
 		a.traceRemote("icm_remote_no_priv_err", m)
 		a.refuse(from, m, ReasonUnknownID)
 	default:
+		if m.Kind == mad.REJ && m.RemoteID == 0 { // it has overtaken the request that it withdraws
+			a.verdicts.add(from, refusal(m, ReasonUnknownID))
+		}
 		a.counters.Inc(stats.DropMADUnexpected)
 	}
 }
 
-// refuse rejects a request or a REP without keeping anything of it.
+// refuse rejects a request or a REP that has no ID here.
 func (a *agent) refuse(to netip.AddrPort, m *mad.Message, reason Reason) {
 	answer := refusal(m, reason)
 	if answer.Kind == mad.REJ {
 		a.traceStray("icm_issue_rej", m)
+	}
+	if m.Kind != mad.REP {
+		a.verdicts.add(to, answer)
 	}
 	a.note(to, &answer)
 }

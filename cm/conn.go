@@ -2,12 +2,14 @@ package cm
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/qp"
 )
 
 // A Conn is a connection between two QPs. It is safe for concurrent use.
@@ -67,7 +69,7 @@ var errClosedHere = errs.Closed.Errorf("this side has disconnected")
 
 // Disconnect is [Conn.Close] that then waits until the peer knows, or ctx ends.
 // It returns [ErrTimeout] if the peer never answers; the connection is over all
-// the same.
+// the same. If it had ended already, [Conn.Context] says how.
 func (c *Conn) Disconnect(ctx context.Context) error {
 	err := errNilContext
 	if ctx != nil {
@@ -104,8 +106,27 @@ func (c *id) Lose(now link.Instant, cause error) {
 		return
 	}
 	if c.stop(cause); c.state == established {
+		c.a.leaving[c.offer.qp] = c
 		c.withdraw()
 		c.setTimer(now.Add(lastWord))
+	}
+}
+
+// claim makes c the owner of q. If q's last connection has yet to say goodbye, it
+// does so first, or the peer would take it for stale.
+func (c *id) claim(q *qp.QP) error {
+	if err := q.Claim(c); err != nil {
+		return fmt.Errorf("QP %#x: %w", q.Num(), err)
+	}
+	if last := c.a.leaving[q]; last != nil {
+		last.sendDREQ()
+	}
+	return nil
+}
+
+func (c *id) hasLeft() {
+	if c.offer != nil && c.a.leaving[c.offer.qp] == c {
+		delete(c.a.leaving, c.offer.qp)
 	}
 }
 
@@ -117,6 +138,7 @@ func (c *id) dreq() *mad.Message {
 
 func (c *id) sendDREQ() {
 	c.trace("icm_send_dreq")
+	c.hasLeft()
 	c.state = dreqSent
 	c.ask(c.dreq())
 }

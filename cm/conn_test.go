@@ -3,7 +3,6 @@ package cm_test
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -160,11 +159,11 @@ func TestStaleConnection(t *testing.T) {
 		require.ErrorIs(t, client.Disconnect(t.Context()), cm.ErrTimeout)
 		loss.Remove()
 		reset(t, l.client.QP)
-		requireRejected(t, (<-l.dial(t.Context(), l.client.QP, nil)).err, cm.ReasonStale)
+		l.server = l.server.Sibling()
+		_, second := l.connect(&cm.Params{Data: []byte("again")}, nil)
+		assert.Equal(t, padded("again", cm.MaxConnectData), second.Params().Data)
 		assert.ErrorContains(t, cause(t, server), "stale")
-		synctest.Wait()
-		reset(t, l.server.QP)
-		l.connect(nil, nil)
+		assert.Equal(t, 1, counter(t, l.server, "cm_sent_rej"))
 		l.exchange()
 	})
 }

@@ -2,6 +2,7 @@ package cm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -36,6 +37,9 @@ func Connect(ctx context.Context, qp *verbs.QP, to Addr, params *Params) (*Conn,
 	if err == nil {
 		c, err = call(ctx, o, to, (*id).sendREQ)
 	}
+	if no := (*RejectError)(nil); errors.As(err, &no) && no.Reason == ReasonStale { // and has now ended
+		c, err = call(ctx, o, to, (*id).sendREQ)
+	}
 	if err != nil {
 		return nil, failed(err, "connect to %v", to)
 	}
@@ -54,9 +58,10 @@ func call(ctx context.Context, o *offer, to Addr, start func(*id) error) (c *id,
 	}
 	err = do(o.port, func(_ link.Instant, a *agent) error {
 		c = a.newID(Addr{a.addr, a.nextPort()}, to)
-		c.offer, c.tid = o, uint64(a.rand.Uint32())<<32|uint64(c.localID)
+		own := *o // the handshake lowers its depths
+		c.offer, c.tid = &own, uint64(a.rand.Uint32())<<32|uint64(c.localID)
 		err := start(c)
-		if o.Data = nil; err != nil {
+		if own.Data = nil; err != nil {
 			c.end(err)
 		}
 		return err
@@ -97,8 +102,8 @@ func (c *id) sendREQ() error {
 		longestAckTimeout = 17
 	)
 	o := c.offer
-	if err := o.qp.Claim(c); err != nil {
-		return fmt.Errorf("QP %#x: %w", o.qp.Num(), err)
+	if err := c.claim(o.qp); err != nil {
+		return err
 	}
 	c.qp = o.qp
 	m := c.request(mad.REQ, mad.SpaceTCP)
@@ -133,7 +138,7 @@ func (c *id) onREP(now link.Instant, m *mad.Message) bool {
 		return true
 	}
 	if a.endStale(c.peer.Device, m) {
-		c.end(errs.Disconnected.Errorf("the peer answered with QP %#x, which had a stale connection to this device; try again", m.QPN))
+		c.end(&RejectError{Reason: ReasonStale})
 		return true
 	}
 	c.learn(m)
@@ -176,7 +181,7 @@ func (a *agent) endStale(from netip.AddrPort, m *mad.Message) bool {
 	a.traceStray("icm_staleconn_err", m)
 	a.refuse(from, m, ReasonStale)
 	if delete(a.remoteQPs, remote{from, m.QPN}); old.state.awaitsProgram() {
-		old.reject(ReasonStale, nil, &RejectError{Reason: ReasonTimeout}) // its client has moved on
+		old.reject(ReasonStale, nil, errClientLeft)
 	} else {
 		old.disconnect(errs.Disconnected.Errorf("the connection is stale: the peer has used its QP %#x for another", m.QPN))
 	}

@@ -159,16 +159,6 @@ func TestSlowAcceptorKeepsItsClient(t *testing.T) {
 	})
 }
 
-func TestServerThatDiesWhileDecidingIsATimeout(t *testing.T) {
-	virtually(t, rc, func(t *testing.T, l *lab) {
-		result := l.dial(t.Context(), l.client.QP, nil)
-		time.Sleep(time.Second)
-		l.Crash(l.server.Dev)
-		assert.ErrorIs(t, (<-result).err, cm.ErrTimeout)
-		l.settle()
-	})
-}
-
 func TestClientGivesUp(t *testing.T) {
 	virtually(t, rc, func(t *testing.T, l *lab) {
 		giveUp := func() {
@@ -305,3 +295,28 @@ func TestBadArguments(t *testing.T) {
 }
 
 func second[T any](_ T, err error) error { return err }
+
+func TestTimeoutHoldsAfterAnMRA(t *testing.T) {
+	virtually(t, rc, func(t *testing.T, l *lab) {
+		d := l.dial(t.Context(), l.client.QP, &cm.Params{Timeout: time.Second})
+		time.Sleep(10 * time.Millisecond)
+		l.Crash(l.server.Dev)
+		start := time.Now()
+		err := (<-d).err
+		assert.ErrorIs(t, err, cm.ErrTimeout)
+		assert.LessOrEqual(t, time.Since(start), time.Second)
+	})
+}
+
+func TestRequestOfADeadClientEnds(t *testing.T) {
+	virtually(t, rc, func(t *testing.T, l *lab) {
+		l.dial(t.Context(), l.client.QP, nil)
+		r := l.next()
+		time.Sleep(time.Hour)
+		require.NoError(t, r.Context().Err())
+		l.Crash(l.client.Dev)
+		<-r.Context().Done()
+		requireRejected(t, second(r.Accept(l.server.QP, nil)), cm.ReasonTimeout)
+		l.settle()
+	})
+}

@@ -113,10 +113,12 @@ func (r *Request) Answer(qp *verbs.QP, data []byte) error {
 func Join(qp *verbs.QP, group netip.AddrPort) (verbs.Dest, error) {
 	o, err := newOffer(qp, nil, 0)
 	if err == nil {
-		err = do(o.port, func(link.Instant, *agent) error { return o.ready() })
+		err = qp.Attach(group)
 	}
 	if err == nil {
-		err = qp.Attach(group)
+		if err = do(o.port, func(link.Instant, *agent) error { return o.ready() }); err != nil {
+			_ = qp.Detach(group) // fails only if the device has closed
+		}
 	}
 	if err != nil {
 		return verbs.Dest{}, failed(err, "join %v", group)

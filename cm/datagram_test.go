@@ -66,6 +66,9 @@ func TestJoin(t *testing.T) {
 		assert.Equal(t, verbs.Dest{Addr: netip.MustParseAddrPort("239.1.2.3:4791"), QPN: verbs.MulticastQPN, QKey: cm.QKey}, dest)
 		assert.Equal(t, l.client.QP.QPN(), l.sendTo(dest).From.QPN)
 		assert.ErrorContains(t, second(cm.Join(l.client.QP, l.server.Dev.Addr())), "not a multicast address")
+		spare := l.client.Sibling().QP
+		require.Error(t, second(cm.Join(spare, l.server.Dev.Addr())))
+		assert.Equal(t, verbs.StateInit, spare.State())
 		require.NoError(t, l.client.QP.Detach(group))
 		require.NoError(t, l.server.QP.Detach(group))
 	})

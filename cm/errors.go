@@ -48,7 +48,7 @@ var reasons = map[Reason]struct{ name, words string }{
 	ReasonUnknownID:   {"INVALID_COMM_ID", "it knows of no such connection"},
 	ReasonNoListener:  {"INVALID_SERVICE_ID", "nobody listens on that port"},
 	ReasonTransport:   {"INVALID_TRANSPORT_TYPE", "the listener takes another type of QP"},
-	ReasonStale:       {"STALE_CONN", "it still had a stale connection to this QP, which it has now ended"},
+	ReasonStale:       {"STALE_CONN", "one of the QPs still had a stale connection, which has now been ended"},
 	ReasonGID:         {"INVALID_GID", "the request names other addresses than those it travelled between"},
 	ReasonMTU:         {"INVALID_MTU", "it cannot take the path MTU"},
 	27:                {"INSUFFICIENT_RESP_RESOURCES", "it has too few responder resources"},

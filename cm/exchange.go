@@ -2,9 +2,9 @@ package cm
 
 import (
 	"fmt"
+	"math"
 	"time"
 
-	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// shareHold is how long a message that looks lost keeps its share of the window.
+	// shareHold is how long a message that looks lost keeps its share of the window
+	// while the peer answers others. Otherwise it does so until its first retry is due.
 	shareHold = 10 * time.Millisecond
 	// A message is repeated after firstRetry, and then at doubling intervals.
 	// Linux waits over 4 s. Sooner than this would often cross the answer of a
@@ -29,8 +30,8 @@ type exchange struct {
 	asking        mad.Kind // zero for none
 	letter        qp.Letter
 	transmissions int
-	// These run from transmission, not from posting.
-	retryAt, giveUpAt link.Instant
+	// These run from transmission. Until then giveUpAt runs while the peer is silent.
+	sentAt, retryAt, giveUpAt link.Instant
 }
 
 // ask starts an exchange, in place of any other.
@@ -41,9 +42,9 @@ func (c *id) ask(m *mad.Message) {
 
 // repeat starts an exchange with the message of the last.
 func (c *id) repeat(kind mad.Kind) {
-	c.asking, c.transmissions = kind, 0
-	c.setTimer(link.Never)
-	c.a.port.Post(&c.letter, c.peer.Device)
+	c.asking, c.transmissions, c.giveUpAt = kind, 0, c.a.port.Now().Add(c.offer.Timeout)
+	c.setTimer(c.giveUpAt)
+	c.a.port.Post(&c.letter, c.peer.Device, false)
 }
 
 // answered ends the exchange.
@@ -69,25 +70,32 @@ func (c *id) onSent(now link.Instant) {
 		run, c.giveUpAt = stats.CMSent, now.Add(c.offer.Timeout)
 	}
 	c.a.counters.Inc(run.Of(c.asking))
-	c.retryAt = now.Add(c.retryDelay(c.transmissions))
+	c.sentAt, c.retryAt = now, now.Add(c.retryDelay(c.transmissions))
 	c.setTimer(min(now.Add(shareHold), c.retryAt, c.giveUpAt))
 }
 
 func (c *id) onSilence(now link.Instant) {
 	switch {
+	case c.transmissions == 0 && c.letter.Heard(): // the line is long, but moves
+		c.setTimer(now.Add(c.offer.Timeout))
 	case now >= c.giveUpAt:
 		c.giveUp(now)
 	case now >= c.retryAt:
-		c.a.port.Post(&c.letter, c.peer.Device)
+		c.a.port.Post(&c.letter, c.peer.Device, true)
 		c.setTimer(c.giveUpAt)
+	case now < c.sentAt.Add(firstRetry):
+		if c.letter.Heard() {
+			c.letter.Lost(now)
+		}
+		c.setTimer(min(c.sentAt.Add(firstRetry), c.retryAt, c.giveUpAt))
 	default:
-		c.letter.Overdue(now)
+		c.letter.Release()
 		c.setTimer(min(c.retryAt, c.giveUpAt))
 	}
 }
 
 // onMRA takes the peer's word that it is alive, and that its program is slow.
-// The message is still repeated, in case the answer to it is lost.
+// The message is still repeated, which draws another MRA while it stays so.
 func (c *id) onMRA(now link.Instant, m *mad.Message) bool {
 	switch {
 	case c.transmissions > 0 && c.state.awaitsREP() && m.Subject == mad.AboutREQ:
@@ -99,8 +107,7 @@ func (c *id) onMRA(now link.Instant, m *mad.Message) bool {
 		return false
 	}
 	c.letter.Answered()
-	c.retryAt = now.Add(min(longestRetry, max(c.offer.Timeout/leastTries, firstRetry)))
-	c.giveUpAt = now.Add(max(c.offer.Timeout, abi.AckTimeout(min(m.ServiceTimeout, serviceTimeout))))
+	c.retryAt, c.giveUpAt = now.Add(c.retryDelay(math.MaxInt)), now.Add(c.offer.Timeout)
 	c.setTimer(min(c.retryAt, c.giveUpAt))
 	return true
 }

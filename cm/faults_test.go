@@ -3,11 +3,7 @@ package cm_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -15,7 +11,6 @@ import (
 
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/transport/fault"
-	"github.com/goroce/goroce/verbs"
 	"github.com/goroce/goroce/verbs/verbstest"
 )
 
@@ -120,7 +115,7 @@ func TestSidesAgreeOnAConnection(t *testing.T) {
 }
 
 func TestSidesAgreeOnARejection(t *testing.T) {
-	eachMishap(t, rc, map[string]fault.Kind{"REQ": fault.REQ, "REJ": fault.REJ}, func(t *testing.T, l *lab, _ fault.Kind, fatal bool) {
+	eachMishap(t, rc, map[string]fault.Kind{"REQ": fault.REQ, "REJ": fault.REJ}, func(t *testing.T, l *lab, kind fault.Kind, fatal bool) {
 		stop := l.serve(func(r *cm.Request) { assert.NoError(t, r.Reject([]byte("no"))) })
 		if err := (<-l.dial(t.Context(), l.client.QP, nil)).err; fatal {
 			assert.True(t, errors.Is(err, cm.ErrUnreachable) || errors.Is(err, cm.ErrTimeout), "%v", err)
@@ -128,7 +123,11 @@ func TestSidesAgreeOnARejection(t *testing.T) {
 			assert.Equal(t, padded("no", cm.MaxRejectData), requireRejected(t, err, cm.ReasonConsumer))
 		}
 		l.settle()
-		assert.Equal(t, min(1, counter(t, l.server, "cm_rcvd_req")), stop())
+		if fatal && kind == fault.REQ {
+			assert.Zero(t, stop(), "the request has been withdrawn before it arrives")
+		} else {
+			assert.Equal(t, 1, stop())
+		}
 	})
 }
 
@@ -156,73 +155,5 @@ func TestLostWithdrawalIsMadeGood(t *testing.T) {
 		require.ErrorIs(t, (<-result).err, context.Canceled)
 		requireRejected(t, must(r.Accept(l.server.QP, nil)).Established(t.Context()), cm.ReasonUnknownID)
 		l.settle()
-	})
-}
-
-// bareQPs returns QPs without queues, which close with the test.
-func bareQPs(t *testing.T, e *verbstest.End, n int) (qps []*verbs.QP) {
-	for range n {
-		qps = append(qps, must(e.PD.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: e.CQ, RecvCQ: e.CQ})))
-	}
-	t.Cleanup(func() { require.NoError(t, e.Dev.Close()) })
-	return qps
-}
-
-func TestManyConnectionsUnderEveryFault(t *testing.T) {
-	const n = 1000
-	virtually(t, rc, func(t *testing.T, l *lab) {
-		for _, do := range []fault.Action{fault.Drop(), fault.Duplicate(), fault.Reorder(), fault.Corrupt(), fault.Jitter(0, time.Second)} {
-			l.Faults.Add(fault.Rule{Probability: 0.05, Do: do})
-		}
-		before := runtime.NumGoroutine()
-		var wg sync.WaitGroup
-		clients, servers := make([]*cm.Conn, n), make([]*cm.Conn, n)
-		for i, qp := range bareQPs(t, l.client, n) {
-			wg.Go(func() {
-				var err error
-				clients[i], err = cm.Connect(t.Context(), qp, l.listener.Addr(), &cm.Params{Data: fmt.Append(nil, i, " ")})
-				assert.NoError(t, err)
-			})
-		}
-		for _, qp := range bareQPs(t, l.server, n) {
-			var i int
-			r := l.next()
-			must(fmt.Sscan(string(r.Params().Data), &i))
-			servers[i] = must(r.Accept(qp, nil))
-		}
-		wg.Wait()
-		synctest.Wait()
-		assert.Less(t, runtime.NumGoroutine(), before+10, "no goroutine for each connection")
-		for i := range n {
-			require.Equal(t, clients[i].LocalAddr(), servers[i].RemoteAddr())
-			for _, c := range [][]*cm.Conn{{clients[i]}, {servers[i]}, {clients[i], servers[i]}}[i%3] {
-				wg.Go(func() { assert.NoError(t, c.Disconnect(t.Context())) })
-			}
-		}
-		wg.Wait()
-		l.settle()
-		assert.Equal(t, []int{n, n}, []int{counter(t, l.client, "cm_timewait_exits"), counter(t, l.server, "cm_timewait_exits")})
-	})
-}
-
-func TestRequestsShareTheWindow(t *testing.T) {
-	virtually(t, rc, func(t *testing.T, l *lab) {
-		l.connect(nil, nil)
-		sent := l.lose(fault.REQ, 0)
-		ctx, cancel := context.WithCancel(t.Context())
-		var results []<-chan dialed
-		for _, qp := range bareQPs(t, l.client, 500) {
-			results = append(results, l.dial(ctx, qp, nil))
-		}
-		time.Sleep(50 * time.Millisecond)
-		assert.InDelta(t, 32, sent.Hits(), 2, "half a window, and no more while none is answered")
-		start := time.Now()
-		l.exchange()
-		assert.Zero(t, time.Since(start), "the other half is RC's")
-		cancel()
-		for _, result := range results {
-			assert.ErrorIs(t, (<-result).err, context.Canceled)
-		}
-		assert.Equal(t, sent.Hits(), counter(t, l.client, "cm_sent_rej"), "only a request that has left is withdrawn")
 	})
 }

@@ -118,7 +118,9 @@ func (c *id) onTimer(now link.Instant) {
 	case c.asking != 0:
 		c.onSilence(now)
 	case c.state == reqRcvd:
-		c.sendMRA()
+		c.sendMRA(now)
+	case c.state.awaitsProgram():
+		c.end(errClientLeft)
 	case c.state == established && c.cause != nil:
 		c.sendDREQ()
 	case c.state == established:
@@ -166,13 +168,14 @@ func (c *id) finish(cause error) {
 	c.stop(cause)
 	c.withdraw()
 	c.leaveBacklog()
+	c.hasLeft()
 	a := c.a
 	if key := (remote{c.peer.Device, c.remoteQPN}); a.remoteQPs[key] == c {
 		delete(a.remoteQPs, key)
 	}
 	if c.passive {
 		delete(a.requests, remote{c.peer.Device, c.remoteID})
-		a.verdicts.add(c.peer.Device, refusal(&c.heard, ReasonTimeout))
+		a.verdicts.add(c.peer.Device, refusal(&c.heard, ReasonUnknownID))
 	}
 	close(c.over)
 }
@@ -246,7 +249,7 @@ func (c *id) onREJ(now link.Instant, m *mad.Message) bool {
 
 // wait blocks until done is closed, or returns why ctx has ended.
 func wait(ctx context.Context, port *qp.Management, done <-chan struct{}) error {
-	defer port.Tracer().Sync()
+	defer port.Tracer().Sync(ctx)
 	if isClosed(done) || port.Sleep(ctx, done) {
 		return nil
 	}

@@ -1,6 +1,8 @@
 package cm
 
 import (
+	"time"
+
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
@@ -13,16 +15,21 @@ import (
 
 // liveness is what an established connection knows of its peer.
 type liveness struct {
-	pulse  qp.Pulse
-	probes int // on RC, since the pulse last changed
-	deadAt link.Instant
+	pulse   qp.Pulse
+	probes  int // on RC, since the pulse last changed
+	deadAt  link.Instant
+	hasTurn bool // the timer is set for its turn to probe
 }
+
+// probeGap spreads the probes of connections that fall silent together. They are
+// outside the window, and a default socket takes 256.
+const probeGap = 40 * time.Microsecond
 
 // rest follows a sign of life.
 func (c *id) rest(now link.Instant) {
 	if period := c.offer.KeepAlive; period > 0 {
 		c.pulse, _ = c.qp.Pulse()
-		c.probes = 0
+		c.probes, c.hasTurn = 0, false
 		c.setTimer(now.Add(min(period, link.Never.Sub(now))))
 	}
 }
@@ -35,7 +42,11 @@ func (c *id) keepAlive(now link.Instant) {
 		c.repeat(mad.REP)
 	case c.probes > 0 && now >= c.deadAt:
 		c.presumeDead(now)
+	case !c.hasTurn && c.a.probeAt > now:
+		c.setTimer(c.a.probeAt)
+		c.hasTurn, c.a.probeAt = true, c.a.probeAt.Add(probeGap)
 	default:
+		c.hasTurn, c.a.probeAt = false, max(c.a.probeAt, now.Add(probeGap))
 		if c.probes++; c.probes == 1 {
 			c.deadAt = now.Add(c.offer.Timeout)
 		}

@@ -162,7 +162,7 @@ const mraDelay = 5 * time.Millisecond
 // onRequest takes a REQ or a SIDR_REQ.
 func (a *agent) onRequest(now link.Instant, from netip.AddrPort, m *mad.Message) {
 	if c := a.requests[remote{from, m.LocalID}]; c != nil {
-		c.onDuplicateRequest()
+		c.onDuplicateRequest(now)
 		return
 	}
 	if verdict := a.verdicts.find(from, m); verdict != nil {
@@ -192,6 +192,8 @@ func (a *agent) onRequest(now link.Instant, from netip.AddrPort, m *mad.Message)
 	if m.Kind == mad.REQ {
 		c.state = reqRcvd
 		c.setTimer(now.Add(mraDelay))
+	} else {
+		c.setTimer(now.Add(requestLife))
 	}
 	c.listener, c.place = l, l.backlog.PushBack(c)
 	l.signal()

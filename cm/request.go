@@ -1,8 +1,9 @@
 package cm
 
 import (
-	"fmt"
+	"context"
 	"slices"
+	"time"
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
@@ -24,6 +25,10 @@ func (r *Request) Params() Params { return paramsOf(&r.id.heard) }
 
 // RemoteAddr returns the client's address.
 func (r *Request) RemoteAddr() Addr { return r.id.peer }
+
+// Context returns a context that ends if the client gives up or is gone, and once
+// the request is rejected or answered. After Accept it is that of the connection.
+func (r *Request) Context() context.Context { return r.id.ctx }
 
 // Accept connects qp, which is in RESET or INIT and of the listener's type and
 // device, to the client. To have receives posted by then, call qp.Init and post
@@ -97,8 +102,8 @@ func (c *id) accept(o *offer) error {
 	mtu = min(mtu, o.cfg.MTU)
 	o.InitiatorDepth = min(o.InitiatorDepth, int(req.ResponderResources))
 	o.ResponderResources = min(o.ResponderResources, int(req.InitiatorDepth))
-	if err := o.qp.Claim(c); err != nil {
-		return fmt.Errorf("QP %#x: %w", o.qp.Num(), err)
+	if err := c.claim(o.qp); err != nil {
+		return err
 	}
 	if err := c.connectQP(o, mtu, req.RetryCount, req.AckTimeout); err != nil {
 		o.qp.Release()
@@ -141,8 +146,7 @@ func (c *id) conclude(answer mad.Message, cause error) {
 	c.end(cause)
 }
 
-// serviceTimeout is what Linux asks a client to wait, 69 s, and the most that
-// one MRA is granted.
+// serviceTimeout is what Linux asks a client to wait, 69 s.
 const serviceTimeout = 24
 
 func (c *id) mra() *mad.Message {
@@ -151,15 +155,24 @@ func (c *id) mra() *mad.Message {
 	return m
 }
 
-func (c *id) sendMRA() {
+// requestLife is how long a request outlasts the last sign of its client. Linux
+// repeats one only when the service timeout has passed.
+const requestLife = 3 * time.Minute
+
+var errClientLeft = &RejectError{Reason: ReasonTimeout}
+
+func (c *id) sendMRA(now link.Instant) {
 	c.trace("icm_send_mra")
 	c.state = mraReqSent
-	c.setTimer(link.Never)
+	c.setTimer(now.Add(requestLife))
 	c.a.note(c.peer.Device, c.mra())
 }
 
 // onDuplicateRequest leaves a REP that may have been lost to its own timer.
-func (c *id) onDuplicateRequest() {
+func (c *id) onDuplicateRequest(now link.Instant) {
+	if c.state.awaitsProgram() {
+		c.setTimer(now.Add(requestLife))
+	}
 	if c.state == mraReqSent {
 		c.trace("icm_send_dup_req")
 		c.a.noteAgain(c.peer.Device, c.mra())
@@ -167,7 +180,7 @@ func (c *id) onDuplicateRequest() {
 	}
 	c.a.counters.Inc(stats.CMDuplicates)
 	if c.state == reqRcvd {
-		c.sendMRA()
+		c.sendMRA(now)
 	}
 }
 

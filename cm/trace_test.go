@@ -2,11 +2,13 @@ package cm_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"log/slog"
 	"regexp"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 func TestTrace(t *testing.T) {
@@ -64,4 +67,26 @@ icm_send_rej local_id=e remote_id=c state=REQ_RCVD reason=CONSUMER_DEFINED
 icm_no_listener_err local_id=0 remote_id=d state=IDLE lap_state=LAP_UNINIT
 icm_issue_rej local_id=d remote_id=0
 `, "\n"), got)
+}
+
+// A gatedWriter blocks until it is closed.
+type gatedWriter chan struct{}
+
+func (w gatedWriter) Write(b []byte) (int, error) {
+	<-w
+	return len(b), nil
+}
+
+func TestSlowLoggerDoesNotOutlastTheContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate := make(gatedWriter)
+		defer close(gate)
+		logger := slog.New(slog.NewTextHandler(gate, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		e := verbstest.NewNet(t, &verbstest.Options{Logger: logger}).NewEnd()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		start := time.Now()
+		requireRejected(t, second(cm.Connect(ctx, e.QP, cm.Addr{Device: e.Dev.Addr(), Port: 1}, nil)), cm.ReasonNoListener)
+		assert.Equal(t, time.Second, time.Since(start))
+	})
 }

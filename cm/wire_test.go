@@ -178,3 +178,18 @@ func TestBadMADsAreCountedAndHarmless(t *testing.T) {
 		l.exchange()
 	})
 }
+
+// Linux finds the connection of a REJ with reason 4 by the GUID in it, and only
+// once it has had a REP.
+func TestRequestWhoseREPsAreLost(t *testing.T) {
+	virtually(t, rc, func(t *testing.T, l *lab) {
+		s := l.stranger()
+		s.say(s.req(5))
+		l.lose(fault.REP, 0)
+		require.ErrorIs(t, must(l.next().Accept(l.server.QP, nil)).Established(t.Context()), cm.ErrTimeout)
+		first := s.hear(mad.REJ)
+		assert.Equal(t, []int{4, 8}, []int{int(first.Reason), int(first.InfoLength)})
+		s.say(s.req(5))
+		assert.EqualValues(t, cm.ReasonUnknownID, s.hear(mad.REJ).Reason)
+	})
+}

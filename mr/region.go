@@ -47,6 +47,15 @@ type dynamic struct {
 // Key returns the region's key, which serves as lkey and as rkey.
 func (r *Region) Key() Key { return r.key }
 
+// Backing returns the key of the region whose memory r reaches: r's own, or that of
+// the region to which a window is bound.
+func (r *Region) Backing() Key {
+	if r.dyn != nil && r.dyn.parent != nil {
+		return r.dyn.parent.key
+	}
+	return r.key
+}
+
 // Addr returns the address of the region's first byte.
 func (r *Region) Addr() uint64 { return r.addr }
 

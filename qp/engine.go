@@ -41,7 +41,7 @@ type DeviceConfig struct {
 	Counters *stats.Set
 	Tracer   *trace.Tracer
 	Audit    *audit.Device
-	// NewAgent, if set, makes the consumer of QP1 when that is first needed.
+	// NewAgent makes the consumer of QP1 when that is first needed, or returns nil.
 	NewAgent func(*Management) Agent
 }
 
@@ -90,6 +90,12 @@ type engine struct {
 	probing   fifo.Queue[*QP]   // QPs that want a sign of life
 
 	qp1 Management
+
+	// refused is the last failure to send a datagram, which no request reports.
+	refused struct {
+		to  netip.AddrPort
+		err error
+	}
 
 	holding bool        // a test holds work back
 	down    atomic.Bool // a test has taken the port down
@@ -230,5 +236,7 @@ func (e driven) SendFailed(to netip.AddrPort, err error) {
 	e.counters.Inc(stats.SendErrors)
 	if p := e.peers[to]; p != nil {
 		p.sendErr = err
+	} else {
+		e.refused.to, e.refused.err = to, err
 	}
 }

@@ -53,6 +53,9 @@ func (q *QP) withPeersStory(cause error) error {
 	if q.e.down.Load() {
 		cause = fmt.Errorf("%w; this device's port is down", cause)
 	}
+	if q.e.audit.Outdated(q.num) {
+		cause = fmt.Errorf("%w; they disagree on the PSN, since this QP was reset and connected again and that one was not", cause)
+	}
 	if err := q.peer.sendErr; err != nil {
 		cause = fmt.Errorf("%w; sending to it failed: %w", cause, err)
 	}
@@ -64,17 +67,33 @@ func (q *QP) withPeersStory(cause error) error {
 	return cause
 }
 
-// Outstanding says, a line each, what the device's requests are waiting for.
+// Outstanding says, a line each, what an audited device's requests are waiting for.
 func (d *Device) Outstanding() (lines []string) {
 	d.link.Lock()
 	defer d.link.Unlock()
+	var shared []*SRQ
 	for _, qpn := range slices.Sorted(maps.Keys(d.qps)) {
 		q := d.qps[qpn]
 		for _, line := range slices.Concat(q.explainSends(), q.explainRest()) {
 			lines = append(lines, fmt.Sprintf("%v QP %#x in %v: %s", q.service, qpn, q.State(), line))
 		}
+		if s := q.srq; s != nil && s.queue.pending() && !slices.Contains(shared, s) {
+			shared, lines = append(shared, s), append(lines, fmt.Sprintf("%v: %s", s.name, explainReceives(&s.queue, s.mirror)))
+		}
+	}
+	if r := d.refused; r.err != nil {
+		lines = append(lines, fmt.Sprintf("the last packet that the network refused was for %v: %v", r.to, r.err))
 	}
 	return lines
+}
+
+// explainReceives describes a queue that is not empty.
+func explainReceives(queue *workQueue[abi.Recv], mirror *audit.Queue) string {
+	line := fmt.Sprintf("RECV %d%s is waiting for a message", queue.front().ID, postedAt(mirror, 0))
+	if n := queue.length(); n > 1 {
+		line += fmt.Sprintf(" (as are the %d after it)", n-1)
+	}
+	return line
 }
 
 func postedAt(queue *audit.Queue, i int) string {
@@ -84,16 +103,9 @@ func postedAt(queue *audit.Queue, i int) string {
 	return ""
 }
 
-func (q *QP) audited() (sq, rq *audit.Queue) {
-	if q.watch == nil {
-		return nil, nil
-	}
-	return q.watch.sq, q.watch.rq
-}
-
 // explainSends folds the requests that are stuck on the same thing as the one before.
 func (q *QP) explainSends() (lines []string) {
-	sq, _ := q.audited()
+	sq := q.watch.sq
 	last, alike := "", 0
 	fold := func() {
 		if alike > 0 {
@@ -123,7 +135,7 @@ func (q *QP) stuckOn(i int, w *abi.Send) string {
 		return "is waiting for the client to confirm the connection"
 	case after(r.fresh) && q.State() == abi.SQD:
 		return "is waiting for the QP to return to RTS"
-	case i == 0 && r.rnrs > 0 && r.probes == 0:
+	case i == 0 && r.notReady:
 		return fmt.Sprintf("is being retried because QP %#x at %v has no receive posted", q.attr.DestQPN, q.attr.Dest)
 	case i == 0 && r.acked != r.high:
 		return q.explainSilence()
@@ -156,14 +168,10 @@ func (q *QP) explainRest() (lines []string) {
 	if n := q.sq.skipped; n > 0 {
 		lines = append(lines, fmt.Sprintf("%d requests have succeeded without a completion, for lack of SendSignaled", n))
 	}
-	if w := q.receive(); w != nil && q.State() != abi.Error {
-		_, rq := q.audited()
-		line := fmt.Sprintf("RECV %d%s is waiting for a message", w.ID, postedAt(rq, 0))
+	if q.rq.pending() && q.State() != abi.Error {
+		line := explainReceives(&q.rq, q.watch.rq)
 		if q.State() < abi.RTR {
 			line += ", which the QP drops until it is connected"
-		}
-		if n := q.rq.length(); n > 1 {
-			line += fmt.Sprintf(" (as are the %d after it)", n-1)
 		}
 		lines = append(lines, line)
 	}

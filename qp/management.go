@@ -44,7 +44,7 @@ type note struct {
 // Management returns the device's QP1.
 func (d *Device) Management() *Management { return &d.qp1 }
 
-// Info, Counters, Tracer, Audit and Sleep need no lock.
+// Info, Counters, Tracer, Audit, Now and Sleep need no lock.
 
 // Info describes the device's link.
 func (m *Management) Info() link.Info { return m.e.info }
@@ -57,6 +57,9 @@ func (m *Management) Tracer() *trace.Tracer { return m.e.tracer }
 
 // Audit returns the record of an audited device, or nil.
 func (m *Management) Audit() *audit.Device { return m.e.audit }
+
+// Now reads the clock.
+func (m *Management) Now() link.Instant { return m.e.link.Now() }
 
 // Sleep blocks until wake is ready, and reports false if ctx ends first.
 func (m *Management) Sleep(ctx context.Context, wake <-chan struct{}) bool {
@@ -83,7 +86,7 @@ func (m *Management) Do(f func(now link.Instant, agent Agent) error) error {
 }
 
 func (m *Management) theAgent() Agent {
-	if m.agent == nil && m.newAgent != nil {
+	if m.agent == nil {
 		m.agent = m.newAgent(m)
 	}
 	return m.agent
@@ -136,7 +139,7 @@ func (m *Management) add(out *link.Batch, to netip.AddrPort, data *[mad.Size]byt
 
 func (m *Management) receive(now link.Instant, from netip.AddrPort, p *wire.Packet) {
 	switch counters := m.e.counters; {
-	case m.stopped != nil, m.newAgent == nil:
+	case m.stopped != nil, m.theAgent() == nil:
 		counters.Inc(stats.DropUnknownQP)
 	case p.Op.Service() != wire.UD:
 		counters.Inc(stats.DropQPType)
@@ -145,7 +148,7 @@ func (m *Management) receive(now link.Instant, from netip.AddrPort, p *wire.Pack
 	case !m.e.sameFamily(from), p.SrcQP != mad.QPN:
 		counters.Inc(stats.DropSource)
 	default:
-		m.theAgent().Receive(now, replyAddr(from, p), p.Payload)
+		m.agent.Receive(now, replyAddr(from, p), p.Payload)
 	}
 }
 

@@ -96,7 +96,7 @@ func (q *QP) joinLine() {
 
 // wake has the peer served if anything waits for it.
 func (p *peer) wake() {
-	if !p.inSending && p.regular.waiting.Len()|p.retrying.waiting.Len()|p.mail.waiting.Len() != 0 {
+	if !p.inSending && p.regular.waiting.Len()|p.retrying.waiting.Len()|p.mail.waiting() != 0 {
 		p.enlist()
 	}
 }
@@ -109,7 +109,7 @@ func (p *peer) enlist() {
 // serve gives one QP a turn. When none can have one, whatever frees some of the
 // window wakes the peer again.
 func (p *peer) serve(now link.Instant, out *link.Batch) {
-	if p.mail.waiting.Len() > 0 && p.serveMail(now, out) ||
+	if p.mail.waiting() > 0 && p.serveMail(now, out) ||
 		p.retrying.waiting.Len() > 0 && p.serveLine(now, out, &p.retrying, p.window/4) ||
 		p.regular.waiting.Len() > 0 && p.serveLine(now, out, &p.regular, p.window) {
 		p.wake()

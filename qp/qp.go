@@ -124,7 +124,9 @@ func (q *QP) Close() {
 	q.gone = errs.Closed.Errorf("QP %#x is closed", q.num)
 	q.reset()
 	if e := q.e; e.qps[q.num] == q {
-		e.recent = nil
+		if e.recent = nil; q.watch != nil {
+			q.receiveMirror().AddUsers(-1)
+		}
 		e.qpsMu.Lock()
 		delete(e.qps, q.num)
 		e.qpsMu.Unlock()

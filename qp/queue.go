@@ -153,7 +153,7 @@ func (q *QP) PostSend(n int, write func(i int, entry *abi.Send) error) (posted i
 			if w.Op.Answered() && w.Fault == nil && q.attr.MaxReadAtomic == 0 && state != abi.Error {
 				return errs.Invalid.Errorf("QP %#x may have no %v outstanding: its MaxReadAtomic is 0", q.num, w.Op)
 			}
-			if q.watch != nil {
+			if q.watch != nil && q.e.watchesPosts() {
 				q.watchSend(w)
 			}
 			return nil
@@ -189,8 +189,8 @@ func (q *QP) PostRecv(n int, write func(i int, entry *abi.Recv) error) (posted i
 		err = errs.Limit.Errorf("QP %#x has no receive queue: its MaxRecvWR is 0", q.num)
 	case q.State() == abi.Reset:
 		err = errs.State.Errorf("QP %#x is in RESET: connect it, or move it to INIT, first", q.num)
-	case q.watch != nil:
-		posted, err = q.e.postWatched(&q.rq, q.watch.rq, hex("qpn", uint64(q.num)), q.pd, n, write)
+	case q.watch != nil && q.e.watchesPosts():
+		posted, err = q.e.postWatched(&q.rq, q.watch.rq, hex("qpn", uint64(q.num)), q.pd, q.headerArea(), n, write)
 	default:
 		posted, err = q.rq.post(n, errs.RecvQueueFull, write)
 	}

@@ -35,6 +35,7 @@ type recovery struct {
 	cautious bool  // one packet at a time until there is progress
 	blocked  bool  // entry cur is bad, and waits to be at the front
 	rnrWait  bool  // nothing is sent until resumeAt
+	notReady bool  // the last that was heard is an RNR NAK, and not long ago
 	probes   uint8 // the probe delay is doubled this many times
 	rnrs     uint8 // RNR NAKs since the last progress
 
@@ -100,7 +101,7 @@ func (q *QP) onProgress(now link.Instant) {
 		r.timedEnd, r.probes = 0, 0
 	}
 	r.retries, r.rnrRetries, r.rnrs = q.attr.RetryCount, q.attr.RNRRetry, 0
-	r.wentBack, r.cautious, r.blocked, r.rnrWait = false, false, false, false
+	r.wentBack, r.cautious, r.blocked, r.rnrWait, r.notReady = false, false, false, false, false
 	q.peer.sendErr = nil
 	r.stopTimers()
 	if r.next != r.acked {
@@ -160,12 +161,13 @@ func (q *QP) onRNR(now link.Instant, s wire.Syndrome) {
 		r.rnrRetries--
 	}
 	delay := s.Delay()
-	if r.rnrs = min(r.rnrs+1, 32); r.patient {
+	if r.patient {
+		r.rnrs = min(r.rnrs+1, 32)
 		r.retries, r.probes = q.attr.RetryCount, 0 // the peer is alive
 		delay = q.jitter(max(delay, min(delay<<(r.rnrs/4), longestRNRBackOff)))
 	}
 	q.goBack("rnr")
-	r.cautious, r.rnrWait = true, true
+	r.cautious, r.rnrWait, r.notReady = true, true, true
 	r.timeoutAt, r.resumeAt = link.Never, now.Add(delay)
 	q.armTimer()
 }
@@ -191,7 +193,7 @@ func (q *QP) onTimer(now link.Instant) {
 		q.onSilence(now, "probe")
 	case now >= r.releaseAt:
 		// The QP must wait for its timeout, but others need not wait with it.
-		r.cautious, r.releaseAt = true, link.Never
+		r.cautious, r.notReady, r.releaseAt = true, false, link.Never
 		q.release(r.charged)
 	}
 	q.armTimer()
@@ -204,5 +206,5 @@ func (q *QP) onSilence(now link.Instant, reason string) {
 		q.peer.shrink(now, floorAfterSilence)
 	}
 	q.goBack(reason)
-	r.cautious = true
+	r.cautious, r.notReady = true, false
 }

@@ -65,9 +65,9 @@ func (q *QP) onRequest(now link.Instant, p *wire.Packet) {
 		if r.established = true; q.State() == abi.RTR {
 			q.raise(abi.CommEstablished, nil)
 		}
-		if q.owner != nil {
-			q.owner.Confirm(now)
-		}
+	}
+	if q.req.held && p.PSN == r.expect && q.owner != nil { // no packet of an earlier connection
+		q.owner.Confirm(now)
 	}
 	if q.service == wire.UC {
 		q.onUnreliable(p)

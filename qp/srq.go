@@ -29,7 +29,8 @@ type SRQ struct {
 
 // NewSRQ returns a queue of caps.RecvWR receives whose memory is in pd.
 func (d *Device) NewSRQ(name fmt.Stringer, pd mr.PD, caps abi.Caps, raise abi.Raiser) *SRQ {
-	s := &SRQ{e: &d.engine, name: name, mirror: d.audit.NewQueue(name), pd: pd, maxSGE: caps.RecvSGE, raise: raise}
+	s := &SRQ{e: &d.engine, name: name, pd: pd, maxSGE: caps.RecvSGE, raise: raise}
+	s.mirror = d.audit.NewQueue(name, &s.queue.freed)
 	s.queue.entries = newRecvEntries(caps.RecvWR, caps.RecvSGE)
 	return s
 }
@@ -41,8 +42,8 @@ func (s *SRQ) Post(n int, write func(i int, entry *abi.Recv) error) (posted int,
 	if err := cmp.Or(s.gone, s.e.audit.Call(audit.PostRecv)); err != nil {
 		return 0, err
 	}
-	if s.e.watched() {
-		return s.e.postWatched(&s.queue, s.mirror, slog.String("srq", s.name.String()), s.pd, n, write)
+	if s.e.watchesPosts() {
+		return s.e.postWatched(&s.queue, s.mirror, slog.String("srq", s.name.String()), s.pd, 0, n, write)
 	}
 	return s.queue.post(n, errs.RecvQueueFull, write)
 }

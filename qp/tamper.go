@@ -1,9 +1,11 @@
 package qp
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/link"
@@ -15,7 +17,12 @@ import (
 
 type tampering struct {
 	permits int // requests that may start although the device holds work back
-	forced  map[target]abi.Status
+	forced  map[target]forcing
+}
+
+type forcing struct {
+	status abi.Status
+	fired  *atomic.Bool
 }
 
 type target struct {
@@ -45,17 +52,20 @@ func (d *Device) SetHolding(holding bool) {
 	})
 }
 
-// Permit lets n more of the QP's requests start, posted already or not.
-func (q *QP) Permit(n int) {
+// Permit lets n more of the QP's requests start, posted already or not. It
+// reports whether the device holds work back.
+func (q *QP) Permit(n int) (holding bool) {
 	q.e.tamper(func() {
+		holding = q.e.holding
 		q.watch.permits += min(n, 1<<30-q.watch.permits)
 		q.e.doorbells.Ring(&q.button)
 	})
+	return holding
 }
 
 // Force makes the oldest request with an ID, or else the next, fail with status.
 // It reports false, and does nothing, if that request is under way behind another.
-func (q *QP) Force(receive bool, id uint64, status abi.Status) (ok bool) {
+func (q *QP) Force(receive bool, id uint64, status abi.Status, fired *atomic.Bool) (ok bool) {
 	q.e.tamper(func() {
 		r := &q.req
 		for p := q.sq.head; !receive && p != r.tail; p = q.sq.after(p) {
@@ -70,20 +80,24 @@ func (q *QP) Force(receive bool, id uint64, status abi.Status) (ok bool) {
 				w.Fault = &abi.Fault{Status: status, Cause: errForced}
 			}
 			ok = true
+			fired.Store(true)
 			return
 		}
 		if ok = true; q.watch.forced == nil {
-			q.watch.forced = map[target]abi.Status{}
+			q.watch.forced = map[target]forcing{}
 		}
-		q.watch.forced[target{receive, id}] = status
+		q.watch.forced[target{receive, id}] = forcing{status, fired}
 	})
 	return ok
 }
 
 func (t *tampering) take(about target) (status abi.Status, forced bool) {
-	status, forced = t.forced[about]
-	delete(t.forced, about)
-	return status, forced
+	f, forced := t.forced[about]
+	if forced {
+		delete(t.forced, about)
+		f.fired.Store(true)
+	}
+	return f.status, forced
 }
 
 // admit shows the requester what has been posted, as far as the test allows.
@@ -100,10 +114,15 @@ func (q *QP) admit() {
 
 // forcedRefusal returns why the message that has reached w must fail, or nil.
 func (q *QP) forcedRefusal(w *abi.Recv) *refusal {
-	if status, forced := q.watch.take(target{true, w.ID}); forced {
-		return &refusal{nak: wire.NAKOperational, status: status, cause: errForced}
+	status, forced := q.watch.take(target{true, w.ID})
+	if !forced {
+		return nil
 	}
-	return nil
+	// The sender hears what it would of a real failure with that status.
+	naks := map[abi.Status]wire.Syndrome{
+		abi.LocalLength: wire.NAKInvalidRequest, abi.RemoteInvalidRequest: wire.NAKInvalidRequest, abi.LocalAccess: wire.NAKAccess,
+	}
+	return &refusal{nak: cmp.Or(naks[status], wire.NAKOperational), status: status, cause: errForced}
 }
 
 // Fail moves the QP to ERR, unless it is in RESET.
@@ -123,6 +142,9 @@ func (d *Device) SetDown(down bool) (changed bool) {
 
 // Down reports whether the port is.
 func (d *Device) Down() bool { return d.down.Load() }
+
+// Down implements link.Port.
+func (e driven) Down() bool { return e.down.Load() }
 
 func (e *engine) discard(out *link.Batch) {
 	e.counters.Add(stats.DropPortDown, len(out.Packets))

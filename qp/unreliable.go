@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/goroce/goroce/internal/abi"
@@ -59,7 +60,7 @@ func (q *QP) onUnreliable(p *wire.Packet) {
 	switch {
 	case no == notReady:
 		q.e.counters.Inc(stats.DropNoReceive)
-	case no.status == abi.LocalLength, no.nak == wire.NAKOperational:
+	case no.status == abi.LocalLength, no.nak == wire.NAKOperational, errors.Is(no.cause, errForced):
 		q.failResponder(no, fmt.Errorf("could not take %v (PSN %v) from %v: %w", p.Op, p.PSN, q.attr.Dest, no.cause))
 	default:
 		q.e.counters.Inc(stats.DropRefused)

@@ -25,13 +25,26 @@ type qpName uint32
 
 func (n qpName) String() string { return fmt.Sprintf("QP %#x", uint32(n)) }
 
-func (e *engine) watched() bool { return e.tracer != nil || e.audit != nil }
-
 func (q *QP) startWatch() {
-	if e := q.e; e.watched() {
-		q.watch = &watch{sq: e.audit.NewQueue(qpName(q.num)), rq: e.audit.NewQueue(qpName(q.num))}
+	e := q.e
+	if e.tracer == nil && e.audit == nil {
+		return
 	}
+	q.watch = &watch{sq: e.audit.NewQueue(qpName(q.num), &q.sq.freed), rq: e.audit.NewQueue(qpName(q.num), &q.rq.freed)}
+	q.watch.sq.AddUsers(1)
+	q.receiveMirror().AddUsers(1)
 }
+
+// receiveMirror returns that of the queue that the QP's receives come from.
+func (q *QP) receiveMirror() *audit.Queue {
+	if q.srq != nil {
+		return q.srq.mirror
+	}
+	return q.watch.rq
+}
+
+// watchesPosts reports whether anyone wants to know of each post.
+func (e *engine) watchesPosts() bool { return e.audit != nil || e.tracer.On(trace.Data) }
 
 func (q *QP) tracing(level slog.Level) bool { return q.e.tracer.On(level) }
 
@@ -79,7 +92,10 @@ func (q *QP) watchSend(w *abi.Send) {
 	if w.Op.Fetches() {
 		need = mr.LocalWrite
 	}
-	r := audit.Request{Op: w.Op, ID: w.ID, Unsignaled: !w.Signaled}
+	r := audit.Request{Op: w.Op, ID: w.ID, Unsignaled: !w.Signaled, To: q.attr.Dest}
+	if q.service == wire.UD {
+		r.To = w.To.Addr
+	}
 	r.Keys, r.Reads = describe(w.SGL, func(s *abi.SGE) (*mr.Region, error) {
 		region, err := q.view.Check(s.Key, need, s.Addr, s.Length)
 		q.traceKeyCheck("lkey", s.Key, s.Addr, s.Length, err)
@@ -88,8 +104,8 @@ func (q *QP) watchSend(w *abi.Send) {
 	if w.Op.Fetches() {
 		r.Reads = nil
 	}
-	if w.Op == abi.OpRegMR && w.Region != nil {
-		r.Keys = append(r.Keys, uint32(w.Region.Key()))
+	if w.Region != nil {
+		r.Keys = append(r.Keys, uint32(w.Region.Backing()))
 	}
 	q.watch.sq.Post(r)
 	if q.tracing(trace.Data) {
@@ -102,8 +118,9 @@ func (q *QP) watchSend(w *abi.Send) {
 }
 
 // postWatched posts to the receive queue of a QP or an SRQ, which owner names.
+// Receives may share their first header bytes.
 func (e *engine) postWatched(
-	queue *workQueue[abi.Recv], mirror *audit.Queue, owner slog.Attr, pd mr.PD, n int, write func(int, *abi.Recv) error,
+	queue *workQueue[abi.Recv], mirror *audit.Queue, owner slog.Attr, pd mr.PD, header, n int, write func(int, *abi.Recv) error,
 ) (posted int, err error) {
 	return queue.post(n, errs.RecvQueueFull, func(i int, w *abi.Recv) error {
 		if err := write(i, w); err != nil {
@@ -113,12 +130,23 @@ func (e *engine) postWatched(
 		r.Keys, r.Takes = describe(w.SGL, func(s *abi.SGE) (*mr.Region, error) {
 			return e.keys.Check(s.Key, pd, mr.LocalWrite, s.Addr, s.Length)
 		})
+		if len(r.Takes) > 1 && len(r.Takes[0]) <= header {
+			r.Takes = r.Takes[1:]
+		}
 		mirror.Post(r)
 		if e.tracer.On(trace.Data) {
 			e.tracer.Emit(trace.Data, "post_recv", owner, slog.Uint64("wr_id", w.ID), slog.Uint64("length", capacity(w.SGL)))
 		}
 		return nil
 	})
+}
+
+// headerArea returns the bytes at the start of a receive that few programs read.
+func (q *QP) headerArea() int {
+	if q.service == wire.UD {
+		return abi.GRHSize
+	}
+	return 0
 }
 
 func (q *QP) watchRefusedPost(queue string, index int, err error) {
@@ -144,6 +172,7 @@ func (q *QP) traceKeyCheck(role string, key mr.Key, addr uint64, length uint32, 
 func (q *QP) watchRemote(region *mr.Region, key mr.Key, need mr.Access, addr uint64, length uint32, err error) {
 	q.traceKeyCheck("rkey", key, addr, length, err)
 	if err == nil && q.e.audit != nil && need&(mr.RemoteWrite|mr.RemoteAtomic) != 0 {
+		q.watchAnswer()
 		for _, b := range appendPieces(nil, region, addr, min(length, wire.MaxPayload)) {
 			q.e.audit.Stores(b)
 		}
@@ -177,9 +206,11 @@ func (q *QP) watchReceived(c *abi.Completion) {
 		q.watch.rq.Finish()
 	}
 	if c.Status == abi.Success {
-		q.watch.sq.Answered(q.sq.between(q.sq.head, q.req.cur))
+		q.watchAnswer()
 	}
 }
+
+func (q *QP) watchAnswer() { q.watch.sq.Answered(q.sq.between(q.sq.head, q.req.fresh)) }
 
 // traceRetry comes before the requester goes back.
 func (q *QP) traceRetry(reason string) {
@@ -204,7 +235,7 @@ func (q *QP) setState(to abi.State, cause error) {
 	if to == abi.Reset {
 		w.sq.Reset()
 		w.rq.Reset()
-		w.permits = 0
+		w.tampering = tampering{}
 	}
 	if to == abi.Reset || to == abi.Error {
 		q.e.audit.Disconnected(q.num)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/abi"
@@ -102,7 +103,7 @@ func (c *CQ) Poll(wcs []WC) (int, error) {
 		return 0, failed("poll CQ", err)
 	}
 	n, err := c.queue.Poll(len(wcs), !c.cfg.NoBackOff, func(i int, e *abi.Completion) { wcs[i].set(e) })
-	c.observe(n)
+	c.observe(wcs[:n])
 	return n, failed("poll CQ", err)
 }
 
@@ -120,13 +121,17 @@ func (c *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 		return 0, failed("wait on CQ", err)
 	}
 	n, err := c.queue.Wait(ctx, len(wcs), func(i int, e *abi.Completion) { wcs[i].set(e) })
-	c.observe(n)
+	c.observe(wcs[:n])
 	return n, failed("wait on CQ", err)
 }
 
-// observe comes before the program sees n completions.
-func (c *CQ) observe(n int) {
-	if c.audit != nil && n > 0 {
-		c.audit.Observe()
+// observe comes before the program sees wcs.
+func (c *CQ) observe(wcs []WC) {
+	if c.audit != nil && len(wcs) > 0 {
+		c.audit.Polled(bringNews(wcs))
 	}
+}
+
+func bringNews(wcs []WC) bool {
+	return slices.ContainsFunc(wcs, func(wc WC) bool { return wc.Queue == RecvQueue || abi.Op(wc.Op).Fetches() })
 }

@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -37,7 +38,8 @@ type Config struct {
 	// changes, retries, failures and the connection manager's messages; four
 	// below that, each post, key check, key change and completion too. Its handler
 	// runs on a goroutine of its own, and may call any verb but the device's
-	// Close and package cm's blocking calls, which wait for it.
+	// Close and package cm's blocking calls, which wait for it. Only its
+	// Enabled is called with locks held.
 	Logger *slog.Logger
 }
 
@@ -105,17 +107,18 @@ func open(addr string, cfg *Config) (*Device, error) {
 	}
 	d.qps = qp.NewDevice(qp.DeviceConfig{
 		Link: d.link, Info: d.info, Keys: d.keys, Counters: &d.counters, Tracer: d.tracer, Audit: d.audit,
-		NewAgent: inside.NewAgent,
+		NewAgent: func(m *qp.Management) qp.Agent { return inside.NewAgent(m) }, // package cm may not have run yet
 	})
 	d.poller = cq.NewPoller(d.link, d.info.Spin)
 	d.close = sync.OnceValue(d.shutDown)
+	d.audit.Publish()
 	return d, nil
 }
 
 var errDeviceClosed = errs.Closed.Errorf("the device is closed")
 
 func (d *Device) shutDown() error {
-	defer d.tracer.Sync()
+	defer d.tracer.Sync(context.Background())
 	d.qps.Management().Stop(errDeviceClosed)
 	d.objects.closeAll(errDeviceClosed)
 	d.audit.Closed(d.audit)

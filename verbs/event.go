@@ -112,5 +112,8 @@ func (d *Device) NextEvent(ctx context.Context) (Event, error) {
 		return Event{}, failed("next event", errNilContext)
 	}
 	e, err := d.events.Take(ctx, d.link)
+	if err == nil {
+		d.audit.Polled(true)
+	}
 	return e, failed("next event", err)
 }

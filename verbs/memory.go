@@ -183,7 +183,7 @@ func (m *MR) Do(f func()) {
 	l.Poll()
 	l.Lock()
 	defer l.Unlock()
-	m.dev.info.Auditor.Observe()
+	m.dev.audit.Looked()
 	f()
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"testing"
 	"testing/synctest"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/verbs"
 	"github.com/goroce/goroce/verbs/verbstest"
 )
@@ -86,7 +88,7 @@ func TestHandlerMayBlockAndCallVerbs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var a, b *verbstest.End
 		gate := make(chan struct{})
-		a, b = verbstest.NewPair(t, &verbstest.Options{IgnoreMisuse: true, Logger: slog.New(handlerFunc(func() {
+		a, b = verbstest.NewPair(t, &verbstest.Options{Ignore: verbstest.AllChecks, Logger: slog.New(handlerFunc(func() {
 			<-gate
 			_, _ = a.QP.Query()
 		}))})
@@ -99,4 +101,20 @@ func TestHandlerMayBlockAndCallVerbs(t *testing.T) {
 		}
 		assert.Less(t, a.Dev.Counters()["sent_pkts"], uint64(30000), "the backlog is bounded")
 	})
+}
+
+func TestTracingBelowTheLevelAllocatesNothing(t *testing.T) {
+	dev := must(verbs.Open("10.0.0.1", &verbs.Config{Network: sim.New(nil), Logger: slog.New(slog.NewTextHandler(io.Discard, nil))}))
+	defer dev.Close()
+	pd, cq := must(dev.AllocPD(nil)), must(dev.CreateCQ(2, nil))
+	m := must(pd.RegMR(make([]byte, 16), verbs.AccessLocalWrite))
+	q := must(pd.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: cq, RecvCQ: cq, MaxSendWR: 1, MaxRecvWR: 1}))
+	require.NoError(t, q.Connect(q.Endpoint(), nil))
+	wcs, completions := make([]verbs.WC, 2), 0
+	assert.Zero(t, testing.AllocsPerRun(99, func() {
+		must(0, q.PostRecv(verbs.RecvWR{SGL: []verbs.SGE{m.SGE(8, 8)}}))
+		must(0, q.PostSend(verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled, SGL: []verbs.SGE{m.SGE(0, 8)}}))
+		completions += must(cq.Poll(wcs))
+	}))
+	assert.Equal(t, 200, completions)
 }

@@ -111,6 +111,7 @@ func TestWindowOnAFastRegistration(t *testing.T) {
 
 func TestRegionClosedBeforeTheBindRuns(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		net.Misuses(t, "closed under posted work")
 		a, b := rig.NewPair(t, net, rig.Options{})
 		m := bindable(a)
 		wr := bindNew(a, m, 0, 8, 0)

@@ -16,9 +16,22 @@ import (
 	"sync"
 )
 
+// A Check is a set of kinds of report. Package verbstest documents them.
+type Check uint8
+
+// The checks.
+const (
+	ChangedBuffers Check = 1 << iota
+	ClosedRegions
+	OverlappingReceives
+	StuckSendQueues
+	Disagreements
+	Leaks
+)
+
 // An Auditor is safe for concurrent use, as is all that it returns.
 type Auditor struct {
-	checks bool
+	checks Check
 
 	mu       sync.Mutex
 	devices  []*Device
@@ -27,13 +40,13 @@ type Auditor struct {
 	serial   int
 
 	sending  list.List  // of *request: those whose bytes must not change
-	unseen   []*request // of those, the ones that the program is about to find done
+	unseen   []*request // of those, the ones that are done, as the program may soon find
 	receives []span     // posted, in order of address, and apart from each other
 	ends     map[End]*connection
 }
 
-// New returns an auditor. Without checks it reports no misuse.
-func New(checks bool) *Auditor {
+// New returns an auditor. It makes only the given checks.
+func New(checks Check) *Auditor {
 	return &Auditor{checks: checks, reported: map[string]bool{}, ends: map[End]*connection{}}
 }
 
@@ -47,9 +60,9 @@ func (a *Auditor) report(at Site, format string, args ...any) {
 
 // TakeReports returns the misuse found since the last call.
 func (a *Auditor) TakeReports() []error {
-	a.Observe()
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.release(func(*request) bool { return true })
 	reports := a.reports
 	a.reports = nil
 	clear(a.reported)
@@ -66,6 +79,7 @@ type Device struct {
 	queues   map[*Queue]bool // those with requests
 	keyUses  map[uint32]int  // by the key's index
 	failures map[Verb][]failure
+	storedTo bool // by a peer, since the program last looked at memory
 }
 
 // Watch begins the record of a device, which is itself its first open object.
@@ -78,10 +92,17 @@ func (a *Auditor) Watch(addr netip.AddrPort, handle io.Closer) *Device {
 		objects: map[fmt.Stringer]Object{}, queues: map[*Queue]bool{}, keyUses: map[uint32]int{}, failures: map[Verb][]failure{},
 	}
 	d.Opened(d)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.devices = append(a.devices, d)
 	return d
+}
+
+// Publish lists a device that has finished opening. d may be nil.
+func (d *Device) Publish() {
+	if d == nil {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.devices = append(d.devices, d)
 }
 
 func (d *Device) String() string { return "the device" }

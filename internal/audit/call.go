@@ -3,6 +3,7 @@ package audit
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 )
 
 // A Verb is a call that can be made to fail.
@@ -31,13 +32,14 @@ var Verbs = []Verb{AllocPD, RegMR, AllocMW, CreateCQ, CreateCompChannel, CreateQ
 type failure struct {
 	calls int // until the one that fails
 	err   error
+	fired *atomic.Bool
 }
 
 // FailCall makes the n-th call of v from now return an error that wraps err.
-func (d *Device) FailCall(v Verb, n int, err error) {
+func (d *Device) FailCall(v Verb, n int, err error, fired *atomic.Bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.failures[v] = append(d.failures[v], failure{n, fmt.Errorf("injected failure of %s: %w", v, err)})
+	d.failures[v] = append(d.failures[v], failure{n, fmt.Errorf("injected failure of %s: %w", v, err), fired})
 }
 
 // Call counts a call of v, and returns the error that it must fail with, or nil.
@@ -56,6 +58,7 @@ func (d *Device) call(v Verb) (err error) {
 	for i := range planned {
 		if planned[i].calls--; planned[i].calls == 0 {
 			err = planned[i].err
+			planned[i].fired.Store(true)
 		}
 	}
 	if err != nil {

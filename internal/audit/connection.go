@@ -46,7 +46,7 @@ func (a *Auditor) partner(c *connection) *connection {
 
 // Connected follows each change to a QP in RTR or later. d may be nil.
 func (d *Device) Connected(qpn uint32, terms Terms) {
-	if d == nil || !d.checks {
+	if d == nil || d.checks&Disagreements == 0 {
 		return
 	}
 	c := &connection{Terms: terms, self: End{d.Addr, qpn}, at: Here()}
@@ -80,6 +80,18 @@ func (a *Auditor) compare(at Site, from, to *connection) {
 		a.report(at, "peers disagree on the read depth: %v has MaxReadAtomic %d, and %v has MaxDestReadAtomic %d",
 			from, from.AsksReads, to, to.TakesReads)
 	}
+}
+
+// Outdated reports whether a QP's peer is still connected to an earlier life of it.
+// That is no misuse until a request fails by it. d may be nil.
+func (d *Device) Outdated(qpn uint32) bool {
+	if d == nil {
+		return false
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := d.ends[End{d.Addr, qpn}]
+	return c != nil && d.ends[c.Peer] != nil && d.ends[c.Peer].Peer == c.self && d.ends[c.Peer].orphan
 }
 
 // Disconnected says that a QP has failed or been reset. d may be nil.

@@ -36,7 +36,7 @@ func (r *request) checksum() (sum uint64) {
 
 // guard begins to watch the bytes that r sends.
 func (a *Auditor) guard(r *request) {
-	if len(r.Reads) > 0 {
+	if a.checks&ChangedBuffers != 0 && len(r.Reads) > 0 {
 		r.sum, r.entry = r.checksum(), a.sending.PushBack(r)
 	}
 }
@@ -48,20 +48,49 @@ func (a *Auditor) excuse(r *request) {
 	}
 }
 
-// Observe comes before whatever may tell the program that a request is done: a
-// completion on any queue, or a look at memory. Until then it has had no right to
-// change that request's bytes, though a fast network has long sent them. a may be nil.
-func (a *Auditor) Observe() {
-	if a == nil {
+func (a *Auditor) done(r *request) {
+	if r.entry != nil && !r.unseen {
+		r.unseen = true
+		a.unseen = append(a.unseen, r)
+	}
+}
+
+// A fast network has sent a request's bytes before its post returns, but the
+// program may change them only once it can know that. So they are compared just
+// before the first thing that could tell it, and not after.
+
+// release ends the watch on the requests that are done and known to be.
+func (a *Auditor) release(known func(*request) bool) {
+	a.unseen = slices.DeleteFunc(a.unseen, func(r *request) bool {
+		if r.entry != nil && known(r) {
+			a.verify(r)
+		}
+		return r.entry == nil
+	})
+}
+
+// Polled comes before the program sees completions or an event of d. With news,
+// those say something of what peers have done: a message, a READ's result. d may be nil.
+func (d *Device) Polled(news bool) {
+	if d == nil {
 		return
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, r := range a.unseen {
-		a.verify(r)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.release(func(r *request) bool {
+		return int32(r.queue.freed.Load()-r.slot) > 0 || news && (r.queue.d == d || r.To == d.Addr || r.To.Addr().IsMulticast())
+	})
+}
+
+// Looked comes before the program looks at memory that d's peers write. d may be nil.
+func (d *Device) Looked() {
+	if d == nil {
+		return
 	}
-	clear(a.unseen)
-	a.unseen = a.unseen[:0]
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.release(func(r *request) bool { return r.To == d.Addr || d.storedTo && r.queue.d == d })
+	d.storedTo = false
 }
 
 // verify ends the watch on r's bytes.
@@ -82,7 +111,7 @@ func (d *Device) Invalidated(key uint32) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.eachSending(func(r *request) {
-		if r.queue.d == d && slices.Contains(r.Keys, key) {
+		if r.queue.d == d && r.names(key) {
 			d.verify(r)
 		}
 	})
@@ -97,18 +126,15 @@ func (a *Auditor) eachSending(f func(*request)) {
 	}
 }
 
-// Stores comes before a device stores to b, which is not the program's doing.
-// a may be nil.
-func (a *Auditor) Stores(b []byte) {
-	if a == nil || len(b) == 0 {
-		return
-	}
+// Stores comes before d stores to b, which is not empty. That is not the program's doing.
+func (d *Device) Stores(b []byte) {
 	stored := spanOf(b, nil)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.eachSending(func(r *request) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.storedTo = true
+	d.eachSending(func(r *request) {
 		if slices.ContainsFunc(r.Reads, func(sent []byte) bool { return spanOf(sent, nil).overlap(stored) > 0 }) {
-			a.excuse(r)
+			d.verify(r)
 		}
 	})
 }
@@ -121,6 +147,9 @@ func (a *Auditor) place(s span) int {
 
 // reserve takes the memory of a receive, unless another has it.
 func (a *Auditor) reserve(r *request) {
+	if a.checks&OverlappingReceives == 0 {
+		r.Takes = nil
+	}
 	for _, b := range r.Takes {
 		s := spanOf(b, r)
 		i := a.place(s)

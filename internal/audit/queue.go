@@ -3,7 +3,9 @@ package audit
 import (
 	"container/list"
 	"fmt"
+	"net/netip"
 	"slices"
+	"sync/atomic"
 )
 
 // A Request is a work request, as the checks see it.
@@ -15,6 +17,7 @@ type Request struct {
 	// Reads is the memory that it sends from, and Takes that of a receive.
 	Reads, Takes [][]byte
 	Unsignaled   bool
+	To           netip.AddrPort
 }
 
 type request struct {
@@ -22,6 +25,8 @@ type request struct {
 	queue  *Queue
 	posted Site
 	serial int
+	slot   uint32 // those that its queue had taken before it
+	unseen bool
 	sum    uint64
 	entry  *list.Element // in the auditor's sending
 }
@@ -34,20 +39,26 @@ func (r *request) String() string {
 type Queue struct {
 	d     *Device
 	owner fmt.Stringer
+	freed *atomic.Uint32 // slots, by polling
 
+	taken      uint32
 	requests   []*request // oldest first
 	last       *request
 	unsignaled int // the newest requests, in a row
 	flushing   bool
+	users      int // the QPs that take from it
 }
 
 // NewQueue returns a queue of the QP or SRQ owner, or nil if d is.
-func (d *Device) NewQueue(owner fmt.Stringer) *Queue {
+func (d *Device) NewQueue(owner fmt.Stringer, freed *atomic.Uint32) *Queue {
 	if d == nil {
 		return nil
 	}
-	return &Queue{d: d, owner: owner}
+	return &Queue{d: d, owner: owner, freed: freed}
 }
+
+// AddUsers counts the QPs that come to use the queue, or cease to.
+func (q *Queue) AddUsers(n int) { q.locked(func(*Auditor) { q.users += n }) }
 
 // locked calls f with the auditor's lock held.
 func (q *Queue) locked(f func(a *Auditor)) {
@@ -60,11 +71,17 @@ func (q *Queue) locked(f func(a *Auditor)) {
 
 func index(key uint32) uint32 { return key >> 8 }
 
+// names reports whether r uses the region of key, in any rotation.
+func (r *request) names(key uint32) bool {
+	return slices.ContainsFunc(r.Keys, func(k uint32) bool { return index(k) == index(key) })
+}
+
 // Post adds a request.
 func (q *Queue) Post(posted Request) {
 	q.locked(func(a *Auditor) {
 		a.serial++
-		r := &request{Request: posted, queue: q, posted: Here(), serial: a.serial}
+		r := &request{Request: posted, queue: q, posted: Here(), serial: a.serial, slot: q.taken}
+		q.taken++
 		q.requests, q.last, q.d.queues[q] = append(q.requests, r), r, true
 		if q.unsignaled++; !r.Unsignaled {
 			q.unsignaled = 0
@@ -72,7 +89,7 @@ func (q *Queue) Post(posted Request) {
 		for _, key := range r.Keys {
 			q.d.keyUses[index(key)]++
 		}
-		if a.checks && !q.flushing {
+		if !q.flushing {
 			a.guard(r)
 			a.reserve(r)
 		}
@@ -81,11 +98,7 @@ func (q *Queue) Post(posted Request) {
 
 // Finish removes the oldest request, before its completion can be polled.
 func (q *Queue) Finish() {
-	q.locked(func(a *Auditor) {
-		if r := q.pop(); r.entry != nil {
-			a.unseen = append(a.unseen, r)
-		}
-	})
+	q.locked(func(a *Auditor) { a.done(q.pop()) })
 }
 
 func (q *Queue) pop() *request {
@@ -107,9 +120,7 @@ func (q *Queue) pop() *request {
 func (q *Queue) Answered(n int) {
 	q.locked(func(a *Auditor) {
 		for _, r := range q.requests[:n] {
-			if r.entry != nil && !slices.Contains(a.unseen, r) {
-				a.unseen = append(a.unseen, r)
-			}
+			a.done(r)
 		}
 	})
 }
@@ -123,6 +134,7 @@ func (q *Queue) SetFlushing(flushing bool) {
 				a.excuse(r)
 				a.unreserve(r)
 			}
+			q.excuseUnseen()
 		}
 	})
 }
@@ -133,19 +145,23 @@ func (q *Queue) Reset() {
 		for len(q.requests) > 0 {
 			a.excuse(q.pop())
 		}
-		for _, r := range a.unseen {
-			if r.queue == q {
-				a.excuse(r)
-			}
-		}
-		q.last, q.unsignaled, q.flushing = nil, 0, false
+		q.excuseUnseen()
+		q.last, q.taken, q.unsignaled, q.flushing = nil, 0, 0, false
 	})
+}
+
+func (q *Queue) excuseUnseen() {
+	for _, r := range q.d.unseen {
+		if r.queue == q {
+			q.d.excuse(r)
+		}
+	}
 }
 
 // Full says that a post has found all size slots taken.
 func (q *Queue) Full(size int) {
 	q.locked(func(a *Auditor) {
-		if a.checks && !q.flushing && q.unsignaled >= size {
+		if a.checks&StuckSendQueues != 0 && !q.flushing && q.unsignaled >= size {
 			a.report(q.last.posted, "a send queue is full and can never drain: none of its %d requests is signaled, and only "+
 				"polling a completion frees slots; the last is %v", size, q.last)
 		}
@@ -168,17 +184,16 @@ func (d *Device) Deregistered(key uint32) {
 	if d == nil {
 		return
 	}
-	d.Observe() // the memory may be unmapped next
+	d.Invalidated(key)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.checks || d.keyUses[index(key)] == 0 {
+	if d.checks&ClosedRegions == 0 || d.keyUses[index(key)] == 0 {
 		return
 	}
 	var users []*request
 	for q := range d.queues {
 		for _, r := range q.requests {
-			if !q.flushing && slices.ContainsFunc(r.Keys, func(k uint32) bool { return index(k) == index(key) }) {
-				d.excuse(r)
+			if !q.flushing && q.users > 0 && r.names(key) {
 				users = append(users, r)
 			}
 		}

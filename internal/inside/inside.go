@@ -17,4 +17,4 @@ var (
 
 // NewAgent is set by package cm. In a program that imports it, even a device that
 // has never listened rejects a request, where it would otherwise stay silent.
-var NewAgent func(*qp.Management) qp.Agent
+var NewAgent = func(*qp.Management) qp.Agent { return nil }

@@ -14,6 +14,8 @@ type Packet struct {
 	To netip.AddrPort
 	// Damage, if not zero, picks a bit that flips once the ICRC is computed.
 	Damage uint32
+	// Copy marks the extra that a fault has made of a packet.
+	Copy bool
 }
 
 // Seal finishes b, the encoding of p, for the wire.

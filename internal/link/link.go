@@ -144,6 +144,9 @@ type Link interface {
 	Close() error
 }
 
+// A Port is an engine that may have been cut off from the network.
+type Port interface{ Down() bool }
+
 // A LossRecorder is a link that wants to see the packets that a wrapper around
 // it drops. The link's lock is held.
 type LossRecorder interface {

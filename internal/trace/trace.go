@@ -1,6 +1,6 @@
 // Package trace carries a device's trace events to a log/slog handler.
 //
-// Events arise under the engine's lock, where a program's code must not run. So
+// Events arise under the engine's lock, where a handler must not block or call verbs. So
 // they are queued, and a goroutine that lives only while there are some hands
 // them over in order.
 package trace
@@ -82,14 +82,19 @@ func (t *Tracer) deliver() {
 	}
 }
 
-// Sync waits until the events so far have been handled.
-func (t *Tracer) Sync() {
+// Sync waits until the events so far have been handled, or ctx ends.
+func (t *Tracer) Sync(ctx context.Context) {
 	if t == nil {
 		return
 	}
+	defer context.AfterFunc(ctx, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.progress.Broadcast()
+	})()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for end := t.queued; t.handled < end; {
+	for end := t.queued; t.handled < end && ctx.Err() == nil; {
 		t.progress.Wait()
 	}
 }

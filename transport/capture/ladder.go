@@ -59,16 +59,22 @@ type rung struct {
 
 // An identity is what a packet has in common with its retransmissions.
 type identity struct {
-	flow    wire.Flow
-	qp      uint32
-	psn     wire.PSN
-	kind    wire.Kind
-	message string // of the CM, or an ACK's syndrome
-	dropped bool
+	flow                   wire.Flow
+	qp                     uint32
+	psn                    wire.PSN
+	kind                   wire.Kind
+	message                string // of the CM, or an ACK's syndrome
+	dropped, damaged, copy bool
+}
+
+// original returns the identity without what faults have done.
+func (id identity) original() identity {
+	id.dropped, id.damaged, id.copy = false, false, false
+	return id
 }
 
 func (r *record) describe() (text string, id identity) {
-	id = identity{flow: r.flow, qp: r.DestQP, psn: r.PSN, kind: r.Op.Kind(), dropped: r.dropped()}
+	id = identity{flow: r.flow, qp: r.DestQP, psn: r.PSN, kind: r.Op.Kind(), dropped: r.dropped(), damaged: r.Damage != 0, copy: r.Copy}
 	text = r.String()
 	var m mad.Message
 	if mad.KindIn(&r.Packet.Packet) != 0 && m.Parse(r.Payload) == nil {
@@ -84,7 +90,7 @@ func onceEach(records []record) (once []record) {
 	lost := map[identity]int{}
 	for _, r := range slices.Backward(records) {
 		_, id := r.describe()
-		switch id.dropped = false; {
+		switch id = id.original(); {
 		case r.fate == droppedArriving:
 			lost[id]++
 		case lost[id] > 0:
@@ -98,12 +104,11 @@ func onceEach(records []record) (once []record) {
 }
 
 func foldRepeats(records []record) (rungs []rung) {
-	seen := map[identity]int{}
+	seen, sent := map[identity]int{}, map[identity]int{}
 	for i := range records {
 		r := &records[i]
 		text, id := r.describe()
-		other := id
-		other.dropped = !id.dropped
+		sent[id.original()]++
 		if seen[id]++; seen[id] > 2 {
 			if len(rungs) == 0 || rungs[len(rungs)-1].repeats == 0 {
 				rungs = append(rungs, rung{})
@@ -113,7 +118,9 @@ func foldRepeats(records []record) (rungs []rung) {
 			last.record, last.text = r, fmt.Sprintf("(%d more repeats, up to here)", last.repeats)
 			continue
 		}
-		if seen[id]+seen[other] > 1 && r.Op != wire.Ack {
+		if r.Copy {
+			text += " [duplicated]"
+		} else if sent[id.original()] > 1 && r.Op != wire.Ack {
 			text += " [resent]"
 		}
 		if r.dropped() {

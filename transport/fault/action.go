@@ -27,14 +27,14 @@ func Drop() Action { return Action{effect: drop} }
 // Duplicate delivers the packet twice.
 func Duplicate() Action { return Action{effect: duplicate} }
 
-// Reorder holds the packet until one to three later ones have gone by, or for
+// Reorder holds the packet until one to three later ones have come, or for
 // a millisecond if they do not come.
 func Reorder() Action { return Action{effect: reorder} }
 
 // Corrupt flips one bit of the packet after its ICRC has been computed.
 func Corrupt() Action { return Action{effect: corrupt} }
 
-// Delay holds the packet for d.
+// Delay holds the packet for d, or until its sender closes.
 func Delay(d time.Duration) Action { return Jitter(d, d) }
 
 // longestDelay keeps sums of delays from overflowing.

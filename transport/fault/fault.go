@@ -118,9 +118,11 @@ func (l *faultyLink) Start(e link.Engine) {
 }
 
 // Close first sends what is held back: as the peers see it, that has left already.
+// A device that has crashed takes it along.
 func (l *faultyLink) Close() error {
 	l.Lock()
-	if l.filter.closing = true; l.filter.outbound.held > 0 {
+	port, known := l.filter.Engine.(link.Port)
+	if l.filter.closing = !known || !port.Down(); l.filter.closing && l.filter.outbound.held > 0 {
 		l.Flush()
 	}
 	l.Unlock()

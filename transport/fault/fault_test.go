@@ -248,3 +248,16 @@ func TestDelayedPacketsOutliveTheirSender(t *testing.T) {
 		a.Done(2)
 	})
 }
+
+func TestReorderingEveryPacket(t *testing.T) {
+	order, _ := arrivals(t, 30, fault.Rule{Do: fault.Reorder()})
+	assert.Len(t, order, 30)
+	assert.False(t, slices.IsSorted(order))
+}
+
+func TestLoss(t *testing.T) {
+	for fraction, want := range map[float64]int{0: 400, 0.25: 300, 1: 0} {
+		order, _ := arrivals(t, 400, fault.Loss(fraction))
+		assert.InDelta(t, want, len(order), 120*fraction*(1-fraction))
+	}
+}

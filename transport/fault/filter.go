@@ -86,6 +86,7 @@ func (f *filter) apply(now link.Instant, rules []*Handle, l *lane, flow wire.Flo
 	}
 	for range 1 + fate.copies {
 		l.enter(now, flow, p, fate, emit)
+		p.Copy = true
 	}
 }
 

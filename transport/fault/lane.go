@@ -57,17 +57,23 @@ func (l *lane) enter(now link.Instant, flow wire.Flow, p *link.Packet, f fate, e
 	if f.delay > 0 {
 		l.delayed.Advance(&h.timer, now.Add(f.delay))
 	} else {
-		l.stall(now, h)
+		l.stall(now, h, emit)
 	}
 }
 
-func (l *lane) stall(now link.Instant, h *heldPacket) {
+// stall counts as overtaking too, or packets that all stall would keep their order.
+func (l *lane) stall(now link.Instant, h *heldPacket, emit sink) {
+	l.overtake(now, emit)
 	h.until = now.Add(longestHold)
 	l.overtaken = append(l.overtaken, h)
 }
 
 func (l *lane) pass(now link.Instant, flow wire.Flow, p *link.Packet, emit sink) {
 	emit(flow, p)
+	l.overtake(now, emit)
+}
+
+func (l *lane) overtake(now link.Instant, emit sink) {
 	for _, h := range l.overtaken {
 		h.behind--
 	}
@@ -78,7 +84,7 @@ func (l *lane) pass(now link.Instant, flow wire.Flow, p *link.Packet, emit sink)
 func (l *lane) release(now link.Instant, emit sink) {
 	for l.delayed.Next() <= now {
 		if h := l.delayed.Pop(); h.behind > 0 {
-			l.stall(now, h)
+			l.stall(now, h, emit)
 		} else {
 			l.held--
 			l.pass(now, h.flow, &h.Packet, emit)
@@ -87,15 +93,16 @@ func (l *lane) release(now link.Instant, emit sink) {
 	l.releaseOvertaken(now, emit)
 }
 
+// releaseOvertaken lets the newest go first, of those that are due together.
 func (l *lane) releaseOvertaken(now link.Instant, emit sink) {
-	l.overtaken = slices.DeleteFunc(l.overtaken, func(h *heldPacket) bool {
-		if h.behind > 0 && h.until > now {
-			return false
+	due := func(h *heldPacket) bool { return h.behind <= 0 || h.until <= now }
+	for _, h := range slices.Backward(l.overtaken) {
+		if due(h) {
+			l.held--
+			emit(h.flow, &h.Packet)
 		}
-		l.held--
-		emit(h.flow, &h.Packet)
-		return true
-	})
+	}
+	l.overtaken = slices.DeleteFunc(l.overtaken, due)
 }
 
 func (l *lane) deadline() link.Instant {

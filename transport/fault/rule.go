@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/goroce/goroce/internal/mad"
@@ -21,6 +22,9 @@ type Rule struct {
 	// Do is the action. The zero Action only counts hits.
 	Do Action
 }
+
+// Loss returns the rule that loses a fraction of all packets: none for 0.
+func Loss(fraction float64) Rule { return Rule{Probability: cmp.Or(fraction, -1), Do: Drop()} }
 
 // Partition returns the rule that cuts two devices off from each other. With b
 // zero, it cuts a off from all.

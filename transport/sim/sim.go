@@ -173,8 +173,8 @@ func (f *Fabric) step(now link.Instant, n *node) {
 		for len(rest) > 0 {
 			rest = rest[f.deliver(now, n, rest):]
 		}
-		f.batch.Reset()
 	}
+	f.batch.Reset() // its scratch may be in use by packets that a fault has dropped
 	if more {
 		f.enqueue(n)
 	}

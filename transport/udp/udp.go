@@ -184,8 +184,8 @@ func (d *device) transmit(now link.Instant, holdAcks bool, send func([]link.Pack
 			send(packets)
 			sent += len(packets)
 			d.activity.Add(1)
-			d.out.Reset()
 		}
+		d.out.Reset() // its scratch may be in use by packets that a fault has dropped
 		if !d.unsent || d.gate.Wanted() {
 			break
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/goroce/goroce/internal/abi"
@@ -36,9 +37,42 @@ const (
 	Poll              = Verb(audit.Poll)     // Wait too
 )
 
+// An injection is a fault that waits for its moment.
+type injection struct {
+	what         string
+	fired, asked atomic.Bool
+}
+
+func (n *Net) inject(format string, args ...any) *injection {
+	in := &injection{what: fmt.Sprintf(format, args...) + " at " + audit.Here().String()}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.injections = append(n.injections, in)
+	return in
+}
+
+func (in *injection) hasFired() bool {
+	in.asked.Store(true)
+	return in.fired.Load()
+}
+
+func (n *Net) reportMissedFaults() {
+	n.t.Helper()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, in := range n.injections {
+		if !in.fired.Load() && !in.asked.Load() {
+			n.t.Errorf("verbstest: the %s never took effect", in.what)
+		}
+	}
+}
+
 // FailCall makes the nth call of a verb on dev, counting from 1 and from now, do
 // nothing and return an error that wraps err. Nil means ENOMEM.
-func (n *Net) FailCall(dev *verbs.Device, verb Verb, nth int, err error) {
+//
+// The result reports whether that call has come. If it never does, the test fails
+// unless it has asked.
+func (n *Net) FailCall(dev *verbs.Device, verb Verb, nth int, err error) (fired func() bool) {
 	n.t.Helper()
 	switch {
 	case !slices.Contains(audit.Verbs, audit.Verb(verb)):
@@ -46,7 +80,9 @@ func (n *Net) FailCall(dev *verbs.Device, verb Verb, nth int, err error) {
 	case nth < 1:
 		n.must(fmt.Errorf("FailCall: nth is %d, and the next call is 1", nth))
 	}
-	n.record(dev).FailCall(audit.Verb(verb), nth, cmp.Or[error](err, syscall.ENOMEM))
+	in := n.inject("FailCall of call %d of %s", nth, verb)
+	n.record(dev).FailCall(audit.Verb(verb), nth, cmp.Or[error](err, syscall.ENOMEM), &in.fired)
+	return in.hasFired
 }
 
 func (n *Net) device(dev *verbs.Device) *qp.Device {
@@ -68,17 +104,21 @@ func (n *Net) qp(q *verbs.QP) *qp.QP {
 // ForceStatus makes a request fail with status, and its QP with it, as a real
 // failure would. It is the oldest in that queue with the ID, or else the next to
 // be posted. A send fails when its turn comes, without being sent, and a receive
-// when a message reaches it. Of sends that have left, only the oldest can be failed.
-func (n *Net) ForceStatus(q *verbs.QP, queue verbs.Queue, id uint64, status verbs.Status) {
+// when a message reaches it. Of sends that have left, only the oldest can be failed,
+// so call this before posting. Resetting the QP undoes it. The result is as for
+// [Net.FailCall].
+func (n *Net) ForceStatus(q *verbs.QP, queue verbs.Queue, id uint64, status verbs.Status) (fired func() bool) {
 	n.t.Helper()
+	in := n.inject("ForceStatus of %v request %d", queue, id)
 	switch {
 	case status == verbs.StatusSuccess:
 		n.must(errors.New("ForceStatus: success cannot be forced"))
 	case queue != verbs.SendQueue && queue != verbs.RecvQueue:
 		n.must(fmt.Errorf("ForceStatus: queue is %v, not verbs.SendQueue or verbs.RecvQueue", queue))
-	case !n.qp(q).Force(queue == verbs.RecvQueue, id, abi.Status(status)):
+	case !n.qp(q).Force(queue == verbs.RecvQueue, id, abi.Status(status), &in.fired):
 		n.must(fmt.Errorf("ForceStatus: request %d has left already, behind another: force it before posting it", id))
 	}
+	return in.hasFired
 }
 
 var errInjected = errors.New("the test raised this event")
@@ -137,7 +177,9 @@ func (n *Net) Step(q *verbs.QP, count int) {
 	if count < 0 {
 		n.must(fmt.Errorf("Step: count is negative (%d)", count))
 	}
-	n.qp(q).Permit(count)
+	if !n.qp(q).Permit(count) {
+		n.must(errors.New("Step: the QP's device is not held: call Hold first"))
+	}
 }
 
 // Release undoes [Net.Hold].

@@ -81,7 +81,7 @@ func TestForceStatus(t *testing.T) {
 		b.Done(1)
 		b.Expect(2, verbs.StatusLocalLength)
 		a.Done(3)
-		a.Expect(4, verbs.StatusRemoteOperation)
+		a.Expect(4, verbs.StatusRemoteInvalidRequest)
 
 		a.Reconnect(b)
 		a.Net.Faults.Add(fault.Rule{Do: fault.Drop()})
@@ -162,5 +162,38 @@ func TestHold(t *testing.T) {
 		a.Post(a.WR(4, verbs.OpWrite, 1, b))
 		require.NoError(t, a.QP.Modify(verbs.QPAttr{State: verbs.StateError}, verbs.AttrState))
 		a.Expect(4, verbs.StatusFlushed)
+	})
+}
+
+func TestCrashTakesDelayedPacketsAlong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := verbstest.NewPair(t, nil)
+		a.Net.Faults.Add(fault.Rule{Match: fault.Match{From: b.Dev.Addr()}, Do: fault.Delay(time.Hour)})
+		a.Post(a.WR(1, verbs.OpWrite, 1, b))
+		a.Quiet()
+		a.Net.Crash(b.Dev)
+		a.Quiet()
+	})
+}
+
+func TestFaultThatNeverTakesEffect(t *testing.T) {
+	keepCapturesHere(t)
+	synctest.Test(t, func(t *testing.T) {
+		assert.Regexp(t, `ForceStatus of send request 1 at faults_test.go:\d+ never took effect`, failure(t, func(t verbstest.TB) {
+			a, b := verbstest.NewPair(t, nil)
+			a.Post(a.WR(1, verbs.OpWrite, 1, b))
+			a.Net.ForceStatus(a.QP, verbs.SendQueue, 1, verbs.StatusRetryExceeded) // too late
+			a.Reconnect(b)
+			a.Post(a.WR(1, verbs.OpWrite, 1, b))
+			a.Done(1)
+		}))
+		assert.Contains(t, failure(t, func(t verbstest.TB) {
+			a, b := verbstest.NewPair(t, nil)
+			a.Net.PortDown(b.Dev)
+			a.Post(a.WR(1, verbs.OpWrite, 1, b), a.WR(2, verbs.OpWrite, 1, b))
+			a.Net.ForceStatus(a.QP, verbs.SendQueue, 2, verbs.StatusRetryExceeded)
+		}), "request 2 has left already")
+		a, _ := verbstest.NewPair(t, nil)
+		assert.False(t, a.Net.FailCall(a.Dev, verbstest.RegMR, 1, nil)(), "a test that asks does not fail")
 	})
 }

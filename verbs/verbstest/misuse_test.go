@@ -1,7 +1,10 @@
 package verbstest_test
 
 import (
+	"context"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -33,7 +36,7 @@ func TestSendBufferChanged(t *testing.T) {
 		}
 		report := failure(t, misuse)
 		assert.Regexp(t, `misuse: a send buffer changed .* WRITE 7 on QP .*posted at `+line, report)
-		opts.IgnoreMisuse = true
+		opts.Ignore = verbstest.ChangedBuffers
 		assert.Empty(t, spyOn(misuse).errors)
 	})
 }
@@ -81,6 +84,7 @@ func TestRegionClosedUnderPostedWork(t *testing.T) {
 		a, _ := verbstest.NewPair(t, opts)
 		srq := check(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1}))
 		defer srq.Close()
+		defer check(a.PD.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ, SRQ: srq})).Close()
 		for owner, post := range map[string]func(...verbs.RecvWR) error{"QP": a.QP.PostRecv, "SRQ": srq.PostRecv} {
 			m := check(a.PD.RegMR(make([]byte, 8), verbs.AccessLocalWrite))
 			posted := nextLine()
@@ -169,4 +173,130 @@ func TestReconnectingInAnyOrderIsNoMisuse(t *testing.T) {
 	require.NoError(t, a.QP.Modify(reset, verbs.AttrState))
 	require.NoError(t, a.QP.Connect(b.QP.Endpoint(), nil)) // b still has the old PSN
 	assert.Empty(t, a.Net.Misuse())
+}
+
+func unsignaled(wr verbs.SendWR) verbs.SendWR {
+	wr.Flags = 0
+	return wr
+}
+
+func TestDrainGivesBuffersBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := verbstest.NewPair(t, nil)
+		a.Post(unsignaled(a.WR(1, verbs.OpWrite, 8, b)))
+		require.NoError(t, a.QP.Drain(context.Background()))
+		a.Buf[0]++
+		assert.Empty(t, a.Net.Misuse())
+	})
+}
+
+func TestDrainedEventGivesBuffersBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := verbstest.NewPair(t, nil)
+		a.Post(unsignaled(a.WR(1, verbs.OpWrite, 8, b)))
+		require.NoError(t, a.QP.Modify(verbs.QPAttr{State: verbs.StateSQD, NotifyDrained: true}, verbs.AttrState|verbs.AttrNotifyDrained))
+		a.Event(verbs.EventSQDrained)
+		a.Buf[0]++
+		assert.Empty(t, a.Net.Misuse())
+	})
+}
+
+func TestLateReplyGivesBuffersBack(t *testing.T) {
+	for _, pause := range []time.Duration{0, 100 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			a, b := verbstest.NewPair(t, nil)
+			h := a.Net.Faults.Add(fault.Rule{Match: fault.Match{From: b.Dev.Addr(), Kind: fault.Ack}, Do: fault.Drop()})
+			a.Recv(4, 100, 8)
+			b.Recv(5, 100, 8)
+			send := a.WR(2, verbs.OpSend, 8, b)
+			send.SGL = a.SGL(16, 8)
+			a.Post(unsignaled(a.WR(1, verbs.OpWrite, 8, b)), send)
+			b.Done(5)
+			time.Sleep(pause)
+			b.Post(b.WR(7, verbs.OpSend, 8, a))
+			a.Done(4)
+			a.Buf[16]++
+			h.Remove()
+			a.Done(2)
+			assert.Empty(t, a.Net.Misuse(), "pause %v", pause)
+		})
+	}
+}
+
+func TestChangeIsFoundWhateverElseHappens(t *testing.T) {
+	for name, f := range map[string]func(a, b *verbstest.End){
+		"pipeline": func(a, b *verbstest.End) {
+			w := a.WR(2, verbs.OpWrite, 8, b)
+			w.SGL = a.SGL(64, 8)
+			a.Post(a.WR(1, verbs.OpWrite, 8, b), w)
+			a.Done(1)
+			a.Buf[64]++ // the wrong slot
+			a.Done(2)
+		},
+		"Do": func(a, b *verbstest.End) {
+			a.Post(a.WR(1, verbs.OpWrite, 8, b))
+			a.MR.Do(func() { a.Buf[0]++ })
+			a.Done(1)
+		},
+		"unrelated device polls": func(a, b *verbstest.End) {
+			c, d := a.Net.NewEnd(), a.Net.NewEnd()
+			c.Connect(d)
+			c.Post(c.WR(9, verbs.OpWrite, 8, d))
+			a.Post(a.WR(1, verbs.OpWrite, 8, b))
+			c.Done(9)
+			a.Buf[0]++
+			a.Done(1)
+		},
+		"store after the change": func(a, b *verbstest.End) {
+			a.Net.Hold(a.Dev)
+			a.Post(a.WR(1, verbs.OpWrite, 4096, b))
+			a.Buf[4000]++
+			b.Post(b.WR(2, verbs.OpWrite, 1, a))
+			a.Net.Release(a.Dev)
+			a.Done(1)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				a, b := verbstest.NewPair(t, nil)
+				f(a, b)
+				assert.Contains(t, onlyMisuse(t, a.Net), "a send buffer changed")
+			})
+		})
+	}
+}
+
+func TestDatagramsMayShareAHeaderArea(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _ := verbstest.NewPair(t, &verbstest.Options{QP: verbs.QPConfig{Type: verbs.UD}})
+		for i := range 2 {
+			require.NoError(t, a.QP.PostRecv(verbs.RecvWR{ID: uint64(i), SGL: []verbs.SGE{a.MR.SGE(0, 40), a.MR.SGE(1024*(i+1), 1024)}}))
+		}
+		assert.Empty(t, a.Net.Misuse())
+	})
+}
+
+func TestUnusedSRQHoldsNoRegion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _ := verbstest.NewPair(t, nil)
+		srq := check(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1}))
+		m := check(a.PD.RegMR(make([]byte, 8), verbs.AccessLocalWrite))
+		require.NoError(t, srq.PostRecv(verbs.RecvWR{SGL: []verbs.SGE{m.SGE(0, 8)}}))
+		require.NoError(t, m.Close())
+		require.NoError(t, srq.Close())
+		assert.Empty(t, a.Net.Misuse())
+	})
+}
+
+func TestRegionClosedUnderABind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _ := verbstest.NewPair(t, nil)
+		m := check(a.PD.RegMR(make([]byte, 8), verbs.AccessLocalWrite|verbs.AccessBind))
+		w := check(a.PD.AllocMW(verbs.MWType1))
+		defer w.Close()
+		a.Net.Hold(a.Dev)
+		check(a.QP.BindMW(1, verbs.SendSignaled, verbs.Bind{MW: w, MR: m, Addr: m.Addr(), Length: 8, Access: verbs.AccessRemoteRead}))
+		require.NoError(t, m.Close())
+		assert.Contains(t, onlyMisuse(t, a.Net), "BIND_MW 1")
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,7 +38,8 @@ type Options struct {
 	// new fabric, unless GOROCE_NET says otherwise.
 	Network transport.Network
 	// Addr is where devices open. The default is 10.0.0.1, 10.0.0.2 and so on on
-	// the default fabric, and otherwise "127.0.0.1:0".
+	// the default fabric, and otherwise "127.0.0.1:0". With a port other than 0
+	// there is room for one device or peer.
 	Addr string
 	// Seed decides the faults' chance, and the default fabric's keys, QPNs and
 	// PSNs. Zero means a hash of the test's name.
@@ -47,8 +49,8 @@ type Options struct {
 	// Capture, if set, is given every packet as pcapng by the end of the test.
 	Capture io.Writer
 
-	// IgnoreLeaks and IgnoreMisuse turn those reports off.
-	IgnoreLeaks, IgnoreMisuse bool
+	// Ignore is the checks to turn off.
+	Ignore Check
 
 	// These are as in verbs.Config.
 	DeferKeyErrors bool
@@ -74,6 +76,9 @@ type Net struct {
 	network  transport.Network
 	sockets  bool // GOROCE_NET chose them
 	hosts    atomic.Uint32
+
+	mu         sync.Mutex
+	injections []*injection
 }
 
 // NewNet returns a network without devices, which ends with the test. opts may be nil.
@@ -83,7 +88,7 @@ func NewNet(t TB, opts *Options) *Net {
 	n.must(n.configure())
 	o := &n.opts
 	n.recorder = capture.New(o.Network, &capture.Config{To: o.Capture, StandardPort: true})
-	n.Faults, n.auditor = fault.New(n.recorder, o.Seed), audit.New(!o.IgnoreMisuse)
+	n.Faults, n.auditor = fault.New(n.recorder, o.Seed), audit.New(^audit.Check(o.Ignore))
 	n.network = auditedNetwork{n.Faults, n.auditor}
 	t.Cleanup(n.finish)
 	return n
@@ -128,7 +133,7 @@ func (n *Net) must(err error) {
 // Seed returns the network's seed, for the test's own random choices.
 func (n *Net) Seed() uint64 { return n.opts.Seed }
 
-// NextAddr returns a free address, for verbs.Open with [Net.Config].
+// NextAddr returns the address for a new device, for verbs.Open with [Net.Config].
 func (n *Net) NextAddr() string {
 	if n.opts.Addr != "" {
 		return n.opts.Addr

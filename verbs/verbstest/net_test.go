@@ -84,7 +84,7 @@ func TestLeaksNameTheirLine(t *testing.T) {
 		}
 		_, err := leaked.AllocPD(nil)
 		assert.ErrorIs(t, err, verbs.ErrClosed)
-		opts.IgnoreLeaks = true
+		opts.Ignore = verbstest.Leaks
 		assert.Empty(t, spyOn(leak).errors)
 	})
 }
@@ -213,6 +213,25 @@ func BenchmarkNewPair(b *testing.B) {
 		verbstest.NewPair(s, nil)
 		for _, f := range s.cleanups {
 			f()
+		}
+	}
+}
+
+func TestOutstandingWhileDevicesOpen(t *testing.T) {
+	n := verbstest.NewNet(t, nil)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for range 200 {
+			assert.NoError(t, closing(verbs.Open(n.NextAddr(), n.Config())))
+		}
+	}()
+	for {
+		select {
+		case <-done:
+			return
+		default:
+			require.Empty(t, n.Outstanding())
 		}
 	}
 }

@@ -10,19 +10,38 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/inside"
 	"github.com/goroce/goroce/verbs"
 )
 
+// A Check is a set of the mistakes that fail a test at its end. Combine them with |.
+type Check uint8
+
+// The checks. All but the last are for misuse, which a card would not report.
+const (
+	// ChangedBuffers is a send buffer that changed before the program could know
+	// that its request was done: from that completion or a later one of the queue,
+	// or from something that the peer has said or shows.
+	ChangedBuffers = Check(audit.ChangedBuffers)
+	// ClosedRegions is a region closed while posted requests still named it.
+	ClosedRegions = Check(audit.ClosedRegions)
+	// OverlappingReceives is posted receives that share memory, other than an
+	// SGE for the header area of datagrams.
+	OverlappingReceives = Check(audit.OverlappingReceives)
+	// StuckSendQueues is a post to a full send queue in which nothing is signaled.
+	StuckSendQueues = Check(audit.StuckSendQueues)
+	// Disagreements is connected QPs that differ on the MTU, a PSN or the read depth.
+	Disagreements = Check(audit.Disagreements)
+	// Leaks is an object that the test or its code created and left open.
+	Leaks = Check(audit.Leaks)
+
+	// AllChecks is all of them.
+	AllChecks = ^Check(0)
+)
+
 // Misuse returns the reports of misuse since the last call, which then no longer
-// fail the test. There is one for each kind of misuse and line of the program:
-//
-//   - a send buffer that changed between the post and the moment when the program
-//     could first know that the request was done;
-//   - a region closed while posted requests still named it;
-//   - posted receives that share memory;
-//   - a post to a full send queue in which nothing is signaled;
-//   - connected QPs that disagree on the MTU, a PSN or the read depth.
+// fail the test. There is one for each kind and line of the program.
 func (n *Net) Misuse() []error { return n.auditor.TakeReports() }
 
 // Outstanding says what each request on the network is waiting for, a line each.
@@ -65,8 +84,9 @@ func (n *Net) finish() {
 	for _, err := range n.Misuse() {
 		t.Errorf("verbstest: misuse: %v", err)
 	}
-	if !n.opts.IgnoreLeaks && !t.Failed() { // a test that stops early skips its closing
+	if !t.Failed() { // a test that stops early has skipped some of its steps
 		n.reportLeaks()
+		n.reportMissedFaults()
 	}
 	if t.Failed() {
 		n.explain() // before the devices say goodbye
@@ -87,7 +107,7 @@ func (n *Net) reportLeaks() {
 	leaks := 0
 	for _, d := range n.auditor.Devices() {
 		for _, o := range d.Open() {
-			if o.Created.InLibrary() {
+			if n.opts.Ignore&Leaks != 0 || o.Created.InLibrary() {
 				continue
 			}
 			if leaks++; leaks <= shown {

@@ -60,6 +60,30 @@ func TestTimeoutSaysWhatIsStuck(t *testing.T) {
 			connectTo(a, peer)
 			a.Post(a.WR(1, verbs.OpRead, 8, b), a.WR(2, verbs.OpRead, 8, b))
 		},
+		`they disagree on the PSN, since this QP was reset`: func(a, b end) {
+			a.Connect(b)
+			_ = a.QP.Modify(verbs.QPAttr{State: verbs.StateReset}, verbs.AttrState)
+			connectTo(a, b.QP.Endpoint())
+			write(a, b)
+		},
+		`SEND 1 .* is unacknowledged .*no device on the fabric`: func(a, b end) {
+			a.Connect(b)
+			a.Post(a.WR(1, verbs.OpSend, 8, b)) // meets RNR first
+			a.Net.Crash(b.Dev)
+			time.Sleep(20 * time.Millisecond)
+		},
+		`the last packet that the network refused was for 10.9.9.9:4791: no device`: func(a, _ end) {
+			q := check(a.PD.CreateQP(verbs.QPConfig{Type: verbs.UD, SendCQ: a.CQ, RecvCQ: a.CQ, MaxSendWR: 1}))
+			_ = q.Ready()
+			_ = q.PostSend(verbs.SendWR{Op: verbs.OpSend, To: verbs.Dest{Addr: netip.MustParseAddrPort("10.9.9.9:0"), QPN: 5}})
+		},
+		`5ms\n.*, SRQ 1: RECV 1 \(posted at wait_test.go:\d+\) is waiting for a message \(as are the 1 after it\)\n$`: func(a, _ end) {
+			srq := check(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 2}))
+			for range 2 {
+				check(a.PD.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ, SRQ: srq}))
+			}
+			_ = srq.PostRecv(verbs.RecvWR{ID: 1}, verbs.RecvWR{ID: 2})
+		},
 		`its port is down`: func(a, b end) {
 			a.Connect(b)
 			a.Net.PortDown(b.Dev)
@@ -117,6 +141,7 @@ func TestAssertionsFail(t *testing.T) {
 			"the device was not opened on this": func(a, _ end) { a.Net.Hold(nil) },
 			"the QP is not from CreateQP":       func(a, _ end) { a.Net.Step(nil, 1) },
 			"belongs to another device":         func(a, b end) { a.Net.Raise(a.Dev, verbs.Event{CQ: b.CQ}) },
+			"call Hold first":                   func(a, _ end) { a.Net.Step(a.QP, 1) },
 			"nth is 0":                          func(a, _ end) { a.Net.FailCall(a.Dev, verbstest.Poll, 0, nil) },
 			`"Open" is not one of`:              func(a, _ end) { a.Net.FailCall(a.Dev, "Open", 1, nil) },
 			"success cannot be forced":          func(a, _ end) { a.Net.ForceStatus(a.QP, verbs.SendQueue, 1, 0) },
