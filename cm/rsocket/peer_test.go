@@ -186,6 +186,7 @@ func TestOnlyAControlMessageEndsTheStream(t *testing.T) {
 			conn := p.join(newSite(t, n, nil))
 			linuxKeepAlive := verbs.SendWR{Op: verbs.OpWrite}
 			p.Post(linuxKeepAlive, p.data(10, 0, 10), bare(imm))
+			synctest.Wait()
 			require.NoError(t, p.link.Disconnect(t.Context()))
 			synctest.Wait()
 			expect(t, conn, p.Buf[outgoingAt:][:10])
@@ -217,12 +218,6 @@ func TestPeerThatBreaksTheProtocolIsReset(t *testing.T) {
 		"wrote 1 bytes where 0": func(p *peer) wrs {
 			return wrs{p.data(half, 0, half), p.data(half, half, half), p.data(1, 0, 1)}
 		},
-		"without a credit": func(p *peer) (burst wrs) {
-			for i := range int(p.theirs.Credits) + 1 {
-				burst = append(burst, p.data(1, i, 1))
-			}
-			return burst
-		},
 		"after the end of its stream": func(p *peer) wrs { return wrs{bare(shutdown), p.data(1, 0, 1)} },
 		"changed 8 credits of 8 to 9": func(p *peer) wrs { return wrs{bare(update | 9)} },
 		"changed 8 credits of 8 to 7": func(p *peer) wrs { return wrs{bare(update | 7)} },
@@ -247,8 +242,8 @@ func TestPeerThatBreaksTheProtocolIsReset(t *testing.T) {
 				conn := p.join(s)
 				synctest.Wait()
 				p.Post(misdeed(p)...)
-				<-p.link.Context().Done() // with no call by the program
-				synctest.Wait()
+				time.Sleep(time.Second)
+				require.Error(t, p.link.Context().Err(), "it is reset with no call by the program")
 				requireOpError(t, readError(conn), "read", syscall.ECONNRESET, want)
 				requireOpError(t, writeError(conn, 1), "write", syscall.ECONNRESET)
 
@@ -257,6 +252,30 @@ func TestPeerThatBreaksTheProtocolIsReset(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Credits come back as fast as messages arrive, unless the send queue is full.
+func TestPeerThatSendsWithoutACreditIsReset(t *testing.T) {
+	simulate(t, func(t *testing.T, n rig.Net, faults *fault.Network) {
+		p := newPeer(t, n)
+		p.mine.Credits = 100
+		conn := p.join(newSite(t, n, nil))
+		faults.Add(fault.Rule{Match: fault.Match{From: p.Dev.Addr(), Kind: fault.Ack}, Do: fault.Drop()})
+		require.NoError(t, conn.SetWriteDeadline(time.Now().Add(time.Second)))
+		for writeError(conn, 1) == nil {
+			continue
+		}
+		granted := int(p.theirs.Credits)
+		for i := range granted {
+			p.Post(p.data(1, i, 1))
+		}
+		time.Sleep(time.Second)
+		require.NoError(t, p.link.Context().Err())
+		p.Post(p.data(1, granted, 1))
+		time.Sleep(time.Second)
+		require.Error(t, p.link.Context().Err())
+		requireOpError(t, readError(conn), "read", syscall.ECONNRESET, "without a credit")
+	})
 }
 
 func TestOfferOfMemoryThatIsNotThere(t *testing.T) {
