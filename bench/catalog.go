@@ -14,6 +14,7 @@ const (
 	stream                    // one of many messages under way
 	lookup                    // a call that moves no data
 	lifetime                  // a connection, from its request to the end of timewait
+	rest                      // none: the devices are left alone
 )
 
 // A test is a way to make the ends of a measurement.
@@ -70,7 +71,11 @@ var tests = []*test{
 		baseline: "tcp_bw", client: newSocketSender, server: newSocketReceiver,
 	},
 	{name: "connect", about: "make many connections, send on each and disconnect", kind: lifetime, size: 200},
-	{name: "keys", about: "the key check, on one hot key and among a million", kind: lookup, client: newKeyChecker},
+	{name: "keys", about: "the key check: on a hot key, under contention and among a million", kind: lookup, client: newKeyChecker},
+	{
+		name: "idle", about: "the CPU time of idle devices, and the heap of an idle QP", kind: rest, size: 64,
+		client: newIdler, server: newStreamSink,
+	},
 }
 
 // baselines do the tests' work without goroce. The command line cannot name them.

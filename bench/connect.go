@@ -16,6 +16,7 @@ const stallLimit = time.Minute
 
 // A connectTrial is one run of the connect test.
 type connectTrial struct {
+	rig    *rig
 	client *dialer
 	server interface { // an acceptor, here or in a process
 		report(context.Context) (hostReport, error)
@@ -23,12 +24,12 @@ type connectTrial struct {
 	}
 }
 
-func measureConnect(ctx context.Context, s spec) (r connectResult, err error) {
+func (g *rig) measureConnect(ctx context.Context, s spec) (r connectResult, err error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	watchdog := watch(abort, stallLimit)
 	defer watchdog.Stop()
-	var t connectTrial
+	t := connectTrial{rig: g}
 	if err = t.open(ctx, abort, s, func() { watchdog.Reset(stallLimit) }); err == nil {
 		r, err = t.run(ctx)
 	}
@@ -56,7 +57,7 @@ func (t *connectTrial) open(ctx context.Context, abort context.CancelCauseFunc, 
 		a.start(ctx, abort)
 		return nil
 	}
-	p, err := startPeer(ctx, abort)
+	p, err := t.rig.startPeer(ctx, abort)
 	if err != nil {
 		return err
 	}

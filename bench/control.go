@@ -18,7 +18,7 @@ import (
 //	client: roundStart   server: mark
 //	(the round runs)
 //	client: mark         server: mark
-//	client: roundEnd     server: roundReport
+//	client: roundEnd     server: cost
 //
 // The connect test has no rounds. Once the client has disconnected it goes
 //
@@ -31,9 +31,8 @@ type (
 		Spec spec
 		Card card
 	}
-	roundStart  struct{ Seed uint64 }
-	roundEnd    struct{ Ops uint64 }
-	roundReport struct{ Allocs uint64 }
+	roundStart struct{ Seed uint64 }
+	roundEnd   struct{ Ops uint64 } // none in an idle round, which is not verified
 )
 
 var (

@@ -9,9 +9,6 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// loopback is where every device and socket is opened.
-const loopback = "127.0.0.1:0"
-
 // A shape is what an end needs of its device.
 type shape struct {
 	side                 side
@@ -26,15 +23,28 @@ type shape struct {
 type device struct {
 	payload
 	dev          *verbs.Device
+	pd           *verbs.PD
 	cq           *verbs.CQ
 	qps          []*verbs.QP
 	srcMR, dstMR *verbs.MR
-	peer         card
+	peer         card // its memory only
 	wcs          [64]verbs.WC
 }
 
 func openDevice(s spec, network transport.Network, sh shape) (*device, error) {
-	dev, err := verbs.Open(loopback, &verbs.Config{Network: network})
+	d, err := openBareDevice(s, network, sh)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.addQPs(s, sh); err != nil {
+		return nil, errors.Join(err, d.close())
+	}
+	return d, nil
+}
+
+// openBareDevice makes everything but the QPs.
+func openBareDevice(s spec, network transport.Network, sh shape) (*device, error) {
+	dev, _, err := openVerbs(s, network, verbs.DeviceAttr{})
 	if err != nil {
 		return nil, err
 	}
@@ -45,23 +55,24 @@ func openDevice(s spec, network transport.Network, sh shape) (*device, error) {
 	return d, nil
 }
 
-func (d *device) furnish(s spec, sh shape) error {
-	pd, err := d.dev.AllocPD(nil)
-	if err != nil {
+func (d *device) furnish(s spec, sh shape) (err error) {
+	if d.pd, err = d.dev.AllocPD(nil); err != nil {
 		return err
 	}
-	if d.srcMR, err = pd.RegMR(d.src, verbs.AccessRemoteRead); err != nil {
+	if d.srcMR, err = d.pd.RegMR(d.src, verbs.AccessRemoteRead); err != nil {
 		return err
 	}
-	if d.dstMR, err = pd.RegMR(d.dst, verbs.AccessLocalWrite|verbs.AccessRemoteWrite|verbs.AccessRemoteAtomic); err != nil {
+	if d.dstMR, err = d.pd.RegMR(d.dst, verbs.AccessLocalWrite|verbs.AccessRemoteWrite|verbs.AccessRemoteAtomic); err != nil {
 		return err
 	}
-	if d.cq, err = d.dev.CreateCQ(max(1, s.QPs*(sh.signalled+sh.recvDepth)), nil); err != nil {
-		return err
-	}
+	d.cq, err = d.dev.CreateCQ(max(1, s.QPs*(sh.signalled+sh.recvDepth)), nil)
+	return err
+}
+
+func (d *device) addQPs(s spec, sh shape) (err error) {
 	d.qps = make([]*verbs.QP, s.QPs)
 	for i := range d.qps {
-		d.qps[i], err = pd.CreateQP(verbs.QPConfig{
+		d.qps[i], err = d.pd.CreateQP(verbs.QPConfig{
 			Type: verbs.RC, SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: sh.sendDepth, MaxRecvWR: sh.recvDepth,
 			MaxInline: sh.inline, MTU: s.MTU,
 		})
@@ -84,7 +95,7 @@ func (d *device) connect(peer card) error {
 	if len(peer.QPs) != len(d.qps) {
 		return fmt.Errorf("the peer has %d QPs, want %d", len(peer.QPs), len(d.qps))
 	}
-	d.peer = peer
+	d.peer = card{Src: peer.Src, Dst: peer.Dst}
 	for i, qp := range d.qps {
 		if err := qp.Connect(peer.QPs[i], nil); err != nil {
 			return err
@@ -101,6 +112,8 @@ func (d *device) verify(context.Context, uint64) (err error) {
 	d.dstMR.Do(func() { err = d.check() })
 	return err
 }
+
+func (d *device) resent() uint64 { return d.dev.Counters()["resent_pkts"] }
 
 func (d *device) close() error { return d.dev.Close() }
 

@@ -13,6 +13,7 @@ const precision = 8
 // Its zero value is empty.
 type histogram struct {
 	total   uint64
+	longest time.Duration
 	buckets [(64 - precision) << precision]uint64
 }
 
@@ -21,6 +22,7 @@ func (h *histogram) add(d time.Duration) {
 	shift := max(bits.Len64(uint64(d))-precision-1, 0)
 	h.buckets[shift<<precision+int(d>>shift)]++
 	h.total++
+	h.longest = max(h.longest, d)
 }
 
 // quantile returns the least duration that the fraction q of those recorded do
@@ -32,5 +34,5 @@ func (h *histogram) quantile(q float64) time.Duration {
 		i++
 	}
 	shift := max(i>>precision-1, 0)
-	return time.Duration(i-shift<<precision)<<shift + time.Duration(1)<<shift/2
+	return min(time.Duration(i-shift<<precision)<<shift+time.Duration(1)<<shift/2, h.longest)
 }

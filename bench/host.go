@@ -11,18 +11,11 @@ import (
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/fault"
-	"github.com/goroce/goroce/transport/udp"
 	"github.com/goroce/goroce/verbs"
 )
 
-const (
-	// pinnedBuffer is the receive buffer that Linux gives by default. A larger
-	// one would hide bursts that drown most peers.
-	pinnedBuffer = 208 * kib
-	lossSeed     = 1
-	// Only counters show the end of timewait, so they are read at intervals.
-	settleInterval, settleLimit = 10 * time.Millisecond, 10 * time.Second
-)
+// Only counters show the end of timewait, so they are read at intervals.
+const settleInterval, settleLimit = 10 * time.Millisecond, 10 * time.Second
 
 // A host is what both sides of the connect test have: a device, and a QP for
 // each connection. The QPs share a CQ, a receive queue and a pool of buffers.
@@ -53,24 +46,13 @@ type connection struct {
 // openHost opens a device on fabric, or on UDP if that is nil. The first buffers,
 // as many as the spec's window, are for sending; the rest are posted as receives.
 func openHost(s spec, fabric transport.Network) (*host, error) {
-	network := fabric
-	if network == nil {
-		network = udp.New(&udp.Config{ReceiveBuffer: int(pinnedBuffer)})
-	}
-	var faults *fault.Network
-	if s.Loss > 0 {
-		faults = fault.New(network, lossSeed)
-		network = faults
-	}
-	dev, err := verbs.Open(loopback, &verbs.Config{Network: network, Limits: verbs.DeviceAttr{MaxQP: s.Conns}})
+	pinned := s
+	pinned.RcvBuf = pinnedBuffer
+	dev, loss, err := openVerbs(pinned, fabric, verbs.DeviceAttr{MaxQP: s.Conns})
 	if err != nil {
 		return nil, err
 	}
-	h := &host{spec: s, dev: dev, conns: make([]connection, s.Conns)}
-	if faults != nil {
-		// Without From, a packet would be at risk again when it arrives.
-		h.loss = faults.Add(fault.Rule{Match: fault.Match{From: dev.Addr()}, Probability: float64(s.Loss), Do: fault.Drop()})
-	}
+	h := &host{spec: s, dev: dev, loss: loss, conns: make([]connection, s.Conns)}
 	if err := h.furnish(); err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}

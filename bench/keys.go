@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport"
@@ -20,6 +23,17 @@ const (
 	leastProbes = 512
 )
 
+// keySpecs returns the runs of the keys test.
+func keySpecs() []spec {
+	return []spec{
+		{Test: "keys", Regions: 1},
+		{Test: "keys", Regions: 1, Checkers: 2},
+		{Test: "keys", Regions: 1, Registering: true},
+		{Test: "keys", Regions: 1, Checkers: 2, Registering: true},
+		{Test: "keys", Regions: manyRegions},
+	}
+}
+
 // A probe is an access that its key allows.
 type probe struct {
 	addr uint64
@@ -35,6 +49,8 @@ type keyChecker struct {
 	// misses are the table's.
 	probes []probe
 	next   int
+	// rivals each run again and again on a goroutine, while the clock does.
+	rivals []func() error
 }
 
 func newKeyChecker(s spec, _ transport.Network) (client, error) {
@@ -52,6 +68,18 @@ func newKeyChecker(s spec, _ transport.Network) (client, error) {
 	for len(k.probes) < leastProbes {
 		k.probes = append(k.probes, k.probes...)
 	}
+	for range s.Checkers - 1 {
+		k.rivals = append(k.rivals, func() error { return checkKeys(k.table, k.pd, k.probes) })
+	}
+	if s.Registering {
+		k.rivals = append(k.rivals, func() error {
+			r, err := k.table.Register(k.pd, mem, mr.LocalWrite)
+			if err != nil {
+				return err
+			}
+			return k.table.Deregister(r)
+		})
+	}
 	return k, nil
 }
 
@@ -59,6 +87,30 @@ func newKeyChecker(s spec, _ transport.Network) (client, error) {
 func (k *keyChecker) prepare(uint64) {}
 
 func (k *keyChecker) run(m *meter) error {
+	return amid(k.rivals, func() error { return k.check(m) })
+}
+
+// amid calls f while each of the rivals is being called in a loop.
+func amid(rivals []func() error, f func() error) error {
+	var running sync.WaitGroup
+	var stop atomic.Bool
+	errs := make([]error, len(rivals))
+	for i, rival := range rivals {
+		running.Go(func() {
+			err := rival()
+			for err == nil && !stop.Load() {
+				err = rival()
+			}
+			errs[i] = err
+		})
+	}
+	err := f()
+	stop.Store(true)
+	running.Wait()
+	return errors.Join(err, errors.Join(errs...))
+}
+
+func (k *keyChecker) check(m *meter) error {
 	for more := true; more; more = m.count(probesPerCount) {
 		for left := probesPerCount; left > 0; {
 			batch := k.probes[k.next:min(k.next+left, len(k.probes))]

@@ -33,7 +33,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case err != nil:
 		status, err = exitUsage, fmt.Errorf("%w\nRun with -h for the tests and flags", err)
 	default:
-		err = cmd.execute(ctx, stdout)
+		err = cmd.profiles.during(func() error { return cmd.execute(ctx, stdout) })
 	}
 	if err != nil {
 		_, _ = fmt.Fprintln(stderr, "bench:", err) // there is nowhere else to report to
@@ -43,14 +43,14 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 // execute prints each result as soon as it has been measured.
-func (c command) execute(ctx context.Context, w io.Writer) error {
-	var out printer = &table{w: w}
+func (c *command) execute(ctx context.Context, w io.Writer) error {
+	var out printer = &table{w: w, percentiles: c.percentiles}
 	if c.json {
 		out = jsonLines{w}
 	}
 	for _, sec := range c.plan {
 		for _, s := range sec.specs {
-			r, err := measure(ctx, s, c.duration)
+			r, err := c.measure(ctx, s)
 			if err != nil {
 				return fmt.Errorf("%v: %w", s, err)
 			}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -51,8 +52,8 @@ func parseLines(t *testing.T, stdout string) (results []map[string]any) {
 }
 
 func TestEveryTestOnBothNetworks(t *testing.T) {
-	common := []string{"test", "net", "size", "mtu", "qps", "chain", "ns_per_op", "allocs_per_op"}
-	latency, rate := []string{"p50_us", "p99_us"}, []string{"gb_per_s", "mmsg_per_s"}
+	common := []string{"test", "net", "size", "mtu", "qps", "chain", "ns_per_op", "allocs_per_op", "resent_pkts"}
+	latency, rate := []string{"p50_us", "p90_us", "p99_us", "p99_9_us", "max_us"}, []string{"gb_per_s", "mmsg_per_s"}
 	for _, c := range []struct {
 		test    string
 		size    float64
@@ -118,17 +119,62 @@ func TestKeys(t *testing.T) {
 	cmd, err := parseCommand(strings.Fields("keys -duration 2ms -json"))
 	require.NoError(t, err)
 	specs := cmd.plan[0].specs
-	require.Equal(t, []spec{{Test: "keys", Regions: 1}, {Test: "keys", Regions: 1e6}}, specs)
-	specs[1].Regions = 5000 // a million take seconds under the race detector
+	require.Equal(t, spec{Test: "keys", Regions: 1e6}, specs[4])
+	specs[4].Regions = 5000 // a million take seconds under the race detector
 	var stdout strings.Builder
 	require.NoError(t, cmd.execute(t.Context(), &stdout))
 	results := parseLines(t, stdout.String())
-	require.Len(t, results, 2)
-	for i, regions := range []float64{1, 5000} {
-		r := results[i]
-		assert.ElementsMatch(t, []string{"test", "regions", "ns_per_op", "allocs_per_op"}, slices.Collect(maps.Keys(r)))
-		assert.Subset(t, r, map[string]any{"test": "keys", "regions": regions})
+	require.Len(t, results, 5)
+	for i, want := range []map[string]any{
+		{"regions": 1.0}, {"regions": 1.0, "checkers": 2.0}, {"regions": 1.0, "registering": true},
+		{"regions": 1.0, "checkers": 2.0, "registering": true}, {"regions": 5000.0},
+	} {
+		assert.Positive(t, results[i]["ns_per_op"])
+		maps.Copy(want, map[string]any{"test": "keys", "ns_per_op": results[i]["ns_per_op"], "allocs_per_op": results[i]["allocs_per_op"]})
+		assert.Equal(t, want, results[i])
 	}
+}
+
+func TestLossCausesResending(t *testing.T) {
+	for _, net := range []string{"udp", "sim"} {
+		r := benchJSON(t, "write_bw -loss 5% -net "+net)[0]
+		assert.Equal(t, 0.05, r["loss"])
+		assert.Positive(t, r["resent_pkts"], net)
+	}
+}
+
+func TestManyQPsGetASmallerMessage(t *testing.T) {
+	for line, want := range map[string]byteSize{
+		"write_bw -qps 256": mib, "write_bw -qps 1000": 256 * kib, "read_bw -qps 10000": 16 * kib,
+		"write_bw -qps 10000 -size 1M": mib, "send_lat -qps 10000": 64,
+	} {
+		cmd, err := parseCommand(strings.Fields(line))
+		require.NoError(t, err)
+		assert.Equal(t, want, cmd.plan[0].specs[0].Size, line)
+	}
+	r := benchJSON(t, "write_bw -qps 500 -size 64 -rcvbuf 208k")[0]
+	assert.EqualValues(t, 208*kib, r["rcvbuf"])
+	assert.LessOrEqual(t, r["least_per_qp"], r["most_per_qp"])
+}
+
+func TestIdle(t *testing.T) {
+	r := benchJSON(t, "idle")[0]
+	assert.Positive(t, r["heap_bytes_per_qp"])
+	assert.Subset(t, slices.Collect(maps.Keys(r)), []string{"idle_s", "client_cpu_us", "server_cpu_us"})
+}
+
+func TestBothProcessesWriteProfiles(t *testing.T) {
+	t.Chdir(t.TempDir())
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	benchJSON(t, "stream_rr -cpuprofile cpu -memprofile mem")
+	for _, name := range []string{"cpu", "cpu.server", "cpu.server2", "mem", "mem.server", "mem.server2"} {
+		info, err := os.Stat(name)
+		require.NoError(t, err)
+		assert.Positive(t, info.Size(), name)
+	}
+	status, _, stderr := bench(t, "send_lat -cpuprofile nowhere/cpu")
+	assert.Equal(t, exitFailed, status)
+	assert.Contains(t, stderr, "-cpuprofile: open nowhere/cpu")
 }
 
 func TestOverview(t *testing.T) {
@@ -187,7 +233,12 @@ func TestBadCommandLines(t *testing.T) {
 		"connect -net tcp":                `-net is "tcp"`,
 		"connect -qps 2":                  "-qps does not apply to connect",
 		"connect -duration 1s":            "-duration does not apply to connect",
-		"send_lat -loss 5%":               "-loss does not apply to send_lat",
+		"stream_bw -loss 5%":              "-loss does not apply to stream_bw",
+		"write_bw -loss 1":                "-loss is 100%",
+		"write_bw -rcvbuf 100":            "-rcvbuf is 100 B",
+		"write_bw -rcvbuf 1M -net sim":    "has no sockets",
+		"send_lat -procs -1":              "-procs is -1",
+		"idle -qps 2":                     "-qps does not apply to idle",
 		"stream_bw -qps 2":                "-qps does not apply to stream_bw",
 		"stream_rr -size 0":               "-size is 0 B",
 		"keys -qps 2":                     "-qps does not apply to keys",

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"time"
 
 	"github.com/goroce/goroce/transport"
@@ -23,24 +22,37 @@ const (
 type partner interface {
 	// begin returns once the server is ready for a round.
 	begin(ctx context.Context, seed uint64) error
-	// finish has the server verify a round of ops operations. It returns the
-	// allocations that the round caused outside this process.
-	finish(ctx context.Context, ops uint64) (allocs uint64, err error)
+	// finish has the server verify a round of ops operations. It returns what
+	// the round cost beyond what the client has counted.
+	finish(ctx context.Context, ops uint64) (cost, error)
 	close() error
 }
 
 // A local is a server in this process.
-type local struct{ end }
+type local struct {
+	end
+	resent uint64 // before the round
+}
 
-func (l local) begin(_ context.Context, seed uint64) error {
+func (l *local) begin(_ context.Context, seed uint64) error {
 	l.prepare(seed)
+	l.resent = resentBy(l.end)
 	return nil
 }
 
-func (l local) finish(ctx context.Context, ops uint64) (uint64, error) { return 0, l.verify(ctx, ops) }
+func (l *local) finish(ctx context.Context, ops uint64) (cost, error) {
+	return cost{Resent: resentBy(l.end) - l.resent}, l.verify(ctx, ops)
+}
+
+// A rig is what the measurements of one command have in common.
+type rig struct {
+	duration time.Duration
+	profiles profiles
+}
 
 // A trial is one measurement under way.
 type trial struct {
+	rig    *rig
 	spec   spec
 	test   *test
 	client client
@@ -49,21 +61,29 @@ type trial struct {
 	abort  context.CancelCauseFunc
 }
 
-// measure runs s for about d, not counting set-up, warm-up and verification.
-// The connect test takes as long as it takes.
-func measure(ctx context.Context, s spec, d time.Duration) (outcome, error) {
-	test := findAny(s.Test)
-	if test.kind == lifetime {
-		return measureConnect(ctx, s)
+// measure runs s for about the duration, not counting set-up, warm-up and
+// verification. The connect test takes as long as it takes.
+func (g *rig) measure(ctx context.Context, s spec) (outcome, error) {
+	release, err := confine(s)
+	if err != nil {
+		return nil, err
 	}
-	return measureTest(ctx, test, s, d)
+	r, err := g.measureTest(ctx, findAny(s.Test), s)
+	return r, errors.Join(err, release())
 }
 
-func measureTest(ctx context.Context, test *test, s spec, d time.Duration) (result, error) {
+func (g *rig) measureTest(ctx context.Context, test *test, s spec) (r outcome, err error) {
+	if test.kind == lifetime {
+		return g.measureConnect(ctx, s)
+	}
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	t := &trial{spec: s, test: test, abort: abort}
-	r, err := t.run(ctx, d)
+	t := &trial{rig: g, spec: s, test: test, abort: abort}
+	if test.kind == rest {
+		r, err = t.runIdle(ctx, g.duration)
+	} else {
+		r, err = t.run(ctx, g.duration)
+	}
 	// Not deferred: after a panic inside a device, closing it would wait for
 	// its lock and turn the panic into a hang.
 	return r, errors.Join(err, t.close())
@@ -103,7 +123,7 @@ func (t *trial) open(ctx context.Context) error {
 	case t.spec.Net == netSim:
 		return t.openLocal(fabric)
 	}
-	p, err := startPeer(ctx, t.abort)
+	p, err := t.rig.startPeer(ctx, t.abort)
 	if err != nil {
 		return err
 	}
@@ -120,7 +140,7 @@ func (t *trial) openLocal(fabric transport.Network) error {
 	if err != nil {
 		return err
 	}
-	t.server = local{server}
+	t.server = &local{end: server}
 	if a, ok := server.(active); ok {
 		t.step = a.step
 	}
@@ -141,23 +161,26 @@ func (t *trial) round(ctx context.Context, d time.Duration, sum *tally) error {
 		}
 	}
 
-	m := newMeter(ctx, d, t.step, &sum.trips)
-	before := mallocs()
+	if sum.shares == nil {
+		sum.shares = make([]uint64, t.spec.QPs)
+	}
+	m := newMeter(ctx, d, t.step, sum)
+	before := costSoFar(t.client)
 	m.start = time.Now()
 	err := t.client.run(m)
 	elapsed := time.Since(m.start)
-	allocs := mallocs() - before
+	sum.cost.add(costSince(before, t.client))
 	if err != nil {
 		return err
 	}
-	sum.ops, sum.elapsed, sum.allocs = sum.ops+m.ops, sum.elapsed+elapsed, sum.allocs+allocs
+	sum.ops, sum.elapsed = sum.ops+m.ops, sum.elapsed+elapsed
 
 	if t.server != nil {
-		allocs, err := t.server.finish(ctx, m.ops)
+		spent, err := t.server.finish(ctx, m.ops)
 		if err != nil {
 			return err
 		}
-		sum.allocs += allocs
+		sum.cost.add(spent)
 	}
 	return t.client.verify(ctx, m.ops)
 }
@@ -183,11 +206,4 @@ func (t *trial) close() error {
 		err = errors.Join(err, t.client.close())
 	}
 	return err
-}
-
-// mallocs returns the number of heap objects that this process has allocated.
-func mallocs() uint64 {
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return stats.Mallocs
 }

@@ -52,7 +52,8 @@ func measureMeddled(ctx context.Context, honest *test, meddle func(client, end, 
 		c, err := honest.client(s, n)
 		return &meddler{client: c, meddle: meddle, server: &server}, err
 	}
-	return measureTest(ctx, &meddled, simSpec(honest), time.Millisecond)
+	r, err := (&rig{duration: time.Millisecond}).measureTest(ctx, &meddled, simSpec(honest))
+	return r.(result), err
 }
 
 func TestVerificationCatchesWrongData(t *testing.T) {
@@ -87,7 +88,7 @@ func TestVerificationCatchesWrongData(t *testing.T) {
 		},
 	} {
 		for _, test := range tests {
-			if test.server == nil {
+			if test.server == nil || test.kind == rest { // whose ends are those of write_bw
 				continue
 			}
 			t.Run(name+"/"+test.name, func(t *testing.T) {
@@ -123,15 +124,22 @@ func TestAllocationsAreCounted(t *testing.T) {
 }
 
 func TestFigures(t *testing.T) {
-	sum := &tally{ops: 100, elapsed: 40 * time.Microsecond, allocs: 50}
+	sum := &tally{ops: 100, elapsed: 40 * time.Microsecond, cost: cost{Allocs: 50}}
 	for i := range time.Duration(100) {
 		sum.trips.add(4 * (i + 1))
 	}
 	s := spec{Size: 2000}
-	assert.Equal(t, result{spec: s, P50: figure(0.1), P99: figure(0.198), NsPerOp: 200, AllocsPerOp: 0.25},
-		newResult(s, pingPong, sum), "a round trip is two messages")
-	assert.Equal(t, result{spec: s, P50: figure(0.2), P99: figure(0.396), NsPerOp: 400, AllocsPerOp: 0.5},
-		newResult(s, roundTrip, sum))
+	assert.Equal(t, result{
+		spec: s, P50: figure(0.1), P90: figure(0.18), P99: figure(0.198), P999: figure(0.2), Max: figure(0.2),
+		NsPerOp: 200, AllocsPerOp: 0.25,
+	}, newResult(s, pingPong, sum), "a round trip is two messages")
+	assert.Equal(t, result{
+		spec: s, P50: figure(0.2), P90: figure(0.36), P99: figure(0.396), P999: figure(0.4), Max: figure(0.4),
+		NsPerOp: 400, AllocsPerOp: 0.5,
+	}, newResult(s, roundTrip, sum))
 	assert.Equal(t, result{spec: s, GBPerS: figure(5), MmsgPerS: figure(2.5), NsPerOp: 400, AllocsPerOp: 0.5},
 		newResult(s, stream, sum))
+
+	s.QPs, sum.shares, sum.cost.Resent = 3, []uint64{60, 0, 35}, 7
+	assert.Equal(t, "3 QPs, 0 to 60 messages a QP, 7 packets resent", newResult(s, stream, sum).remarks())
 }

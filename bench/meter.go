@@ -9,17 +9,21 @@ import (
 type tally struct {
 	ops     uint64
 	elapsed time.Duration
-	allocs  uint64
+	cost    cost // of both ends
 	trips   histogram
+	// shares are the messages of a stream that each QP completed before a round's
+	// time was up. The rest say nothing of fairness: a round waits for them all.
+	shares []uint64
 }
 
 // A meter counts and times the operations of one round. Its methods do not
 // allocate.
 type meter struct {
-	ctx   context.Context
-	done  <-chan struct{} // ctx.Done(), which is too slow to call in a spin
-	step  func() error
-	trips *histogram
+	ctx    context.Context
+	done   <-chan struct{} // ctx.Done(), which is too slow to call in a spin
+	step   func() error
+	trips  *histogram
+	shares []uint64
 
 	start   time.Time
 	length  time.Duration
@@ -27,8 +31,8 @@ type meter struct {
 	ops     uint64
 }
 
-func newMeter(ctx context.Context, length time.Duration, step func() error, trips *histogram) *meter {
-	return &meter{ctx: ctx, done: ctx.Done(), step: step, trips: trips, length: length}
+func newMeter(ctx context.Context, length time.Duration, step func() error, sum *tally) *meter {
+	return &meter{ctx: ctx, done: ctx.Done(), step: step, trips: &sum.trips, shares: sum.shares, length: length}
 }
 
 // lap counts one round trip, which began when the last ended, and reports

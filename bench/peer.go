@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 )
 
 // peerEnv is set in the environment of the copy that plays the server.
@@ -20,8 +21,11 @@ func peerMain() int {
 		c.listen(ctx, os.Stdin)
 		ended <- nil
 	}()
-	go func() { ended <- serve(ctx, c) }()
-	if err := <-ended; err != nil {
+	p := profiles{cpu: os.Getenv(cpuProfileEnv), mem: os.Getenv(memProfileEnv)}
+	if err := p.during(func() error {
+		go func() { ended <- serve(ctx, c) }()
+		return <-ended
+	}); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return exitFailed
 	}
@@ -33,6 +37,9 @@ func serve(ctx context.Context, c *control) error {
 	var h hello
 	if err := c.receive(ctx, &h); err != nil {
 		return err
+	}
+	if h.Spec.Procs > 0 {
+		runtime.GOMAXPROCS(h.Spec.Procs)
 	}
 	t := findAny(h.Spec.Test)
 	if t != nil && t.kind == lifetime {
@@ -87,7 +94,7 @@ func serveRound(ctx context.Context, c *control, server end) error {
 	server.prepare(start.Seed)
 	a, isActive := server.(active)
 
-	before := mallocs()
+	before := costSoFar(server)
 	if err := c.sendMark(); err != nil {
 		return err
 	}
@@ -99,7 +106,7 @@ func serveRound(ctx context.Context, c *control, server end) error {
 	if err := c.receiveMark(ctx); err != nil {
 		return err
 	}
-	allocs := mallocs() - before
+	spent := costSince(before, server)
 	if err := c.sendMark(); err != nil {
 		return err
 	}
@@ -108,8 +115,10 @@ func serveRound(ctx context.Context, c *control, server end) error {
 	if err := c.receive(ctx, &stop); err != nil {
 		return err
 	}
-	if err := server.verify(ctx, stop.Ops); err != nil {
-		return err
+	if stop.Ops > 0 {
+		if err := server.verify(ctx, stop.Ops); err != nil {
+			return err
+		}
 	}
-	return c.send(roundReport{allocs})
+	return c.send(spent)
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 )
@@ -25,14 +26,14 @@ type process struct {
 
 // startPeer kills the peer if ctx ends. It calls abort, which must end ctx, when
 // the peer exits.
-func startPeer(ctx context.Context, abort context.CancelCauseFunc) (*process, error) {
+func (g *rig) startPeer(ctx context.Context, abort context.CancelCauseFunc) (*process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find this program, to start its peer: %w", err)
 	}
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Env, cmd.Stderr = append(os.Environ(), peerEnv+"=1"), &stderr
+	cmd.Env, cmd.Stderr = slices.Concat(os.Environ(), g.profiles.nextPeer(), []string{peerEnv + "=1"}), &stderr
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -74,19 +75,17 @@ func (p *process) begin(ctx context.Context, seed uint64) error {
 	return p.control.receiveMark(ctx)
 }
 
-func (p *process) finish(ctx context.Context, ops uint64) (uint64, error) {
+func (p *process) finish(ctx context.Context, ops uint64) (spent cost, err error) {
 	if err := p.control.sendMark(); err != nil {
-		return 0, err
+		return spent, err
 	}
 	if err := p.control.receiveMark(ctx); err != nil {
-		return 0, err
+		return spent, err
 	}
-	if err := p.control.send(roundEnd{ops}); err != nil {
-		return 0, err
+	if err = p.control.send(roundEnd{ops}); err == nil {
+		err = p.control.receive(ctx, &spent)
 	}
-	var report roundReport
-	err := p.control.receive(ctx, &report)
-	return report.Allocs, err
+	return spent, err
 }
 
 // report has the server of the connect test wait out timewait and give its account.

@@ -27,7 +27,7 @@ func twoProcessSpecs() map[string]spec {
 
 func openTrial(t *testing.T, s spec) (context.Context, *trial) {
 	ctx, abort := context.WithCancelCause(t.Context())
-	tr := &trial{spec: s, test: findAny(s.Test), abort: abort}
+	tr := &trial{rig: new(rig), spec: s, test: findAny(s.Test), abort: abort}
 	require.NoError(t, tr.open(ctx))
 	return ctx, tr
 }
@@ -42,7 +42,7 @@ func TestPeerExitEndsAnEndlessRound(t *testing.T) {
 			tr.client.prepare(1)
 			require.NoError(t, p.begin(ctx, 1))
 			hangUp := sync.OnceValue(p.stdin.Close) // the first time that the client waits
-			m := newMeter(ctx, time.Hour, hangUp, new(histogram))
+			m := newMeter(ctx, time.Hour, hangUp, &tally{shares: make([]uint64, s.QPs)})
 			m.start = time.Now()
 			assert.Error(t, tr.client.run(m))
 			<-p.exited
@@ -101,8 +101,8 @@ func TestPeerAllocationsAreCounted(t *testing.T) {
 	for range steps {
 		<-server.stepped
 	}
-	allocs, err := p.finish(ctx, 1)
+	spent, err := p.finish(ctx, 1)
 	require.NoError(t, err)
-	assert.GreaterOrEqual(t, allocs, uint64(steps))
+	assert.GreaterOrEqual(t, spent.Allocs, uint64(steps))
 	assert.NoError(t, <-served)
 }

@@ -4,18 +4,27 @@ import (
 	"encoding/json"
 	"io"
 	"math"
+	"slices"
 	"strconv"
+	"time"
 )
 
 // A result is a spec and its figures. Those that do not apply are nil.
 type result struct {
 	spec
 	P50         *float64 `json:"p50_us,omitempty"`
+	P90         *float64 `json:"p90_us,omitempty"`
 	P99         *float64 `json:"p99_us,omitempty"`
+	P999        *float64 `json:"p99_9_us,omitempty"`
+	Max         *float64 `json:"max_us,omitempty"`
 	GBPerS      *float64 `json:"gb_per_s,omitempty"`
 	MmsgPerS    *float64 `json:"mmsg_per_s,omitempty"`
 	NsPerOp     float64  `json:"ns_per_op"`
 	AllocsPerOp float64  `json:"allocs_per_op"`
+	Resent      *uint64  `json:"resent_pkts,omitempty"`
+	// The messages of the QPs that completed the fewest and the most.
+	LeastPerQP *uint64 `json:"least_per_qp,omitempty"`
+	MostPerQP  *uint64 `json:"most_per_qp,omitempty"`
 }
 
 func newResult(s spec, k kind, t *tally) result {
@@ -24,15 +33,24 @@ func newResult(s spec, k kind, t *tally) result {
 		opsPerLap = 2
 	}
 	ops, ns := float64(t.ops)*opsPerLap, float64(t.elapsed)
-	r := result{spec: s, NsPerOp: *figure(ns / ops), AllocsPerOp: math.Round(float64(t.allocs)/ops*1e3) / 1e3}
+	r := result{spec: s, NsPerOp: *figure(ns / ops), AllocsPerOp: math.Round(float64(t.cost.Allocs)/ops*1e3) / 1e3}
 	switch k {
 	case pingPong, roundTrip:
-		r.P50 = figure(float64(t.trips.quantile(0.50)) / opsPerLap / 1e3)
-		r.P99 = figure(float64(t.trips.quantile(0.99)) / opsPerLap / 1e3)
+		micros := func(d time.Duration) *float64 { return figure(float64(d) / opsPerLap / 1e3) }
+		r.P50, r.P90 = micros(t.trips.quantile(0.50)), micros(t.trips.quantile(0.90))
+		r.P99, r.P999 = micros(t.trips.quantile(0.99)), micros(t.trips.quantile(0.999))
+		r.Max = micros(t.trips.longest)
 	case stream:
 		r.GBPerS = figure(ops * float64(s.Size) / ns)
 		r.MmsgPerS = figure(ops / ns * 1e3)
-	case lookup, lifetime:
+		if len(t.shares) > 1 {
+			least, most := slices.Min(t.shares), slices.Max(t.shares)
+			r.LeastPerQP, r.MostPerQP = &least, &most
+		}
+	case lookup, lifetime, rest:
+	}
+	if resent := t.cost.Resent; s.QPs > 0 {
+		r.Resent = &resent
 	}
 	return r
 }

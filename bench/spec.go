@@ -31,6 +31,13 @@ type spec struct {
 	Type    string    `json:"type,omitempty"` // a key of qpTypes
 	Count   int       `json:"count,omitempty"`
 	Loss    fraction  `json:"loss,omitempty"`
+	RcvBuf  byteSize  `json:"rcvbuf,omitempty"`
+	OneCore bool      `json:"onecore,omitempty"`
+	Procs   int       `json:"procs,omitempty"`
+
+	// For keys: the goroutines that check, if several, and whether another registers.
+	Checkers    int  `json:"checkers,omitempty"`
+	Registering bool `json:"registering,omitempty"`
 }
 
 var qpTypes = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC}
@@ -43,6 +50,9 @@ const (
 	// maxRequests bounds -qps times -chain, and with it the queues' memory.
 	maxRequests = 1 << 18
 	maxConns    = 1_000_000
+	// A receive buffer must hold a few of the largest packets.
+	minRcvBuf, maxRcvBuf = 16 * kib, gib
+	maxProcs             = 1024
 	// maxMessages bounds -conns times -count: a message's number is its immediate.
 	maxMessages = math.MaxInt32
 )
@@ -65,8 +75,14 @@ func (s spec) validate(t *test) error {
 		return fmt.Errorf("-chain is %d, but %s has one request outstanding at a time", s.Chain, t.name)
 	case s.Chain > maxRequests/s.QPs:
 		return fmt.Errorf("-qps %d with -chain %d is more than %d requests outstanding", s.QPs, s.Chain, maxRequests)
+	case s.RcvBuf != 0 && s.Net != netUDP:
+		return fmt.Errorf("-rcvbuf does not apply to -net %s, which has no sockets", s.Net)
+	case s.RcvBuf != 0 && (s.RcvBuf < minRcvBuf || s.RcvBuf > maxRcvBuf):
+		return fmt.Errorf("-rcvbuf is %v, and must be from %v to %v", s.RcvBuf, minRcvBuf, maxRcvBuf)
+	case s.Procs < 0 || s.Procs > maxProcs:
+		return fmt.Errorf("-procs is %d, and must be from 1 to %d", s.Procs, maxProcs)
 	}
-	return nil
+	return s.validateLoss()
 }
 
 // overRsocket reports whether the test is one of package rsocket.
@@ -85,7 +101,12 @@ func (s spec) validateConnect() error {
 		return fmt.Errorf("-size is %v, but on UC more than %v can overflow the receive buffer: use -type rc", s.Size, unansweredBytes)
 	case s.Size < 1 || s.Size > maxSize/byteSize(s.buffers()):
 		return fmt.Errorf("-size is %v, and with -conns %d must be from 1 B to %v", s.Size, s.Conns, maxSize/byteSize(s.buffers()))
-	case !(s.Loss >= 0 && s.Loss < 1): // NaN too
+	}
+	return s.validateLoss()
+}
+
+func (s spec) validateLoss() error {
+	if !(s.Loss >= 0 && s.Loss < 1) { // NaN too
 		return fmt.Errorf("-loss is %v, and must be at least 0 and below 100%%: 0.05 and 5%% are one packet in twenty", s.Loss)
 	}
 	return nil

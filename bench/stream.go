@@ -18,18 +18,24 @@ type streamer struct {
 func streamClient(op verbs.Op) func(spec, transport.Network) (client, error) {
 	return func(s spec, network transport.Network) (client, error) {
 		w := newWindow(s)
-		sh := shape{side: clientSide, src: w.bytes(), sendDepth: w.depth(), signalled: w.bursts}
-		if op == verbs.OpRead {
-			sh.src, sh.dst = 0, w.bytes()
-		}
-		d, err := openDevice(s, network, sh)
+		d, err := openDevice(s, network, streamShape(op, w))
 		if err != nil {
 			return nil, err
 		}
-		return &streamer{
-			device: d, window: w, op: op, wrs: make([]verbs.SendWR, w.chain), sgl: make([]verbs.SGE, 1), aimed: -1,
-		}, nil
+		return newStreamer(d, op, w), nil
 	}
+}
+
+func streamShape(op verbs.Op, w window) shape {
+	sh := shape{side: clientSide, src: w.bytes(), sendDepth: w.depth(), signalled: w.bursts}
+	if op == verbs.OpRead {
+		sh.src, sh.dst = 0, w.bytes()
+	}
+	return sh
+}
+
+func newStreamer(d *device, op verbs.Op, w window) *streamer {
+	return &streamer{device: d, window: w, op: op, wrs: make([]verbs.SendWR, w.chain), sgl: make([]verbs.SGE, 1), aimed: -1}
 }
 
 func newStreamSink(s spec, network transport.Network) (end, error) {
@@ -64,6 +70,7 @@ func (s *streamer) run(m *meter) error {
 			continue
 		}
 		for i := range wcs {
+			m.shares[wcs[i].ID] += uint64(s.window.burst())
 			if err := s.post(int(wcs[i].ID)); err != nil {
 				return err
 			}

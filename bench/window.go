@@ -9,7 +9,18 @@ const (
 	burstsPerWindow = 4
 	// QPs share buffers that would together be larger than footprint.
 	footprint = mib
+	// Every QP has a turn in every round, so a message on each should take a
+	// fraction of one.
+	passBytes = 256 * mib
 )
+
+// suitedSize halves size until a chain on each of the QPs fits passBytes.
+func suitedSize(size byteSize, qps, chain int) byteSize {
+	for size > 64 && float64(size)*float64(qps)*float64(chain) > float64(passBytes) {
+		size /= 2
+	}
+	return size
+}
 
 // A window is how a stream divides its outstanding requests and its memory
 // among the QPs. Both ends derive the same one from the spec.

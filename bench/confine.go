@@ -1,0 +1,22 @@
+package main
+
+import "runtime"
+
+// confine holds this process to the core and the GOMAXPROCS of s until release.
+// A peer that it starts meanwhile inherits the core.
+func confine(s spec) (release func() error, err error) {
+	unpin, procs := func() error { return nil }, runtime.GOMAXPROCS(0)
+	if s.OneCore {
+		if unpin, err = pinToOneCore(); err != nil {
+			return nil, err
+		}
+	}
+	if s.Procs == 0 {
+		return unpin, nil
+	}
+	runtime.GOMAXPROCS(s.Procs)
+	return func() error {
+		runtime.GOMAXPROCS(procs)
+		return unpin()
+	}, nil
+}
