@@ -40,7 +40,8 @@ type reply struct {
 
 func (r *reply) unsent() bool { return r.next < r.packets }
 
-// replies is a ring of the newest records, at least as many as MaxDestReadAtomic.
+// replies is a ring of the newest records, at least as many as MaxDestReadAtomic
+// once it has any. Many QPs never do, and it would be a third of their memory.
 type replies struct {
 	ring   []reply
 	oldest int
@@ -105,6 +106,9 @@ func (q *QP) owe(p *wire.Packet, packets uint32, original uint64) {
 	r.msn++
 	r.expect = p.PSN.Add(int(packets))
 	r.ack.due, r.volunteerAt = false, link.Never // the answer acknowledges all before it
+	if len(r.replies.ring) < q.attr.MaxDestReadAtomic {
+		r.replies.reserve(q.attr.MaxDestReadAtomic)
+	}
 	r.replies.add(reply{
 		op: p.Op, psn: p.PSN, msn: r.msn, packets: packets,
 		rkey: mr.Key(p.RKey), length: p.Length, addr: p.Addr, original: original,

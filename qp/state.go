@@ -192,7 +192,7 @@ func (q *QP) apply(c *abi.Change) {
 		q.peer = q.e.usePeer(c.Dest)
 		q.dest.Store(&destination{a.Dest, a.DestQPN})
 	}
-	q.resp.replies.reserve(a.MaxDestReadAtomic)
+
 	if c.Mask&abi.AttrRecvPSN != 0 {
 		q.resp.start(wire.NewPSN(c.RecvPSN))
 		q.req.stopTimers()

@@ -113,7 +113,7 @@ type faultyLink struct {
 }
 
 func (l *faultyLink) Start(e link.Engine) {
-	l.filter.Engine = e
+	l.filter.Engine, l.filter.admitter = e, l.filter.admit
 	l.Link.Start(&l.filter)
 }
 

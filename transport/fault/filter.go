@@ -21,6 +21,9 @@ type filter struct {
 	outbound, inbound lane
 	closing           bool
 	sent              []link.Packet // the engine's batch, while it is filtered
+	arrival           link.Packet
+	inbox             inbox
+	admitter          sink // admit, bound once
 	dice              dice
 }
 
@@ -52,23 +55,49 @@ func (f *filter) Receive(now link.Instant, from netip.AddrPort, packets []link.P
 	if _, member := f.net.members.Load(from); member || len(rules) == 0 {
 		return f.Engine.Receive(now, from, packets)
 	}
-	for _, p := range packets {
-		f.apply(now, rules, &f.inbound, wire.Flow{Src: from, Dst: p.To}, &p, f.admit(now))
+	f.inbox.now = now
+	for i := range packets {
+		f.arrival = packets[i] // rules may damage it, and it is only borrowed
+		f.apply(now, rules, &f.inbound, wire.Flow{Src: from, Dst: f.arrival.To}, &f.arrival, f.admitter)
 	}
+	f.arrival = link.Packet{}
+	f.deliver()
 	return true
 }
 
-func (f *filter) admit(now link.Instant) sink {
-	return func(flow wire.Flow, p *link.Packet) {
-		if kept := *p; kept.Damage == 0 || kept.Transcode(flow, f.counters) {
-			f.Engine.Receive(now, flow.Src, []link.Packet{kept})
-		}
+// An inbox gathers the inbound packets that get through, so that the engine still
+// takes them in batches.
+type inbox struct {
+	now     link.Instant
+	from    netip.AddrPort
+	packets []link.Packet
+}
+
+func (f *filter) admit(flow wire.Flow, p *link.Packet) {
+	in := &f.inbox
+	if flow.Src != in.from {
+		f.deliver()
+		in.from = flow.Src
+	}
+	in.packets = append(in.packets, *p)
+	if last := len(in.packets) - 1; p.Damage != 0 && !in.packets[last].Transcode(flow, f.counters) {
+		in.packets = in.packets[:last]
+	}
+}
+
+func (f *filter) deliver() {
+	if in := &f.inbox; len(in.packets) > 0 {
+		f.Engine.Receive(in.now, in.from, in.packets)
+		clear(in.packets)
+		in.packets = in.packets[:0]
 	}
 }
 
 // Expire leaves the outbound lane to the Fill that follows.
 func (f *filter) Expire(now link.Instant) {
-	f.inbound.release(now, f.admit(now))
+	f.inbox.now = now
+	f.inbound.release(now, f.admitter)
+	f.deliver()
 	f.Engine.Expire(now)
 }
 

@@ -135,7 +135,7 @@ func (l *native) Poll() uint32 {
 		if !l.knocked.Load() {
 			l.knocked.Store(true)
 		}
-		l.core.idle()
+		l.core.after(false, &l.clock)
 		return l.activity.Load()
 	}
 	l.polls++
@@ -145,7 +145,7 @@ func (l *native) Poll() uint32 {
 		l.poll()
 	}
 	l.gate.Unlock()
-	l.core.after(work)
+	l.core.after(work, &l.clock)
 	return l.activity.Load()
 }
 
@@ -211,7 +211,7 @@ func (l *native) serve() {
 			awake = l.attend(&awakeUntil)
 			l.Unlock()
 			if awake {
-				l.core.after(l.activity.Load() != before)
+				l.core.after(l.activity.Load() != before, &l.clock)
 			}
 			if awake && i%64 == 0 {
 				runtime.Gosched() // to a goroutine that a completion has woken

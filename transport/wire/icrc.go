@@ -25,6 +25,17 @@ func (f Flow) Seal(b []byte, id uint16) {
 	}
 }
 
+// ICRC returns the ICRC of a packet that is in two pieces: a result of
+// [Packet.AppendHeaders], and a payload that needs no padding. It follows them on
+// the wire in little-endian order.
+func (f Flow) ICRC(headers, payload []byte, id uint16) uint32 {
+	if len(headers) < bthSize {
+		return 0
+	}
+	crc := steps(f.start(headers, len(headers)+len(payload)+icrcSize, id), headers[8:])
+	return crc32.Update(^crc, crc32.IEEETable, payload)
+}
+
 // Verify reports whether the UDP payload b has a good ICRC, and for IPv4 the
 // identification that makes it so. A right guess at that only saves time.
 //
@@ -55,12 +66,13 @@ func plausible(b []byte) bool {
 // InfiniBand's local route header.
 var afterLRH = step(step(0xffffffff, 0xffffffff), 0xffffffff)
 
-// icrc sums the headers a word at a time, with the fields that routers may
-// change set to ones. Laying them out in a buffer for hash/crc32 would cost an
-// allocation or a copy of the packet.
-func (f Flow) icrc(b []byte, id uint16) uint32 {
+// start returns the register after the first eight bytes of b, which begins a UDP
+// payload of size bytes. It sums the headers a word at a time, with the fields that
+// routers may change set to ones. Laying them out in a buffer for hash/crc32 would
+// cost an allocation or a copy of the packet.
+func (f *Flow) start(b []byte, size int, id uint16) uint32 {
 	const udpHeader, protoUDP, dontFragment = 8, 17, 0x4000
-	udpLen := uint32(udpHeader + len(b))
+	udpLen := uint32(udpHeader + size)
 	crc := afterLRH
 	if src, dst := f.Src.Addr(), f.Dst.Addr(); src.Is4() && dst.Is4() {
 		s, d := src.As4(), dst.As4()
@@ -77,7 +89,11 @@ func (f Flow) icrc(b []byte, id uint16) uint32 {
 	crc = step(crc, uint32(f.Src.Port())<<16|uint32(f.Dst.Port()))
 	crc = step(crc, udpLen<<16|0xffff)
 	crc = step(crc, be.Uint32(b))
-	crc = step(crc, be.Uint32(b[4:])|0xff<<24)
+	return step(crc, be.Uint32(b[4:])|0xff<<24)
+}
+
+func (f *Flow) icrc(b []byte, id uint16) uint32 {
+	crc := f.start(b, len(b), id)
 
 	// hash/crc32 is fast on multiples of 16 bytes from 64 up, and goes a byte
 	// at a time through what is left.
