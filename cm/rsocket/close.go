@@ -62,6 +62,7 @@ func (c *Conn) Close() error {
 		}
 	}
 	c.writeDeadline.set(c, time.Time{})
+	c.dropUnread()
 	return nil
 }
 
@@ -90,16 +91,29 @@ func (c *Conn) abort() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.end(net.ErrClosed)
+	c.dropUnread()
 }
 
-// end disconnects and frees the verbs objects. Only the first call counts.
+// dropUnread frees what end has kept for Read.
+func (c *Conn) dropUnread() {
+	if c.err != nil {
+		c.ep.in.buf = nil
+	}
+}
+
+// end disconnects, and frees all but the bytes that can still be read. Only the
+// first call counts.
 func (c *Conn) end(err error) {
 	if c.err != nil {
 		return
 	}
 	c.err = err
 	_ = c.link.Close() // never fails
+	ring := c.ep.in.buf
 	c.ep.close()
+	if !c.closed && c.rx.read < c.rx.arrived {
+		c.ep.in.buf = ring
+	}
 	for _, t := range []*time.Timer{c.ticker, c.linger} {
 		if t != nil {
 			t.Stop()

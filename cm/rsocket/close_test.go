@@ -3,6 +3,7 @@ package rsocket_test
 import (
 	"io"
 	"net"
+	"runtime"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -156,4 +157,41 @@ func TestBothCloseAtOnce(t *testing.T) {
 			time.Sleep(time.Minute)
 		}
 	})
+}
+
+// The connection manager refers to a connection until its timewait is over, and
+// the program may for longer.
+func TestEndedConnectionLetsGoOfItsBuffers(t *testing.T) {
+	for name, end := range map[string]func(t *testing.T, s *site) []net.Conn{
+		"closed unread": func(t *testing.T, s *site) []net.Conn {
+			a, b := s.pair()
+			write(t, a, []byte("to b"))
+			write(t, b, []byte("to a"))
+			require.NoError(t, a.Close())
+			synctest.Wait()
+			require.NoError(t, b.Close())
+			return []net.Conn{a, b}
+		},
+		"never accepted": func(t *testing.T, s *site) []net.Conn {
+			a, err := s.dial()
+			require.NoError(t, err)
+			write(t, a, []byte("unread"))
+			synctest.Wait()
+			require.NoError(t, s.l.Close())
+			return []net.Conn{a}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
+				const buffer = 4096 * kib
+				s := newSite(t, n, &rsocket.Config{ReceiveBuffer: buffer, SendBuffer: buffer})
+				before, _ := inUse()
+				conns := end(t, s)
+				time.Sleep(10 * time.Millisecond)
+				after, _ := inUse()
+				assert.Less(t, after-before, int64(buffer/2))
+				runtime.KeepAlive(conns)
+			})
+		})
+	}
 }

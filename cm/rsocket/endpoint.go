@@ -122,10 +122,11 @@ func (e *endpoint) takeOffer(i int) (s span) {
 	return s
 }
 
-// close frees all but the bytes received, which can still be read.
+// close lets go of the buffers too, as the connection manager refers to the
+// connection, through its QP, until the end of timewait.
 func (e *endpoint) close() {
 	for _, o := range slices.Backward(e.owned) {
 		_ = o.Close() // fails only for an object in use, and its users have gone first
 	}
-	*e = endpoint{in: region{buf: e.in.buf}}
+	*e = endpoint{}
 }
