@@ -366,3 +366,21 @@ func TestServerWithBadPrivateDataIsReset(t *testing.T) {
 		}
 	})
 }
+
+func TestWriteWrapsAroundTheSendBuffer(t *testing.T) {
+	simulate(t, func(t *testing.T, n rig.Net, faults *fault.Network) {
+		const ring = 4 * kib
+		p := newPeer(t, n)
+		p.mine.Buffer.Length = 2 * ring
+		conn := p.join(newSite(t, n, &rsocket.Config{SendBuffer: ring}))
+		faults.Add(fault.Rule{Match: fault.Match{Kind: fault.Ack}, Do: fault.Delay(time.Millisecond)})
+		require.NoError(t, conn.SetWriteDeadline(time.Now().Add(time.Minute)))
+		data := random(ring+999, 1)
+		write(t, conn, data[:ring-1])
+		write(t, conn, data[ring-1:])
+		p.expect(ring-1, ring-1, "the first Write")
+		p.expect(1, 1, "the last byte of the buffer")
+		p.expect(999, 999, "the rest spends one credit, and not one for each byte")
+		assert.Equal(t, data, p.Buf[buffersAt:][:len(data)])
+	})
+}

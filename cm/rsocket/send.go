@@ -80,7 +80,8 @@ func (c *Conn) send(b []byte) int {
 	s, ring := &c.tx, c.ep.out
 	target := &s.targets[s.current]
 	n := min(len(b), int(min(target.length, longestMessage)))
-	if n > maxInline {
+	inline := n <= maxInline // what the ring cuts short must use it, or head would stay put
+	if !inline {
 		if s.held == 0 {
 			s.head = 0
 		}
@@ -90,7 +91,7 @@ func (c *Conn) send(b []byte) int {
 		return 0
 	}
 
-	if n <= maxInline {
+	if inline {
 		c.post(msgData|message(n), b[:n], *target, verbs.SendInline)
 	} else {
 		kept := ring[s.head:][:n]
