@@ -27,12 +27,16 @@ func (c *Conn) CloseWrite() error {
 	switch {
 	case c.closed:
 		return c.opError("close", net.ErrClosed)
-	case c.err != nil && !c.peerClosed && !c.writeClosed:
-		return c.opError("close", c.err)
+	case c.writeClosed:
+		return nil
 	}
 	c.writeClosed = true
 	c.advanceClose()
 	c.wake()
+	if c.err != nil && !c.peerClosed {
+		c.writeClosed = false // so that later calls give this error too
+		return c.opError("close", c.err)
+	}
 	return nil
 }
 

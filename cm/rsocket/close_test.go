@@ -195,3 +195,16 @@ func TestEndedConnectionLetsGoOfItsBuffers(t *testing.T) {
 		})
 	}
 }
+
+func TestCloseWriteFailsOnAClosedDevice(t *testing.T) {
+	simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
+		s := newSite(t, n, nil)
+		_, b := s.pair()
+		time.Sleep(time.Second)
+		require.NoError(t, s.server.Close())
+		for range 2 {
+			requireOpError(t, b.CloseWrite(), "close", net.ErrClosed)
+		}
+		requireOpError(t, writeError(b, 1), "write", net.ErrClosed)
+	})
+}
