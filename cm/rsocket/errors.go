@@ -25,6 +25,8 @@ func (f *failure) Timeout() bool { return errors.Is(f.kind, syscall.ETIMEDOUT) }
 var (
 	errWriteClosed = &failure{syscall.EPIPE, errors.New("CloseWrite has been called")}
 	errPeerClosed  = &failure{syscall.EPIPE, errors.New("the peer has closed the connection")}
+
+	errListenerClosed = errors.New("the listener is closed")
 )
 
 func invalid(format string, args ...any) error {

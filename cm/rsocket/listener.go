@@ -44,19 +44,14 @@ func Listen(dev *verbs.Device, port uint16, cfg *Config) (*Listener, error) {
 
 func (l *Listener) serve(ctx context.Context) {
 	defer close(l.ready)
+	defer l.resetReady()
 	for {
-		for len(l.ready) == cap(l.ready) && ctx.Err() == nil {
-			select {
-			case <-l.taken:
-			case <-ctx.Done():
-			}
-		}
 		r, err := l.requests.Next(ctx)
 		if err != nil {
 			l.err = callError(err)
 			return
 		}
-		if c, err := l.answer(r); err == nil {
+		if c, err := l.answer(ctx, r); err == nil {
 			l.ready <- c
 		} else {
 			text := err.Error()
@@ -65,9 +60,39 @@ func (l *Listener) serve(ctx context.Context) {
 	}
 }
 
-func (l *Listener) answer(r *cm.Request) (*Conn, error) {
+// resetReady resets the connections that Accept has not taken.
+func (l *Listener) resetReady() {
+	for {
+		select {
+		case c := <-l.ready:
+			c.abort()
+		default:
+			return
+		}
+	}
+}
+
+// awaitRoom waits with a request in hand, as only its context tells that the device
+// has closed.
+func (l *Listener) awaitRoom(ctx context.Context, r *cm.Request) error {
+	for len(l.ready) == cap(l.ready) {
+		select {
+		case <-l.taken:
+		case <-r.Context().Done():
+			return context.Cause(r.Context())
+		case <-ctx.Done():
+			return errListenerClosed
+		}
+	}
+	return nil
+}
+
+func (l *Listener) answer(ctx context.Context, r *cm.Request) (*Conn, error) {
 	peer, err := parseHello(r.Params().Data)
 	if err != nil {
+		return nil, err
+	}
+	if err := l.awaitRoom(ctx, r); err != nil {
 		return nil, err
 	}
 	c, err := newConn(l.dev, l.cfg)

@@ -167,3 +167,23 @@ func TestServerOutOfResourcesRefusesAndGoesOn(t *testing.T) {
 		})
 	}
 }
+
+func TestClosingTheDeviceEndsAListenerWithAFullBacklog(t *testing.T) {
+	for _, waiting := range []int{0, 2} {
+		synctest.Test(t, func(t *testing.T) { // which fails if a goroutine is left
+			n := rig.Sim()
+			server, client := openDevice(t, n, verbs.DeviceAttr{}), openDevice(t, n, verbs.DeviceAttr{})
+			cfg := &rsocket.Config{Backlog: 1, PeerUDPPort: server.Addr().Port()}
+			l, err := rsocket.Listen(server, 0, cfg)
+			require.NoError(t, err)
+			for range 1 + waiting {
+				begin(func() error { _, err := rsocket.Dial(t.Context(), client, l.Addr().String(), cfg); return err })
+			}
+			time.Sleep(time.Second)
+			require.NoError(t, server.Close())
+			synctest.Wait()
+			_, err = l.Accept()
+			requireOpError(t, err, "accept", net.ErrClosed)
+		})
+	}
+}
