@@ -23,8 +23,8 @@ type Config struct {
 	// Timeout is how long the peer may be silent before the connection fails,
 	// and how long a closed connection goes on trying to deliver. Zero means 30 s.
 	Timeout time.Duration
-	// KeepAlive is the silence after which the peer is probed. Zero means 15 s,
-	// and a negative value never.
+	// KeepAlive has the peer probed after one to two such periods of silence. Zero
+	// means 15 s, and a negative value never.
 	KeepAlive time.Duration
 
 	// Backlog is the most connections that a listener completes ahead of Accept.

@@ -24,7 +24,8 @@ type receiver struct {
 func (r *receiver) discard() { r.read, r.eof = r.arrived, false }
 
 // Read implements net.Conn. Bytes that arrived before a connection failed are
-// returned before the error.
+// returned before the error, unless the peer has broken the protocol or this
+// side's device has closed.
 func (c *Conn) Read(b []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
