@@ -147,7 +147,7 @@ func (c *id) onDREQ(now link.Instant, m *mad.Message) bool {
 	drep := c.message(mad.DREP)
 	drep.TID = m.TID
 	switch s := c.state; {
-	case c.offer == nil || m.QPN != c.offer.qp.Num() || !c.remoteKnown:
+	case c.localQPN == 0 || m.QPN != c.localQPN || !c.remoteKnown:
 		c.trace("icm_dreq_unknown_err")
 		return false
 	case s == timewait:

@@ -105,7 +105,7 @@ func (c *id) sendREQ() error {
 	if err := c.claim(o.qp); err != nil {
 		return err
 	}
-	c.qp = o.qp
+	c.qp, c.localQPN = o.qp, o.qp.Num()
 	m := c.request(mad.REQ, mad.SpaceTCP)
 	if o.cfg.Type == verbs.UC {
 		m.ServiceID, m.Transport = mad.SpaceIB.ServiceID(c.peer.Port), mad.TransportUC

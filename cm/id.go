@@ -12,6 +12,7 @@ import (
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/verbs"
 )
 
 // A state is one of the CM's, spelled as Linux spells it.
@@ -48,11 +49,11 @@ type id struct {
 	state   state
 	passive bool
 
-	localID, remoteID uint32
-	remoteKnown       bool
-	remoteQPN         uint32 // zero until known
-	tid               uint64
-	local, peer       Addr
+	localID, remoteID   uint32
+	remoteKnown         bool
+	localQPN, remoteQPN uint32 // zero until known
+	tid                 uint64
+	local, peer         Addr
 
 	offer *offer      // nil while a request awaits the program
 	qp    *qp.QP      // while the ID owns it
@@ -168,7 +169,9 @@ func (c *id) finish(cause error) {
 	c.stop(cause)
 	c.withdraw()
 	c.leaveBacklog()
-	c.hasLeft()
+	if c.hasLeft(); c.offer != nil {
+		c.offer.qp, c.offer.cfg = nil, verbs.QPConfig{} // timewait must not keep their queues alive
+	}
 	a := c.a
 	if key := (remote{c.peer.Device, c.remoteQPN}); a.remoteQPs[key] == c {
 		delete(a.remoteQPs, key)

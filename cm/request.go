@@ -110,7 +110,7 @@ func (c *id) accept(o *offer) error {
 		c.trace("icm_qp_rtr_err")
 		return err
 	}
-	c.offer, c.qp = o, o.qp
+	c.offer, c.qp, c.localQPN = o, o.qp, o.qp.Num()
 	c.qp.Hold(true)
 	m := c.message(mad.REP)
 	o.describe(m)
