@@ -12,6 +12,7 @@ const (
 	pingPong  kind = iota + 1 // one of the two messages of a round trip
 	roundTrip                 // a request and its response
 	stream                    // one of many messages under way
+	serial                    // one at a time, but timed in batches
 	lookup                    // a call that moves no data
 	lifetime                  // a connection, from its request to the end of timewait
 	rest                      // none: the devices are left alone
@@ -49,6 +50,10 @@ var tests = []*test{
 	{
 		name: "atomic_lat", about: "fetch-and-add on a passive target, the whole round trip", kind: roundTrip,
 		size: counterSize, fixedSize: true, client: newAdder, server: newCounter,
+	},
+	{
+		name: "write_poll", about: "one WRITE at a time, posted and polled; the mean alone", kind: serial, size: 64,
+		client: newWritePoller, server: newStreamSink,
 	},
 	{
 		name: "send_bw", about: "a stream of SENDs", kind: stream, size: mib,

@@ -57,7 +57,7 @@ func (t *connectTrial) open(ctx context.Context, abort context.CancelCauseFunc, 
 		a.start(ctx, abort)
 		return nil
 	}
-	p, err := t.rig.startPeer(ctx, abort)
+	p, err := t.rig.startServer(ctx, abort)
 	if err != nil {
 		return err
 	}

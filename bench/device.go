@@ -113,7 +113,7 @@ func (d *device) verify(context.Context, uint64) (err error) {
 	return err
 }
 
-func (d *device) resent() uint64 { return d.dev.Counters()["resent_pkts"] }
+func (d *device) resent() uint64 { return resentPackets(d.dev) }
 
 func (d *device) close() error { return d.dev.Close() }
 

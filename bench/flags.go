@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"io"
@@ -20,9 +19,22 @@ const (
 // A command is a command line that has been found valid.
 type command struct {
 	rig
+	given []string // the names of its flags
+	json  bool
+
 	plan        []section
-	json        bool
-	percentiles bool // the table has latencies alone
+	sizes       sizeList
+	percentiles bool // the plan has latencies alone
+	svg         string
+	peers       bool
+	listen      string
+	stock       bool // the other end is perftest
+
+	// For compare, which has rows in place of a plan.
+	rows     []comparison
+	pattern  string
+	rounds   int
+	markdown bool
 }
 
 // newFlags binds the flags to c and s.
@@ -44,8 +56,18 @@ func newFlags(c *command, s *spec) *flag.FlagSet {
 	fs.StringVar(&c.profiles.cpu, "cpuprofile", "", "write a CPU profile to `file`, and the server's to file.server")
 	fs.StringVar(&c.profiles.mem, "memprofile", "", "write every allocation to `file`, and the server's to file.server")
 	fs.DurationVar(&c.duration, "duration", 0,
-		fmt.Sprintf("`time` measured for each result (default %v, or %v in the overview)", testDuration, overviewDuration))
+		fmt.Sprintf("`time` measured for each result (default %v, or %v in the overview, compare and sweep)", testDuration, overviewDuration))
 	fs.BoolVar(&c.json, "json", false, "print one JSON object a line")
+	fs.Var(&c.sizes, "sizes", "run at each size of a `list` such as 100,4k or 64..1M, which doubles")
+	fs.StringVar(&c.svg, "svg", "", "draw the sweep in `file`")
+	fs.BoolVar(&c.peers, "peers", false, "run UCX and libfabric too, if installed, for compare and sweep")
+	fs.IntVar(&c.rounds, "rounds", 5, "`number` of times that compare measures each row")
+	fs.StringVar(&c.pattern, "only", "", "compare only the rows whose work matches `regexp`")
+	fs.BoolVar(&c.markdown, "markdown", false, "print the table of compare in Markdown")
+	fs.StringVar(&c.listen, "listen", "", "be the server, at this `address` (default port "+defaultPort+")")
+	fs.StringVar(&c.remote, "connect", "", "use the server at this `address` (default port "+defaultPort+")")
+	fs.BoolVar(&c.stock, "perftest", false, "the other end of -listen or -connect is stock perftest, such as ib_write_bw")
+	fs.IntVar(&s.Iters, "iters", 0, "`number` of messages, with -perftest (default perftest's)")
 	return fs
 }
 
@@ -67,77 +89,33 @@ func parseCommand(args []string) (command, error) {
 			return command{}, fmt.Errorf("unexpected argument %q: give one test", fs.Arg(0))
 		}
 	}
-	var given []string
-	fs.Visit(func(f *flag.Flag) { given = append(given, f.Name) })
+	fs.Visit(func(f *flag.Flag) { c.given = append(c.given, f.Name) })
 
-	var err error
-	duration := overviewDuration
-	if named {
-		duration = testDuration
-		c.plan, err = planTest(s, given)
-	} else {
-		c.plan, err = overview(), onlyFlags("the overview", given, "duration")
-	}
-	if err != nil {
-		return command{}, err
-	}
-	if t := find(tests, s.Test); t != nil {
-		c.percentiles = t.kind == pingPong || t.kind == roundTrip
-	}
-	if !slices.Contains(given, "duration") {
-		c.duration = duration
+	if !c.has("duration") {
+		c.duration = testDuration
+		if !named || s.Test == "compare" || s.Test == "sweep" {
+			c.duration = overviewDuration
+		}
 	}
 	if c.duration <= 0 {
 		return command{}, fmt.Errorf("-duration is %v, and must be positive", c.duration)
 	}
-	return c, nil
+	err := c.makePlan(s)
+	if err == nil && c.has("listen") {
+		c.listen, err = withPort("listen", c.listen)
+	}
+	if err == nil && c.has("connect") {
+		c.remote, err = withPort("connect", c.remote)
+	}
+	return c, err
 }
 
-// planTest completes and checks the spec that the flags in given have set.
-func planTest(s spec, given []string) ([]section, error) {
-	t := find(tests, s.Test)
-	if t == nil {
-		var names []string
-		for _, t := range tests {
-			names = append(names, t.name)
-		}
-		return nil, fmt.Errorf("unknown test %q: choose one of %s", s.Test, strings.Join(names, ", "))
-	}
-	if s.Net != netUDP && s.Net != netSim {
-		return nil, fmt.Errorf("-net is %q, and must be %s or %s", s.Net, netUDP, netSim)
-	}
-	if t.kind == lookup {
-		return []section{{specs: keySpecs()}}, onlyFlags(t.name, given, "duration", "net")
-	}
-	if t.kind == rest {
-		return []section{{specs: []spec{idleSpec()}}}, onlyFlags(t.name, given, "duration")
-	}
-	if !slices.Contains(given, "size") {
-		s.Size = suitedSize(t.size, s.QPs, s.Chain)
-	}
-	if s.OneCore && s.Procs == 0 {
-		s.Procs = 1 // as for a program started on one core
-	}
-	if t.kind == lifetime {
-		s.MTU, s.QPs, s.Chain = 0, 0, 0
-		return []section{{specs: []spec{s}}},
-			cmp.Or(onlyFlags(t.name, given, "conns", "count", "loss", "net", "size", "type"), s.validateConnect())
-	}
-	s.Conns, s.Type, s.Count = 0, "", 0
-	if t.baseline != "" {
-		ours := spec{Test: t.name, Net: s.Net, Size: s.Size, OneCore: s.OneCore, Procs: s.Procs}
-		specs := []spec{ours, ours}
-		specs[1].Test, specs[1].Net = t.baseline, netTCP
-		return []section{{specs: specs}}, cmp.Or(onlyFlags(t.name, given, "duration", "net", "onecore", "procs", "size"), s.validate(t))
-	}
-	return []section{{specs: []spec{s}}},
-		cmp.Or(onlyFlags(t.name, given, "chain", "duration", "loss", "mtu", "net", "onecore", "procs", "qps", "rcvbuf", "size"), s.validate(t))
-}
+func (c *command) has(flag string) bool { return slices.Contains(c.given, flag) }
 
-// onlyFlags refuses any but the allowed flags and those that always apply.
-func onlyFlags(what string, given []string, allowed ...string) error {
+// only refuses any but the allowed flags and those that always apply.
+func (c *command) only(what string, allowed ...string) error {
 	allowed = append(allowed, "cpuprofile", "json", "memprofile")
-	for _, name := range given {
+	for _, name := range c.given {
 		if !slices.Contains(allowed, name) {
 			return fmt.Errorf("-%s does not apply to %s", name, what)
 		}
@@ -148,7 +126,10 @@ func onlyFlags(what string, given []string, allowed ...string) error {
 func usage() string {
 	var b strings.Builder
 	b.WriteString("Usage:\n  bench [-duration D] [-json]  an overview, with baselines\n")
-	b.WriteString("  bench TEST [flags]           one test\n\nTests:\n")
+	b.WriteString("  bench TEST [flags]           one test\n")
+	b.WriteString("  bench sweep [flags]          latency and bandwidth against size\n")
+	b.WriteString("  bench compare [flags]        ratios to floors and peers\n")
+	b.WriteString("  bench -listen ADDRESS        serve bench -connect on other hosts\n\nTests:\n")
 	for _, t := range tests {
 		fmt.Fprintf(&b, "  %-11s %s\n", t.name, t.about)
 	}

@@ -19,7 +19,9 @@ const (
 )
 
 func idleSpec() spec {
-	return spec{Test: "idle", Net: netUDP, Size: 64, MTU: verbs.MTU4096, QPs: idleQPs, Chain: 1}
+	s := verbsSpec("idle", netUDP, 64, 1)
+	s.QPs = idleQPs
+	return s
 }
 
 // An idler is the client of the idle test: that of write_bw, with a note of the

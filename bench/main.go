@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 )
 
 // The exit statuses.
@@ -33,6 +34,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case err != nil:
 		status, err = exitUsage, fmt.Errorf("%w\nRun with -h for the tests and flags", err)
 	default:
+		cmd.log = journal{w: stderr, last: time.Now()}
 		err = cmd.profiles.during(func() error { return cmd.execute(ctx, stdout) })
 	}
 	if err != nil {
@@ -42,22 +44,54 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return status
 }
 
-// execute prints each result as soon as it has been measured.
 func (c *command) execute(ctx context.Context, w io.Writer) error {
-	var out printer = &table{w: w, percentiles: c.percentiles}
-	if c.json {
-		out = jsonLines{w}
-	}
-	for _, sec := range c.plan {
-		for _, s := range sec.specs {
-			r, err := c.measure(ctx, s)
-			if err != nil {
-				return fmt.Errorf("%v: %w", s, err)
-			}
-			if err := out.print(sec.title, r); err != nil {
-				return err
-			}
+	if c.peers {
+		if err := c.findPeers(); err != nil {
+			return err
 		}
 	}
-	return nil
+	switch {
+	case c.stock:
+		return c.againstStock(ctx, w)
+	case c.listen != "":
+		return c.serveHosts(ctx)
+	case c.rows != nil:
+		return c.compare(ctx, w)
+	case c.remote != "":
+		if err := c.fitToRemote(ctx); err != nil {
+			return err
+		}
+	}
+	results, err := c.runPlan(ctx, c.printer(w))
+	if err == nil && c.svg != "" {
+		err = writeChart(c.svg, results)
+	}
+	return err
+}
+
+func (c *command) printer(w io.Writer) printer {
+	if c.json {
+		return jsonLines{w}
+	}
+	return &table{w: w, percentiles: c.percentiles}
+}
+
+// runPlan prints each result as soon as it has been measured.
+func (c *command) runPlan(ctx context.Context, out printer) (results []outcome, err error) {
+	for _, sec := range c.plan {
+		for _, s := range sec.specs {
+			if c.lacks(s) {
+				continue
+			}
+			r, err := c.measure(ctx, s)
+			if err != nil {
+				return nil, fmt.Errorf("%v: %w", s, err)
+			}
+			if err := out.print(sec.title, r); err != nil {
+				return nil, err
+			}
+			results, c.log.last = append(results, r), time.Now()
+		}
+	}
+	return results, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"time"
 
 	"github.com/goroce/goroce/transport"
@@ -48,6 +49,10 @@ func (l *local) finish(ctx context.Context, ops uint64) (cost, error) {
 type rig struct {
 	duration time.Duration
 	profiles profiles
+	log      journal
+	programs map[string]string // the paths of those peers that are to run
+	remote   string            // the listener, if the servers are on another host
+	local    netip.Addr        // by which this host reaches it
 }
 
 // A trial is one measurement under way.
@@ -64,6 +69,10 @@ type trial struct {
 // measure runs s for about the duration, not counting set-up, warm-up and
 // verification. The connect test takes as long as it takes.
 func (g *rig) measure(ctx context.Context, s spec) (outcome, error) {
+	g.log.progress(s, 0, g.duration)
+	if o, ok := outsiders[s.Test]; ok {
+		return g.measureOutsider(ctx, o, s)
+	}
 	release, err := confine(s)
 	if err != nil {
 		return nil, err
@@ -98,6 +107,7 @@ func (t *trial) run(ctx context.Context, d time.Duration) (result, error) {
 		return result{}, err
 	}
 	for total.elapsed < d {
+		t.rig.log.progress(t.spec, total.elapsed, d)
 		if err := t.round(ctx, min(d-total.elapsed, roundLength), &total); err != nil {
 			return result{}, err
 		}
@@ -123,7 +133,7 @@ func (t *trial) open(ctx context.Context) error {
 	case t.spec.Net == netSim:
 		return t.openLocal(fabric)
 	}
-	p, err := t.rig.startPeer(ctx, t.abort)
+	p, err := t.rig.startServer(ctx, t.abort)
 	if err != nil {
 		return err
 	}

@@ -120,7 +120,7 @@ func TestAllocationsAreCounted(t *testing.T) {
 		return err
 	})
 	require.NoError(t, err)
-	assert.GreaterOrEqual(t, r.AllocsPerOp, 3.0)
+	assert.GreaterOrEqual(t, *r.AllocsPerOp, 3.0)
 }
 
 func TestFigures(t *testing.T) {
@@ -131,13 +131,13 @@ func TestFigures(t *testing.T) {
 	s := spec{Size: 2000}
 	assert.Equal(t, result{
 		spec: s, P50: figure(0.1), P90: figure(0.18), P99: figure(0.198), P999: figure(0.2), Max: figure(0.2),
-		NsPerOp: 200, AllocsPerOp: 0.25,
+		NsPerOp: 200, AllocsPerOp: figure(0.25),
 	}, newResult(s, pingPong, sum), "a round trip is two messages")
 	assert.Equal(t, result{
 		spec: s, P50: figure(0.2), P90: figure(0.36), P99: figure(0.396), P999: figure(0.4), Max: figure(0.4),
-		NsPerOp: 400, AllocsPerOp: 0.5,
+		NsPerOp: 400, AllocsPerOp: figure(0.5),
 	}, newResult(s, roundTrip, sum))
-	assert.Equal(t, result{spec: s, GBPerS: figure(5), MmsgPerS: figure(2.5), NsPerOp: 400, AllocsPerOp: 0.5},
+	assert.Equal(t, result{spec: s, GBPerS: figure(5), MmsgPerS: figure(2.5), NsPerOp: 400, AllocsPerOp: figure(0.5)},
 		newResult(s, stream, sum))
 
 	s.QPs, sum.shares, sum.cost.Resent = 3, []uint64{60, 0, 35}, 7

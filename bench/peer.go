@@ -17,10 +17,7 @@ func peerMain() int {
 	ctx := context.Background()
 	c := newControl(os.Stdout)
 	ended := make(chan error, 2)
-	go func() {
-		c.listen(ctx, os.Stdin)
-		ended <- nil
-	}()
+	go func() { ended <- c.listen(ctx, os.Stdin) }()
 	p := profiles{cpu: os.Getenv(cpuProfileEnv), mem: os.Getenv(memProfileEnv)}
 	if err := p.during(func() error {
 		go func() { ended <- serve(ctx, c) }()
@@ -38,6 +35,7 @@ func serve(ctx context.Context, c *control) error {
 	if err := c.receive(ctx, &h); err != nil {
 		return err
 	}
+	h.Spec.local = h.Local
 	if h.Spec.Procs > 0 {
 		runtime.GOMAXPROCS(h.Spec.Procs)
 	}

@@ -2,8 +2,11 @@
 
 package main
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 func pinToOneCore() (unpin func() error, err error) {
-	return nil, errors.New("-onecore works on Linux only")
+	return nil, fmt.Errorf("-onecore needs Linux: %w", errors.ErrUnsupported)
 }

@@ -17,11 +17,11 @@ const exitGrace = 5 * time.Second
 // A process is a server in a second copy of this program. It exits when its
 // standard input closes, which the system sees to however this process ends.
 type process struct {
-	control *control
-	abort   context.CancelCauseFunc
-	stdin   io.Closer
-	exited  chan struct{}
-	err     error // set before exited is closed
+	conversation
+	abort  context.CancelCauseFunc
+	stdin  io.Closer
+	exited chan struct{}
+	err    error // set before exited is closed
 }
 
 // startPeer kills the peer if ctx ends. It calls abort, which must end ctx, when
@@ -45,10 +45,10 @@ func (g *rig) startPeer(ctx context.Context, abort context.CancelCauseFunc) (*pr
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start the peer process: %w", err)
 	}
-	p := &process{control: newControl(stdin), abort: abort, stdin: stdin, exited: make(chan struct{})}
+	p := &process{conversation: conversation{newControl(stdin)}, abort: abort, stdin: stdin, exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)
-		p.control.listen(ctx, stdout)
+		_ = p.control.listen(ctx, stdout) // its exit says more
 		if err := cmd.Wait(); err != nil {
 			p.err = fmt.Errorf("peer process: %w", err)
 			if why := strings.TrimSpace(stderr.String()); why != "" {
@@ -58,42 +58,6 @@ func (g *rig) startPeer(ctx context.Context, abort context.CancelCauseFunc) (*pr
 		abort(errHungUp)
 	}()
 	return p, nil
-}
-
-// open has the peer make the server of s and connect it to the client.
-func (p *process) open(ctx context.Context, s spec, client card) (server card, err error) {
-	if err = p.control.send(hello{s, client}); err == nil {
-		err = p.control.receive(ctx, &server)
-	}
-	return server, err
-}
-
-func (p *process) begin(ctx context.Context, seed uint64) error {
-	if err := p.control.send(roundStart{seed}); err != nil {
-		return err
-	}
-	return p.control.receiveMark(ctx)
-}
-
-func (p *process) finish(ctx context.Context, ops uint64) (spent cost, err error) {
-	if err := p.control.sendMark(); err != nil {
-		return spent, err
-	}
-	if err := p.control.receiveMark(ctx); err != nil {
-		return spent, err
-	}
-	if err = p.control.send(roundEnd{ops}); err == nil {
-		err = p.control.receive(ctx, &spent)
-	}
-	return spent, err
-}
-
-// report has the server of the connect test wait out timewait and give its account.
-func (p *process) report(ctx context.Context) (r hostReport, err error) {
-	if err = p.control.sendMark(); err == nil {
-		err = p.control.receive(ctx, &r)
-	}
-	return r, err
 }
 
 // close waits for the peer to exit, and returns what it failed with.

@@ -91,12 +91,12 @@ func TestPeerAllocationsAreCounted(t *testing.T) {
 	fromServer, toClient := io.Pipe()
 	defer func() { assert.NoError(t, errors.Join(toServer.Close(), toClient.Close())) }()
 	near, far := newControl(toServer), newControl(toClient)
-	go near.listen(ctx, fromServer)
-	go far.listen(ctx, fromClient)
+	go func() { _ = near.listen(ctx, fromServer) }()
+	go func() { _ = far.listen(ctx, fromClient) }()
 	server, served := wasteful{stepped: make(chan struct{}, steps)}, make(chan error)
 	go func() { served <- serveRound(ctx, far, server) }()
 
-	p := &process{control: near}
+	p := conversation{near}
 	require.NoError(t, p.begin(ctx, 1))
 	for range steps {
 		<-server.stepped

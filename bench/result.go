@@ -20,7 +20,7 @@ type result struct {
 	GBPerS      *float64 `json:"gb_per_s,omitempty"`
 	MmsgPerS    *float64 `json:"mmsg_per_s,omitempty"`
 	NsPerOp     float64  `json:"ns_per_op"`
-	AllocsPerOp float64  `json:"allocs_per_op"`
+	AllocsPerOp *float64 `json:"allocs_per_op,omitempty"`
 	Resent      *uint64  `json:"resent_pkts,omitempty"`
 	// The messages of the QPs that completed the fewest and the most.
 	LeastPerQP *uint64 `json:"least_per_qp,omitempty"`
@@ -33,7 +33,7 @@ func newResult(s spec, k kind, t *tally) result {
 		opsPerLap = 2
 	}
 	ops, ns := float64(t.ops)*opsPerLap, float64(t.elapsed)
-	r := result{spec: s, NsPerOp: *figure(ns / ops), AllocsPerOp: math.Round(float64(t.cost.Allocs)/ops*1e3) / 1e3}
+	r := result{spec: s, NsPerOp: *figure(ns / ops), AllocsPerOp: figure(math.Round(float64(t.cost.Allocs)/ops*1e3) / 1e3)}
 	switch k {
 	case pingPong, roundTrip:
 		micros := func(d time.Duration) *float64 { return figure(float64(d) / opsPerLap / 1e3) }
@@ -47,7 +47,7 @@ func newResult(s spec, k kind, t *tally) result {
 			least, most := slices.Min(t.shares), slices.Max(t.shares)
 			r.LeastPerQP, r.MostPerQP = &least, &most
 		}
-	case lookup, lifetime, rest:
+	case serial, lookup, lifetime, rest:
 	}
 	if resent := t.cost.Resent; s.QPs > 0 {
 		r.Resent = &resent

@@ -14,8 +14,8 @@ import (
 
 // openRsocket is openSocket for stream_bw and stream_rr, whose ends are otherwise
 // those of tcp_bw and tcp_rr.
-func openRsocket(fabric transport.Network, p payload) (*socket, error) {
-	dev, err := verbs.Open(loopback, &verbs.Config{Network: fabric})
+func openRsocket(sp spec, fabric transport.Network, p payload) (*socket, error) {
+	dev, err := verbs.Open(sp.addr().String(), &verbs.Config{Network: fabric})
 	if err != nil {
 		return nil, err
 	}

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -48,3 +50,32 @@ func (s byteSize) String() string {
 	}
 	return fmt.Sprintf("%d %s", n, units[0])
 }
+
+// A sizeList is sizes in rising order, and a flag.Value.
+type sizeList []byteSize
+
+// Set parses sizes between commas, where A..B doubles from A as far as B.
+func (l *sizeList) Set(text string) error {
+	var sizes sizeList
+	for item := range strings.SplitSeq(text, ",") {
+		first, last, isRange := strings.Cut(item, "..")
+		if !isRange {
+			last = first
+		}
+		var from, to byteSize
+		if err := cmp.Or(from.Set(first), to.Set(last)); err != nil {
+			return err
+		}
+		if from < 1 || from > to || to > maxSize {
+			return fmt.Errorf("want sizes from 1 B to %v, or rising ranges such as 64..1M", maxSize)
+		}
+		for ; from <= to; from *= 2 {
+			sizes = append(sizes, from)
+		}
+	}
+	slices.Sort(sizes)
+	*l = slices.Compact(sizes)
+	return nil
+}
+
+func (l sizeList) String() string { return fmt.Sprint([]byteSize(l)) }

@@ -39,9 +39,9 @@ const udpBuffer = 1 << 20
 // openSocket has the client of a stream socket listen, as the server connects first.
 func openSocket(sp spec, fabric transport.Network, p payload, spin bool) (*socket, error) {
 	if sp.overRsocket() {
-		return openRsocket(fabric, p)
+		return openRsocket(sp, fabric, p)
 	}
-	s, addr := &socket{payload: p, spin: spin}, netip.MustParseAddrPort(loopback)
+	s, addr := &socket{payload: p, spin: spin}, sp.addr()
 	switch {
 	case sp.Net == netUDP:
 		conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(addr))
@@ -51,7 +51,7 @@ func openSocket(sp spec, fabric transport.Network, p payload, spin bool) (*socke
 		_ = conn.SetReadBuffer(udpBuffer) // a system that refuses may have enough already
 		s.conn, s.addr = conn, conn.LocalAddr().(*net.UDPAddr).AddrPort()
 	case p.side == clientSide:
-		listener, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(addr))
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
 		if err != nil {
 			return nil, err
 		}
@@ -70,11 +70,14 @@ func (s *socket) card() card {
 func (s *socket) connect(peer card) (err error) {
 	switch {
 	case s.listener != nil:
+		// The server has dialled already, so a longer wait means that it never got through.
+		giveUp := time.AfterFunc(meetingLimit, func() { _ = s.listener.Close() })
 		s.conn, err = s.listener.Accept()
+		giveUp.Stop()
 	case s.dev != nil:
 		s.conn, err = dialRsocket(s.dev, peer)
 	case s.conn == nil:
-		s.conn, err = net.Dial("tcp4", peer.Socket.String())
+		s.conn, err = net.Dial("tcp", peer.Socket.String())
 	}
 	if err != nil {
 		return err

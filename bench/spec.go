@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"net/netip"
 	"slices"
 
 	"github.com/goroce/goroce/verbs"
@@ -38,6 +39,10 @@ type spec struct {
 	// For keys: the goroutines that check, if several, and whether another registers.
 	Checkers    int  `json:"checkers,omitempty"`
 	Registering bool `json:"registering,omitempty"`
+
+	Iters int `json:"iters,omitempty"` // against perftest
+
+	local netip.Addr // of this end, if not loopback
 }
 
 var qpTypes = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC}
@@ -113,8 +118,12 @@ func (s spec) validateLoss() error {
 }
 
 func (s spec) String() string {
-	if s.Net == netNone {
-		return s.Test
+	text := s.Test
+	if s.Net != netNone {
+		text = fmt.Sprintf("%s of %v over %s", s.Test, s.Size, s.Net)
 	}
-	return fmt.Sprintf("%s of %v over %s", s.Test, s.Size, s.Net)
+	if more := remark(s); more != "" {
+		text += " (" + more + ")"
+	}
+	return text
 }

@@ -17,10 +17,7 @@ const spinLabel = "busy-polled"
 
 // A spinningPipe is a non-blocking socket that Go's poller does not watch,
 // since being watched would cost each sender a wake-up.
-type spinningPipe struct {
-	fd int
-	to unix.Sockaddr // nil for TCP
-}
+type spinningPipe struct{ spinner }
 
 // newSpinningPipe takes over conn's socket. It closes conn even if it fails.
 func newSpinningPipe(conn net.Conn, to netip.AddrPort) (pipe, error) {
@@ -38,20 +35,16 @@ func newSpinningPipe(conn net.Conn, to netip.AddrPort) (pipe, error) {
 		return nil, os.NewSyscallError("fcntl", dupErr)
 	}
 	if _, ok := conn.(*net.UDPConn); ok {
-		p.to = &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+		if err := p.aim(to); err != nil {
+			return nil, errors.Join(err, p.close())
+		}
 	}
 	return p, nil
 }
 
 func (p *spinningPipe) write(b []byte) error {
 	for len(b) > 0 {
-		n := len(b)
-		var err error
-		if p.to != nil {
-			err = unix.Sendto(p.fd, b, 0, p.to)
-		} else {
-			n, err = unix.Write(p.fd, b)
-		}
+		n, err := p.send(b)
 		switch {
 		case err == nil:
 			b = b[n:]
@@ -63,7 +56,7 @@ func (p *spinningPipe) write(b []byte) error {
 }
 
 func (p *spinningPipe) read(b []byte) (int, error) {
-	n, err := unix.Read(p.fd, b)
+	n, err := p.receive(b)
 	switch {
 	case err == nil && n == 0:
 		return 0, io.ErrUnexpectedEOF

@@ -48,7 +48,7 @@ func (r result) rows() string {
 		size = r.Size.String()
 	}
 	return row(r.Test, cmp.Or(string(r.Net), absent), size, cell(r.P50), cell(r.P99), cell(r.MmsgPerS), cell(r.GBPerS),
-		cell(&r.NsPerOp), strconv.FormatFloat(r.AllocsPerOp, 'f', -1, 64), r.remarks())
+		cell(&r.NsPerOp), exactCell(r.AllocsPerOp), r.remarks())
 }
 
 // A latencyResult has the columns of bandwidth make way for more percentiles.
@@ -60,7 +60,7 @@ func (latencyResult) heading() string {
 
 func (r latencyResult) rows() string {
 	return latencyRow(r.Test, r.Net, r.Size, cell(r.P50), cell(r.P90), cell(r.P99), cell(r.P999), cell(r.Max),
-		cell(&r.NsPerOp), strconv.FormatFloat(r.AllocsPerOp, 'f', -1, 64), r.remarks())
+		cell(&r.NsPerOp), exactCell(r.AllocsPerOp), r.remarks())
 }
 
 func latencyRow(cells ...any) string {
@@ -87,10 +87,20 @@ func line(format string, cells ...any) string {
 	return strings.TrimRight("  "+fmt.Sprintf(format, cells...), " ") + "\n"
 }
 
+func exactCell(v *float64) string {
+	if v == nil {
+		return absent
+	}
+	return strconv.FormatFloat(*v, 'f', -1, 64)
+}
+
 // cell shows three significant digits, within six decimals.
 func cell(v *float64) string {
 	if v == nil {
 		return absent
+	}
+	if *v == 0 {
+		return "0"
 	}
 	decimals := min(max(2-math.Floor(math.Log10(*v)), 0), 6)
 	return strconv.FormatFloat(*v, 'f', int(decimals), 64)
@@ -100,6 +110,9 @@ func cell(v *float64) string {
 func remark(s spec) string {
 	if t := find(baselines, s.Test); t != nil {
 		return "baseline: " + t.about
+	}
+	if o, ok := outsiders[s.Test]; ok {
+		return o.about
 	}
 	var parts []string
 	if s.Regions == 1 {
@@ -128,6 +141,9 @@ func remark(s spec) string {
 	}
 	if s.Loss > 0 {
 		parts = append(parts, fmt.Sprintf("%v loss", s.Loss))
+	}
+	if s.Iters > 0 {
+		parts = append(parts, fmt.Sprintf("%d iterations against perftest", s.Iters))
 	}
 	if s.RcvBuf > 0 {
 		parts = append(parts, fmt.Sprintf("%v buffer", s.RcvBuf))
