@@ -5,6 +5,9 @@
 //
 //	go run ./bench [-duration D] [-json]
 //	go run ./bench TEST [flags]
+//	go run ./bench sweep [-sizes LIST] [-peers] [-svg FILE]
+//	go run ./bench compare [-peers] [-rounds N] [-only REGEXP] [-markdown]
+//	go run ./bench -listen ADDRESS
 //
 // Without a test it prints an overview of both networks, with plain UDP, TCP
 // and memmove beside them. The tests are:
@@ -13,41 +16,56 @@
 //	write_lat   WRITE ping-pong, each end polling its memory; half the round trip
 //	read_lat    one READ at a time, the whole round trip
 //	atomic_lat  one fetch-and-add at a time, the whole round trip
+//	write_poll  one WRITE at a time, posted and polled; the mean alone
 //	send_bw     a stream of SENDs
 //	write_bw    a stream of WRITEs
 //	read_bw     a stream of READs
 //	stream_rr   ping-pong on an RDMA socket, half the round trip; then the same on TCP
 //	stream_bw   a stream of Writes on an RDMA socket; then the same on TCP
 //	connect     make many connections, send on each and disconnect
-//	keys        mr.Table.Check on one hot key, then on random keys among a million
+//	keys        mr.Table.Check on a hot key, under contention, and among a million
+//	idle        the CPU time of idle devices, and the heap of an idle QP
 //
 // The flags are:
 //
 //	-net udp|sim  two processes on loopback (the default), or the in-process fabric
 //	-size N       bytes in a message: 64 for latency and 1MiB for streams by default;
 //	              k, M, G, KiB, MiB and GiB are powers of 1024, and kB, MB and GB of 1000
+//	-sizes LIST   each of several sizes: 100,4k or 64..1M, which doubles
 //	-mtu N        256, 512, 1024, 2048 or 4096 (the default)
 //	-qps N        queue pairs, which take turns
 //	-chain N      requests in one call of PostSend, for streams
+//	-loss P       share of packets dropped each way, by package fault: 0.01 or 1%
+//	-rcvbuf N     bytes in each device's receive buffer; Linux's default is 208k
+//	-procs N      GOMAXPROCS of both processes
+//	-onecore      both processes on one core, on Linux; implies -procs 1
+//	-cpuprofile F a CPU profile in F, and the servers' in F.server, F.server2 and so on
+//	-memprofile F the same for every allocation
 //	-duration D   time measured for each result
 //	-json         one JSON object a line, in place of the table
 //
-// An atomic is always 8 bytes. The keys test uses no network, so it ignores
-// -net and takes only -duration and -json. The connect test has flags and
-// results of its own, below. The exit status is 2 for a bad command line
-// and 1 for a run that fails.
+// An atomic is always 8 bytes. The keys and idle tests have fixed shapes, and the
+// connect test has flags and results of its own, below. A flag that does not apply
+// is an error. The exit status is 2 for a bad command line and 1 for a run that
+// fails. After two seconds without a result, progress goes to standard error.
 //
 // # Results
 //
 // A JSON result has those of these fields that apply, even if they are zero:
 //
 //	test, net, size, mtu, qps, chain  what was run
-//	regions                           live regions, for keys
-//	p50_us, p99_us                    latency, in microseconds
+//	loss, rcvbuf, procs, onecore      and under what conditions
+//	regions, checkers, registering    for keys: live regions, and who else uses the table
+//	p50_us, p90_us, p99_us            latency, in microseconds
+//	p99_9_us, max_us                  its tail
 //	gb_per_s                          payload, in 1e9 bytes a second
 //	mmsg_per_s                        millions of messages a second
 //	ns_per_op                         mean time of a message or a key check
 //	allocs_per_op                     heap allocations of both processes, to three decimals
+//	resent_pkts                       request packets that either end sent again
+//	least_per_qp, most_per_qp         messages of a stream's least and most served QP
+//	idle_s, heap_bytes_per_qp         for idle
+//	client_cpu_us, server_cpu_us      for idle: the CPU time of each whole process
 //
 // Allocations are counted for the whole of each process while the clock runs.
 // They include the few dozen with which the runtime fills its caches of waiters
@@ -75,10 +93,17 @@
 // a window, and for at least one from each QP. Like ib_write_bw it moves one
 // source buffer to one destination again and again; QPs have buffers of their
 // own while those fit in 1 MiB. The clock stops at the last completion. Each QP
-// has a turn in every round, so many QPs with large messages overrun -duration.
+// has a turn in every round, so many QPs with large messages overrun -duration;
+// the default size is halved until a message on each comes to 256 MiB. A QP's
+// share counts only what completed before a round's time was up, so 0 means that
+// it was starved for every round.
 //
 // The random key checks do not depend on each other, so their cache misses
-// overlap as they do for a batch of packets.
+// overlap as they do for a batch of packets. Under contention the time is that of
+// one checker, so it includes waiting if there are more goroutines than cores.
+//
+// The idle test connects 1000 QPs and makes one WRITE on each. The heap is the
+// client's, and includes a send queue of one entry.
 //
 // The baselines run between two processes too. Their ping-pongs and the UDP
 // stream spin on a non-blocking socket, except on systems other than Unix; the
@@ -100,6 +125,44 @@
 // read_lat, the result of each atomic and the length of each receive. The
 // messages of a stream overwrite each other, so the comparison sees only the
 // last into each buffer.
+//
+// # Sweep and compare
+//
+// Sweep runs send_lat and write_bw from 64 B to 1 MiB, and -svg draws them.
+//
+// Compare measures goroce beside floors, peers and its own best case, each once
+// a round, and prints the medians and goroce's figure divided by the other. The
+// JSON has every round. The floors use nothing of goroce:
+//
+//	udp_pingpong_spin_2proc  the baseline udp_lat
+//	udp_4k_gso_iovec_roce    a stream of 4 KiB datagrams with Linux's offloads, a CRC on
+//	                         both sides and a final copy, but no acknowledgements
+//	chan_pingpong            a hand-off between goroutines
+//	memmove_1m               the baseline memmove
+//	key_lockfree_2g          an atomic load and the comparisons, from two goroutines
+//
+// On Linux, -peers adds UCX over TCP and libfabric over reliable UDP. It runs
+// ucx_perftest and fi_pingpong from PATH, or those that GOROCE_UCX_PERFTEST and
+// GOROCE_FI_PINGPONG name, and says which are missing. Like goroce they are not
+// pinned to cores. Their figures are their own, and their data is not verified.
+// Their servers listen on every address while they run.
+//
+// # Two hosts
+//
+//	bench -listen 192.0.2.1              on one host; the default port is 18515
+//	bench write_bw -connect 192.0.2.1    on the other; or sweep, or no test
+//
+// The client chooses the test and its flags. Unless -mtu is given, the MTU is the
+// largest that both hosts' links carry. Data goes between the addresses of that
+// TCP connection on free ports, so there must be no NAT or firewall between them.
+//
+// The listener serves one client at a time until it is interrupted. It asks for no
+// authentication, but sends only to the client's address, and refuses buffers over
+// 64 MiB, more than 16384 QPs, and a client with another version of the protocol.
+//
+// With -perftest the other end is stock perftest, for write_bw, read_bw, send_bw,
+// send_lat and atomic_lat, and -iters replaces -duration. Perftest's bytes are
+// arbitrary, so fewer checks are possible; docs/interop.md lists them.
 //
 // # Connections
 //

@@ -20,3 +20,9 @@ func TestByteSize(t *testing.T) {
 		assert.Error(t, new(byteSize).Set(text), text)
 	}
 }
+
+func TestSizeList(t *testing.T) {
+	var l sizeList
+	assert.NoError(t, l.Set("1k,100..500,200"))
+	assert.Equal(t, sizeList{100, 200, 400, kib}, l)
+}

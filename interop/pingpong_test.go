@@ -71,8 +71,7 @@ func playPingpong(t *testing.T, g game, weCall bool, port int) (ours, stock stri
 
 	if weCall {
 		waitStock := start(t, inGuest(ctx, stockArgs...), "")
-		listening := fmt.Sprintf("until ss -Hltn 'sport = :%d' | grep -q .; do sleep 0.1; done", port)
-		start(t, inGuest(ctx, "sh", "-c", listening), "")()
+		awaitGuestListener(ctx, t, port)
 		// The stock server listens on IPv4 alone, whichever GID it uses.
 		ours = start(t, unprivilegedPingpong(ctx, append(ourArgs, ipv4.guest.String())), "")()
 		return ours, waitStock()
@@ -80,6 +79,12 @@ func playPingpong(t *testing.T, g game, weCall bool, port int) (ours, stock stri
 	waitOurs := start(t, unprivilegedPingpong(ctx, ourArgs), "waiting for a client")
 	stock = start(t, inGuest(ctx, append(stockArgs, f.host.String())...), "")()
 	return waitOurs(), stock
+}
+
+// awaitGuestListener returns once a program in the guest listens on that TCP port.
+func awaitGuestListener(ctx context.Context, t *testing.T, port int) {
+	listening := fmt.Sprintf("until ss -Hltn 'sport = :%d' | grep -q .; do sleep 0.1; done", port)
+	start(t, inGuest(ctx, "sh", "-c", listening), "")()
 }
 
 func unprivilegedPingpong(ctx context.Context, args []string) *exec.Cmd {

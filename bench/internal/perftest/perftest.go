@@ -102,7 +102,9 @@ func Run(ctx context.Context, conn net.Conn, dev *verbs.Device, c Config) (r Res
 		}
 	}
 	barrier()
-	_, _ = conn.Write([]byte("done\x00")) // nobody reads it, and the peer may have gone
+	// Nobody reads the last word, so it is not waited for, and the peer may have gone.
+	_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
+	_, _ = conn.Write([]byte("done\x00"))
 	if err = cmp.Or(h.err, err); err == nil && !c.Client && c.op == verbs.OpFetchAdd {
 		err = e.checkSum()
 	}

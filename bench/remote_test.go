@@ -1,0 +1,126 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// startListener runs bench -listen until the test ends, and returns its address.
+func startListener(t *testing.T) string {
+	ctx, cancel := context.WithCancel(t.Context())
+	said, stderr := io.Pipe()
+	var running sync.WaitGroup
+	running.Go(func() {
+		run(ctx, []string{"-listen", "127.0.0.1:0"}, io.Discard, stderr)
+		assert.NoError(t, stderr.Close())
+	})
+	first, err := bufio.NewReader(said).ReadString('\n')
+	running.Go(func() { _, _ = io.Copy(io.Discard, said) })
+	t.Cleanup(func() {
+		cancel()
+		running.Wait()
+	})
+	require.NoError(t, err)
+	addr, ok := strings.CutPrefix(strings.TrimSpace(first), "bench: listening on ")
+	require.True(t, ok, first)
+	return addr
+}
+
+func TestBetweenHosts(t *testing.T) {
+	connect := " -connect " + startListener(t)
+	for line, results := range map[string]int{
+		"send_lat": 1, "write_bw -qps 3 -sizes 1k..2k -mtu 1024 -loss 1%": 2, "stream_rr": 2,
+	} {
+		assert.Len(t, benchJSON(t, line+connect), results, line)
+	}
+	connectCleanly(t, "-conns 5"+connect, 5)
+
+	status, _, stderr := bench(t, "read_lat -size 65M"+connect)
+	assert.Equal(t, exitFailed, status)
+	assert.Contains(t, stderr, "a listener allows buffers of at most 64 MiB")
+}
+
+func TestOverviewBetweenHostsLeavesOutWhatNeedsOne(t *testing.T) {
+	cmd, err := parseCommand([]string{"-connect", "somewhere"})
+	require.NoError(t, err)
+	assert.Equal(t, "somewhere:18515", cmd.remote)
+	var names []string
+	for _, sec := range cmd.plan {
+		for _, s := range sec.specs {
+			names = append(names, s.Test)
+			assert.NoError(t, s.validateRemote(verbs.MTU4096))
+		}
+	}
+	assert.Subset(t, names, []string{"send_lat", "read_bw", "stream_bw", "tcp_lat"})
+	assert.NotContains(t, names, "udp_bw")
+	assert.NotContains(t, names, "memmove")
+}
+
+func TestListenerRefuses(t *testing.T) {
+	addr := startListener(t)
+	greeting := fmt.Sprintf(`{"goroce_bench":%d,"mtu":1024}`+"\n", protocol)
+	request := func(c card, change func(*spec)) string {
+		s := verbsSpec("write_bw", netUDP, 64, 1)
+		s.MTU = verbs.MTU1024
+		change(&s)
+		line, err := json.Marshal(hello{Spec: s, Card: c})
+		require.NoError(t, err)
+		return greeting + string(line) + "\n"
+	}
+	asking := func(change func(*spec)) string { return request(card{}, change) }
+	elsewhere := card{QPs: []verbs.Endpoint{{Addr: netip.MustParseAddrPort("127.0.0.2:4791"), QPN: 9}}}
+	for want, said := range map[string]string{
+		"is not bench":                "hello\n",
+		"speaks version 999":          `{"goroce_bench":999}` + "\n",
+		"a line of more than":         greeting + strings.Repeat("x", longestRemoteLine),
+		"in place of a *main.hello":   greeting + "[]\n",
+		"does not run between hosts":  asking(func(s *spec) { s.Test = "keys" }),
+		"-qps is 0":                   asking(func(s *spec) { s.QPs = 0 }),
+		"at most 16384 QPs":           asking(func(s *spec) { s.QPs = 20000 }),
+		"65536 for -qps times -chain": asking(func(s *spec) { s.QPs, s.Chain = 100, 1000 }),
+		"lower -size or -rcvbuf":      asking(func(s *spec) { s.RcvBuf = gib }),
+		"buffers of at most":          asking(func(s *spec) { s.Test, s.Conns, s.Type, s.Count, s.Size = "connect", 1000, "rc", 1, 100*kib }),
+		"carries only 1024":           asking(func(s *spec) { s.MTU = verbs.MTU4096 }),
+		"but names 127.0.0.2":         request(elsewhere, func(*spec) {}),
+		"the peer has 0 QPs, want 1":  asking(func(*spec) {}), // from the server itself
+	} {
+		conn, err := net.Dial("tcp", addr)
+		require.NoError(t, err)
+		_, err = io.WriteString(conn, said)
+		require.NoError(t, err)
+		answer, err := io.ReadAll(conn)
+		assert.NoError(t, err, want)
+		assert.Contains(t, string(answer), want)
+		assert.NoError(t, conn.Close())
+	}
+	assert.Len(t, benchJSON(t, "atomic_lat -connect "+addr), 1, "it carries on")
+}
+
+func TestClientNamesTheVersions(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer l.Close()
+	go func() {
+		if conn, err := l.Accept(); err == nil {
+			_, _ = io.WriteString(conn, `{"goroce_bench":999}`+"\n")
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
+		}
+	}()
+	status, _, stderr := bench(t, "send_lat -connect "+l.Addr().String())
+	assert.Equal(t, exitFailed, status)
+	assert.Contains(t, stderr, fmt.Sprintf("speaks version 999 of bench's protocol, and this one %d", protocol))
+}
