@@ -90,3 +90,12 @@ func TestProgressFollowsSilence(t *testing.T) {
 	j.progress(spec{Test: "keys"}, 2*time.Second, 4*time.Second)
 	assert.Equal(t, "bench: round 1: keys: 25%\n", out.String())
 }
+
+func TestABusyHostDrawsAWarning(t *testing.T) {
+	var out strings.Builder
+	j := journal{w: &out}
+	j.warnIfBusy(1.95)
+	assert.Empty(t, out.String())
+	j.warnIfBusy(0.8)
+	assert.Contains(t, out.String(), "only 0.8 cores are free")
+}

@@ -62,7 +62,7 @@ func comparisons() (rows []comparison) {
 
 	add("64 B SEND, half round trip", send, latency,
 		other{"udp_pingpong_spin_2proc", spec{Test: "udp_lat", Net: netUDP, Size: 64}},
-		ucx("ucx_send", 64), other{"libfabric", spec{Test: "fi_send", Net: netUDP, Size: 64}})
+		ucx("ucx_send", 64), other{"libfabric (mean)", spec{Test: "fi_send", Net: netUDP, Size: 64}})
 	add("64 B READ, round trip", udp("read_lat", 64), latency, ucx("ucx_read", 64))
 	add("Fetch-add, round trip", udp("atomic_lat", counterSize), latency, ucx("ucx_fadd", counterSize))
 	add("64 B WRITEs, singly", small, rate, ucx("ucx_write", 64))

@@ -103,7 +103,8 @@
 // one checker, so it includes waiting if there are more goroutines than cores.
 //
 // The idle test connects 1000 QPs and makes one WRITE on each. The heap is the
-// client's, and includes a send queue of one entry.
+// client's, and includes a send queue of one entry. The CPU time includes the
+// waking of each process to read its clock, about 100 µs.
 //
 // The baselines run between two processes too. Their ping-pongs and the UDP
 // stream spin on a non-blocking socket, except on systems other than Unix; the
@@ -132,7 +133,8 @@
 //
 // Compare measures goroce beside floors, peers and its own best case, each once
 // a round, and prints the medians and goroce's figure divided by the other. The
-// JSON has every round. The floors use nothing of goroce:
+// JSON has every round. Floors and peers collapse without two idle cores, which
+// flatters goroce, so it warns of a busy host. The floors use nothing of goroce:
 //
 //	udp_pingpong_spin_2proc  the baseline udp_lat
 //	udp_4k_gso_iovec_roce    a stream of 4 KiB datagrams with Linux's offloads, a CRC on

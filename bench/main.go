@@ -49,6 +49,9 @@ func (c *command) execute(ctx context.Context, w io.Writer) error {
 		if err := c.findPeers(); err != nil {
 			return err
 		}
+		if c.rows == nil { // compare looks before each round
+			c.log.warnIfBusy(freeCores())
+		}
 	}
 	switch {
 	case c.stock:

@@ -37,7 +37,7 @@ func benchJSON(t *testing.T, line string) []map[string]any {
 	t.Helper()
 	status, stdout, stderr := bench(t, line+" -duration 2ms -json")
 	require.Equal(t, exitOK, status, stderr)
-	assert.Regexp(t, `^(bench: .*: \d+%\n)*$`, stderr, "nothing but progress")
+	assert.Regexp(t, `^(bench: (.*: \d+%|only .* cores are free.*)\n)*$`, stderr, "nothing but what a slow host causes")
 	return parseLines(t, stdout)
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,7 +143,13 @@ func (t *trial) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.connect(peer)
+	if err := c.connect(peer); err != nil {
+		return err
+	}
+	if blocking, ok := c.(interface{ interrupt() }); ok {
+		context.AfterFunc(ctx, blocking.interrupt)
+	}
+	return nil
 }
 
 func (t *trial) openLocal(fabric transport.Network) error {
@@ -181,7 +188,7 @@ func (t *trial) round(ctx context.Context, d time.Duration, sum *tally) error {
 	elapsed := time.Since(m.start)
 	sum.cost.add(costSince(before, t.client))
 	if err != nil {
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	sum.ops, sum.elapsed = sum.ops+m.ops, sum.elapsed+elapsed
 

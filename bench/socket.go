@@ -91,6 +91,13 @@ func (s *socket) connect(peer card) (err error) {
 	return err
 }
 
+// interrupt ends a write that waits for a server that has gone.
+func (s *socket) interrupt() {
+	if p, ok := s.pipe.(*blockingPipe); ok {
+		_ = p.conn.SetWriteDeadline(time.Now()) // fails only once it is closed
+	}
+}
+
 func (s *socket) prepare(seed uint64) { s.refill(seed) }
 
 func (s *socket) verify(context.Context, uint64) error { return s.check() }

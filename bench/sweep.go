@@ -15,7 +15,7 @@ var sweepPanels = []struct {
 	curves []sweepCurve
 }{
 	{"SEND latency in µs, half a round trip", latency, []sweepCurve{
-		{"send_lat", "goroce", ""}, {"ucx_send", "UCX over TCP", netTCP}, {"fi_send", "libfabric over reliable UDP", netUDP},
+		{"send_lat", "goroce", ""}, {"ucx_send", "UCX over TCP", netTCP}, {"fi_send", "libfabric over reliable UDP (mean)", netUDP},
 	}},
 	{"WRITE bandwidth in GB/s", bandwidth, []sweepCurve{{"write_bw", "goroce", ""}, {"ucx_write", "UCX over TCP", netTCP}}},
 }

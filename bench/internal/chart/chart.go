@@ -117,7 +117,7 @@ func (c *canvas) grid(x, y axis) {
 	for e := y.low; e <= y.high; e++ {
 		v := math.Pow10(e)
 		c.gridLine(left, y.place(v), right, y.place(v), 0.45)
-		c.text(left-7, y.place(v)+4, `text-anchor="end"`, strconv.FormatFloat(v, 'f', -1, 64))
+		c.text(left-7, y.place(v)+4, `text-anchor="end"`, strconv.FormatFloat(v, 'g', 6, 64))
 		for step := 2.0; step < 10 && e < y.high; step++ {
 			c.gridLine(left, y.place(v*step), right, y.place(v*step), 0.12)
 		}
