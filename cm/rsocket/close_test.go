@@ -43,7 +43,7 @@ func TestDeviceMayCloseRightAfterClose(t *testing.T) {
 
 func TestCloseDeliversAfterItHasReturned(t *testing.T) {
 	// The first fills the send queue, so that the end of the stream must wait too.
-	for _, writes := range []int{15, 1} {
+	for _, writes := range []int{11, 1} {
 		simulate(t, func(t *testing.T, n rig.Net, faults *fault.Network) {
 			a, b := newSite(t, n, nil).pair()
 			synctest.Wait()

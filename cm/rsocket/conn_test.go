@@ -250,7 +250,7 @@ func TestIdleConnectionHoldsLittleMoreThanItsBuffers(t *testing.T) {
 		time.Sleep(time.Minute)
 		heapAfter, stacksAfter := inUse()
 		each := (heapAfter-heap+stacksAfter-stacks)/(2*pairs) - 2*buffer
-		t.Logf("%d bytes besides the buffers", each)
+		t.Logf("%d bytes besides the buffers, %d of them stacks", each, (stacksAfter-stacks)/(2*pairs))
 		assert.LessOrEqual(t, each, int64(16*kib))
 		assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
 

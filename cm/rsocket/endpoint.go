@@ -11,7 +11,7 @@ import (
 // The queues are most of what a connection holds besides its buffers: a send
 // slot costs some 350 bytes with its completion, and a receive slot 180.
 const (
-	sendSlots = 16
+	sendSlots = 12
 	// credits is the number of data messages that the peer may have under way.
 	credits = 20
 	// Other messages take a receive but no credit. Linux has at most four under way.
