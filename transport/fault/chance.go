@@ -7,22 +7,61 @@ import (
 	"github.com/goroce/goroce/transport/wire"
 )
 
-// dice gives each transmission of each packet a number of its own. It counts how
-// often each recent packet has been seen, and forgets the older half whenever the
-// newer is full, which bounds what a peer can make it hold.
-type dice struct{ newer, older map[uint64]uint32 }
+// dice gives each transmission of each packet a number of its own. A packet beyond
+// the furthest of its stream is new. For the others it counts how often each recent
+// one has been seen, and forgets the older half whenever the newer is full, which
+// bounds what a peer can make it hold.
+type dice struct {
+	streams      map[streamID]*stream
+	last         *stream
+	newer, older map[uint64]uint32
+}
+
+// A stream is packets whose PSNs rise together.
+type stream struct {
+	streamID
+	hash     uint64
+	furthest wire.PSN
+}
+
+type streamID struct {
+	flow wire.Flow
+	qp   uint32
+	kind wire.Kind
+}
+
+const generation = 1 << 15
 
 func (d *dice) roll(flow wire.Flow, p *wire.Packet) uint64 {
-	id := uint64(p.Op)<<48 | uint64(p.DestQP)<<24 | uint64(p.PSN.Uint32())
-	for _, a := range [...]netip.AddrPort{flow.Src, flow.Dst} {
-		ip := a.Addr().As16()
-		id = mix(mix(id, binary.BigEndian.Uint64(ip[:])+uint64(a.Port())), binary.BigEndian.Uint64(ip[8:]))
+	s := d.last
+	if id := (streamID{flow, p.DestQP, p.Op.Kind()}); s == nil || s.streamID != id {
+		s = d.find(id, p.PSN)
 	}
-	return mix(id, uint64(d.attempt(id)))
+	id := mix(s.hash, uint64(p.Op)<<24|uint64(p.PSN.Uint32()))
+	if p.PSN.Since(s.furthest) > 0 {
+		s.furthest = p.PSN
+		return mix(id, 0)
+	}
+	return mix(id, 1+uint64(d.attempt(id)))
+}
+
+func (d *dice) find(id streamID, psn wire.PSN) *stream {
+	if d.last = d.streams[id]; d.last != nil {
+		return d.last
+	}
+	if d.streams == nil || len(d.streams) == generation {
+		d.streams = map[streamID]*stream{}
+	}
+	s := &stream{streamID: id, hash: uint64(id.qp), furthest: psn} // so that one forgotten is not new again
+	for _, a := range [...]netip.AddrPort{id.flow.Src, id.flow.Dst} {
+		ip := a.Addr().As16()
+		s.hash = mix(mix(s.hash, binary.BigEndian.Uint64(ip[:])+uint64(a.Port())), binary.BigEndian.Uint64(ip[8:]))
+	}
+	d.streams[id], d.last = s, s
+	return s
 }
 
 func (d *dice) attempt(id uint64) uint32 {
-	const generation = 1 << 15
 	n, ok := d.newer[id]
 	if !ok {
 		n = d.older[id]

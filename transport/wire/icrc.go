@@ -33,7 +33,7 @@ func (f Flow) ICRC(headers, payload []byte, id uint16) uint32 {
 		return 0
 	}
 	crc := steps(f.start(headers, len(headers)+len(payload)+icrcSize, id), headers[8:])
-	return crc32.Update(^crc, crc32.IEEETable, payload)
+	return ^sum(crc, payload)
 }
 
 // Verify reports whether the UDP payload b has a good ICRC, and for IPv4 the
@@ -93,40 +93,7 @@ func (f *Flow) start(b []byte, size int, id uint16) uint32 {
 }
 
 func (f *Flow) icrc(b []byte, id uint16) uint32 {
-	crc := f.start(b, len(b), id)
-
-	// hash/crc32 is fast on multiples of 16 bytes from 64 up, and goes a byte
-	// at a time through what is left.
-	rest := b[8 : len(b)-icrcSize]
-	if len(rest) < 64 {
-		return ^steps(crc, rest)
-	}
-	odd := len(rest) % 16
-	return crc32.Update(^steps(crc, rest[:odd]), crc32.IEEETable, rest[odd:])
-}
-
-// byteEffect[k][v] is the register after byte v and k zero bytes.
-var byteEffect = func() (t [4][256]uint32) {
-	t[0] = *crc32.IEEETable
-	for k := 1; k < len(t); k++ {
-		for v, crc := range t[k-1] {
-			t[k][v] = t[0][byte(crc)] ^ crc>>8
-		}
-	}
-	return t
-}()
-
-// step feeds one big-endian word to the CRC register.
-func step(crc, word uint32) uint32 {
-	crc ^= bits.ReverseBytes32(word)
-	return byteEffect[3][byte(crc)] ^ byteEffect[2][byte(crc>>8)] ^ byteEffect[1][byte(crc>>16)] ^ byteEffect[0][crc>>24]
-}
-
-func steps(crc uint32, words []byte) uint32 {
-	for ; len(words) >= 4; words = words[4:] {
-		crc = step(crc, be.Uint32(words))
-	}
-	return crc
+	return ^sum(f.start(b, len(b), id), b[8:len(b)-icrcSize])
 }
 
 // multiply returns a·b modulo the CRC polynomial. Bit 31 is the constant term.
