@@ -78,6 +78,7 @@ func comparisons() (rows []comparison) {
 		one := with(udp("write_bw", suitedSize(mib, qps, 1)), func(s *spec) { s.RcvBuf = pinnedBuffer })
 		many := with(one, func(s *spec) { s.QPs = qps })
 		add(fmt.Sprintf("%d QPs, %v WRITEs, %v buffer", qps, one.Size, pinnedBuffer), many, bandwidth, other{"one QP", one})
+		many.Size /= 16 // so that each has many turns in a round
 		rows = append(rows, comparison{
 			reading{fmt.Sprintf("%d QPs, the least served", qps), many, leastWork}, reading{"the most served", many, mostWork},
 		})

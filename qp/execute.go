@@ -128,6 +128,29 @@ func (q *QP) executeWrite(p *wire.Packet) *refusal {
 	return nil
 }
 
+// continueWrite is a short way for nearly all the packets of a bulk transfer. It
+// takes a middle packet that passes every check, lies in one piece and draws no
+// answer, and reports false, having done nothing, for any other.
+func (q *QP) continueWrite(p *wire.Packet) bool {
+	r, n := &q.resp, uint32(len(p.Payload))
+	if p.PSN != r.expect || r.kind != wire.KindWrite || p.AckReq || r.ack.due || r.silent ||
+		int(n) != q.attr.PathMTU || n >= r.length-r.done || q.attr.Access&mr.RemoteWrite == 0 || q.watch != nil {
+		return false
+	}
+	addr := r.addr + uint64(r.done)
+	region, err := q.remote(r.rkey, mr.RemoteWrite, addr, r.length-r.done)
+	if err != nil {
+		return false
+	}
+	dst := region.Bytes(addr, n)
+	if len(dst) != len(p.Payload) {
+		return false
+	}
+	copy(dst, p.Payload)
+	r.done, r.written, r.expect = r.done+n, p.PSN, p.PSN.Add(1)
+	return true
+}
+
 // deliver completes the receive with the message that p ends. c has its length.
 func (q *QP) deliver(p *wire.Packet, c *abi.Completion) error {
 	c.Op, c.HasImm, c.Imm, c.Solicited, c.Invalidated = abi.OpRecv, p.Op.HasImm(), p.Imm, p.Solicited, mr.Key(p.Invalidate)

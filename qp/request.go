@@ -53,6 +53,26 @@ func (q *QP) request(out *link.Batch, w *abi.Send, i, end uint32) *abi.Fault {
 	return nil
 }
 
+// middles adds up to most of w's middle packets from i on, as far as their memory is
+// in one piece, and returns how many. They are nearly all that a bulk transfer
+// sends, and share one check of the key.
+func (q *QP) middles(out *link.Batch, w *abi.Send, i uint32, most int) int {
+	mtu, n := q.attr.PathMTU, min(most, int(w.Packets-1-i))
+	if n <= 0 || len(w.SGL) == 0 {
+		return 0
+	}
+	rest, err := q.piece(w.SGL, q.pd, 0, i*uint32(mtu), n*mtu)
+	if err != nil {
+		return 0 // the next packet fails by it
+	}
+	n = len(rest) / mtu
+	op, psn := requestOpcodes[w.Op].middle, q.req.psn(q.req.next)
+	for k := range n {
+		q.packet(out, op, psn.Add(k)).Payload, rest = rest[:mtu], rest[mtu:]
+	}
+	return n
+}
+
 // ask adds a request that has an answer of its own. A READ asks for n bytes from
 // offset on.
 func (q *QP) ask(out *link.Batch, w *abi.Send, offset, n uint32) *wire.Packet {

@@ -160,6 +160,14 @@ func (q *QP) sendRequests(now link.Instant, out *link.Batch, l *line, budget int
 		if r.cur == r.tail || out.Full() || !q.sendable() {
 			break
 		}
+		if end+1 < w.Packets && !w.Op.Answered() && r.next == r.high {
+			each := link.Cost(1, q.attr.PathMTU)
+			n := q.middles(out, w, end, min((budget-spent)/each, link.BatchSize-len(out.Packets)))
+			r.next, r.high, spent = r.next+uint64(n), r.high+uint64(n), spent+n*each
+			if out.Full() {
+				break
+			}
+		}
 	}
 	if len(out.Packets) > before {
 		q.charge(l, spent)

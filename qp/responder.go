@@ -61,6 +61,9 @@ func invalid(format string, args ...any) *refusal {
 // sequence, the QP's permission, resources, length, key.
 func (q *QP) onRequest(now link.Instant, p *wire.Packet) {
 	r := &q.resp
+	if p.Op == wire.WriteMiddle && q.continueWrite(p) {
+		return
+	}
 	if !r.established {
 		if r.established = true; q.State() == abi.RTR {
 			q.raise(abi.CommEstablished, nil)

@@ -95,3 +95,20 @@ func TestSegmentSizeFollowsTheTraffic(t *testing.T) {
 	}
 	assert.Zero(t, b.Counter("drop_icrc")+b.Counter("drop_length")+a.Counter("send_err"))
 }
+
+func TestBurstLeavesWithoutAnotherCall(t *testing.T) {
+	_, a, b := spiedPair(t)
+	for range 20 {
+		a.Post(a.WR(1, verbs.OpWrite, 8, b))
+		a.Done(1) // which makes this goroutine the poller
+		for range 30 {
+			b.Recv(2)
+		}
+		for range 30 {
+			a.Post(verbs.SendWR{Op: verbs.OpSend})
+		}
+		for range 30 {
+			b.Done(2)
+		}
+	}
+}
