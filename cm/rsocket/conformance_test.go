@@ -2,6 +2,7 @@ package rsocket_test
 
 import (
 	"bytes"
+	"flag"
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
@@ -94,8 +95,10 @@ func TestLongCopy(t *testing.T) {
 	})
 }
 
+var lossyCopy = flag.Int64("copy", 16<<20, "the `bytes` that TestCopyWithLoss moves")
+
 func TestCopyWithLoss(t *testing.T) {
-	withAndWithoutLoss(t, func(t *testing.T, n rig.Net) { testCopy(t, n, 16<<20) })
+	withAndWithoutLoss(t, func(t *testing.T, n rig.Net) { testCopy(t, n, *lossyCopy) })
 }
 
 // testCopy sends pieces of every length from all over a random block.
