@@ -19,8 +19,8 @@ const (
 	sleeper watcher = iota
 	// The goroutine is awake and reads the socket itself.
 	server
-	// The program polls. The goroutine only looks in every tick, to take
-	// over if the polling has stopped.
+	// The program polls. The goroutine takes over within a tick if the polling
+	// stops.
 	poller
 )
 
@@ -155,6 +155,8 @@ func (l *native) poll() {
 	got := l.rx.deliver(now)
 	if (l.watcher == server || l.watcher == sleeper && got > 0) && now >= l.distrustUntil {
 		l.handTo(poller, now)
+	} else if l.watcher == poller && l.alarm.Sub(now) < pollerGone {
+		l.keepPolling(now) // a look by the goroutine would take a core from someone, and double the p99
 	}
 	l.step(now, l.watcher == poller && got > 0 && got <= fewPackets && !l.heldAcks)
 }
@@ -177,6 +179,12 @@ func (l *native) step(now link.Instant, holdAcks bool) {
 			l.setAlarm(at)
 		}
 	}
+}
+
+// keepPolling leaves the socket to the program for another tick.
+func (l *native) keepPolling(now link.Instant) {
+	l.strandings = max(0, l.strandings-1)
+	l.handTo(poller, now)
 }
 
 func (l *native) setAlarm(at link.Instant) {
@@ -231,8 +239,7 @@ func (l *native) attend(awakeUntil *link.Instant) bool {
 	}
 	away := now.Sub(l.lastPoll)
 	if l.watcher == poller && away < pollerGone {
-		l.strandings = max(0, l.strandings-1)
-		l.handTo(poller, now)
+		l.keepPolling(now)
 		return false
 	}
 	l.rx.read()
