@@ -85,9 +85,13 @@ func (r reading) summarize(outcomes []outcome) summary {
 	for _, o := range outcomes {
 		s.Rounds = append(s.Rounds, *figure(r.of(o)))
 	}
-	sorted := slices.Sorted(slices.Values(s.Rounds))
-	s.Median = *figure((sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2)
+	s.Median = *figure(median(s.Rounds))
 	return s
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
 // summarize lets a work that has nothing beside it stand alone, once.

@@ -72,8 +72,8 @@ func TestRatiosAreOfMedians(t *testing.T) {
 
 func TestSweepDrawsAChart(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "sweep.svg")
-	results := benchJSON(t, "sweep -net sim -sizes 64k,256k -svg "+file)
-	require.Len(t, results, 4)
+	results := benchJSON(t, "sweep -net sim -sizes 64k,256k -rounds 2 -svg "+file)
+	require.Len(t, results, 8)
 	assert.Subset(t, results[1], map[string]any{"test": "send_lat", "size": float64(256 * kib)})
 	assert.Subset(t, results[2], map[string]any{"test": "write_bw", "size": float64(64 * kib)})
 	svg, err := os.ReadFile(file)

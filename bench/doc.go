@@ -5,7 +5,7 @@
 //
 //	go run ./bench [-duration D] [-json]
 //	go run ./bench TEST [flags]
-//	go run ./bench sweep [-sizes LIST] [-peers] [-svg FILE]
+//	go run ./bench sweep [-sizes LIST] [-peers] [-rounds N] [-svg FILE]
 //	go run ./bench compare [-peers] [-rounds N] [-only REGEXP] [-markdown]
 //	go run ./bench -listen ADDRESS
 //
@@ -129,7 +129,8 @@
 //
 // # Sweep and compare
 //
-// Sweep runs send_lat and write_bw from 64 B to 1 MiB, and -svg draws them.
+// Sweep runs send_lat and write_bw from 64 B to 1 MiB, and -svg draws them: with
+// -rounds, the medians.
 //
 // Compare measures goroce beside floors, peers and its own best case, each once
 // a round, and prints the medians and goroce's figure divided by the other. The

@@ -61,7 +61,7 @@ func newFlags(c *command, s *spec) *flag.FlagSet {
 	fs.Var(&c.sizes, "sizes", "run at each size of a `list` such as 100,4k or 64..1M, which doubles")
 	fs.StringVar(&c.svg, "svg", "", "draw the sweep in `file`")
 	fs.BoolVar(&c.peers, "peers", false, "run UCX and libfabric too, if installed, for compare and sweep")
-	fs.IntVar(&c.rounds, "rounds", 5, "`number` of times that compare measures each row")
+	fs.IntVar(&c.rounds, "rounds", 5, "`number` of times that compare measures each row; a sweep runs once without it")
 	fs.StringVar(&c.pattern, "only", "", "compare only the rows whose work matches `regexp`")
 	fs.BoolVar(&c.markdown, "markdown", false, "print the table of compare in Markdown")
 	fs.StringVar(&c.listen, "listen", "", "be the server, at this `address` (default port "+defaultPort+")")

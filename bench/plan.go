@@ -17,6 +17,9 @@ func (c *command) makePlan(s spec) (err error) {
 	if s.Net != netUDP && s.Net != netSim {
 		return fmt.Errorf("-net is %q, and must be %s or %s", s.Net, netUDP, netSim)
 	}
+	if c.rounds < 1 || c.rounds > maxRounds {
+		return fmt.Errorf("-rounds is %d, and must be from 1 to %d", c.rounds, maxRounds)
+	}
 	switch {
 	case c.stock:
 		return c.planStock(s)
@@ -31,7 +34,7 @@ func (c *command) makePlan(s spec) (err error) {
 		return c.planCompare()
 	case s.Test == "sweep":
 		c.plan, err = c.planSweep(s)
-		err = cmp.Or(c.only("sweep", "connect", "duration", "loss", "mtu", "net", "peers", "qps", "rcvbuf", "sizes", "svg"), err)
+		err = cmp.Or(c.only("sweep", "connect", "duration", "loss", "mtu", "net", "peers", "qps", "rcvbuf", "rounds", "sizes", "svg"), err)
 	default:
 		err = c.planTest(s)
 	}
@@ -42,9 +45,6 @@ func (c *command) makePlan(s spec) (err error) {
 }
 
 func (c *command) planCompare() (err error) {
-	if c.rounds < 1 || c.rounds > maxRounds {
-		return fmt.Errorf("-rounds is %d, and must be from 1 to %d", c.rounds, maxRounds)
-	}
 	if c.json && c.markdown {
 		return errors.New("give -json or -markdown, not both")
 	}

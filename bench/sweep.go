@@ -1,7 +1,9 @@
 package main
 
 import (
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/goroce/goroce/bench/internal/chart"
 )
@@ -47,21 +49,28 @@ func (c *command) planSweep(s spec) (plan []section, err error) {
 		}
 		plan = append(plan, sec)
 	}
+	if c.has("rounds") {
+		plan = slices.Repeat(plan, c.rounds)
+	}
 	return plan, nil
 }
 
-// writeChart draws the results of a sweep.
+// writeChart draws the results of a sweep: at each size, the median of its rounds.
 func writeChart(file string, results []outcome) error {
 	var panels []chart.Panel
 	for _, p := range sweepPanels {
 		panel := chart.Panel{Title: p.title}
 		for _, c := range p.curves {
 			curve := chart.Curve{Name: c.name, Dashed: c.peerNet != ""}
+			bySize := map[byteSize][]float64{}
 			for _, r := range results {
 				// A coarse clock can give a latency of zero, which has no logarithm.
 				if s := r.(result).spec; s.Test == c.test && p.figure.of(r) > 0 {
-					curve.Points = append(curve.Points, chart.Point{X: float64(s.Size), Y: p.figure.of(r)})
+					bySize[s.Size] = append(bySize[s.Size], p.figure.of(r))
 				}
+			}
+			for _, size := range slices.Sorted(maps.Keys(bySize)) {
+				curve.Points = append(curve.Points, chart.Point{X: float64(size), Y: median(bySize[size])})
 			}
 			if len(curve.Points) > 0 {
 				panel.Curves = append(panel.Curves, curve)
