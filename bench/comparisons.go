@@ -68,7 +68,7 @@ func comparisons() (rows []comparison) {
 	add("64 B WRITEs, singly", small, rate, ucx("ucx_write", 64))
 	add("64 B WRITEs, chains of 16", verbsSpec("write_bw", netUDP, 64, 16), rate, ucx("ucx_write", 64))
 	add("64 KiB WRITEs", udp("write_bw", 64*kib), bandwidth, ucx("ucx_write", 64*kib))
-	add("1 MiB READs", udp("read_bw", mib), bandwidth, ucx("ucx_read", mib))
+	add("1 MiB READs", udp("read_bw", mib), bandwidth, ucx("ucx_read_bw", mib))
 	add("1 MiB WRITEs", large, bandwidth, floor("udp_4k_gso_iovec_roce", floors.PacketSize), ucx("ucx_write", mib))
 	add("1 MiB WRITEs, MTU 1024", with(large, func(s *spec) { s.MTU = verbs.MTU1024 }), bandwidth, other{"MTU 4096", large})
 	for _, loss := range []fraction{0.001, 0.01} {
@@ -77,10 +77,11 @@ func comparisons() (rows []comparison) {
 	for _, qps := range []int{1000, 10000} {
 		one := with(udp("write_bw", suitedSize(mib, qps, 1)), func(s *spec) { s.RcvBuf = pinnedBuffer })
 		many := with(one, func(s *spec) { s.QPs = qps })
-		add(fmt.Sprintf("%d QPs, %v WRITEs, %v buffer", qps, one.Size, pinnedBuffer), many, bandwidth, other{"one QP", one})
+		add(fmt.Sprintf("%d QPs, %v WRITEs, %v buffer", qps, one.Size, pinnedBuffer), many, bandwidth, other{"one QP", one},
+			other{"one QP, 1 MiB", with(one, func(s *spec) { s.Size = mib })})
 		many.Size /= 16 // so that each has many turns in a round
 		rows = append(rows, comparison{
-			reading{fmt.Sprintf("%d QPs, the least served", qps), many, leastWork}, reading{"the most served", many, mostWork},
+			reading{fmt.Sprintf("%d QPs, %v WRITEs, the least served", qps, many.Size), many, leastWork}, reading{"the most served", many, mostWork},
 		})
 	}
 	add("64 B SEND, both on one core", with(send, func(s *spec) { s.OneCore, s.Procs = true, 1 }), latency, other{"unconfined", send})

@@ -33,11 +33,12 @@ var outsiders = map[string]outsider{
 	"chan_pingpong":         floor(serial, floors.ChanPingPong),
 	"key_lockfree_2g":       floor(lookup, floors.KeyCheck),
 
-	"ucx_send":  ucx(pingPong, "tag_lat"),
-	"ucx_read":  ucx(roundTrip, "ucp_get"),
-	"ucx_fadd":  ucx(roundTrip, "ucp_fadd"),
-	"ucx_write": ucx(stream, "ucp_put_bw"),
-	"fi_send":   {"libfabric over reliable UDP; its p50 is the mean", pingPong, libfabricProgram, peers.Libfabric},
+	"ucx_send":    ucx(pingPong, "tag_lat"),
+	"ucx_read":    ucx(roundTrip, "ucp_get"),
+	"ucx_read_bw": ucx(stream, "ucp_get -O 8"), // as many outstanding as read_bw has
+	"ucx_fadd":    ucx(roundTrip, "ucp_fadd"),
+	"ucx_write":   ucx(stream, "ucp_put_bw"),
+	"fi_send":     {"libfabric over reliable UDP; its p50 is the mean", pingPong, libfabricProgram, peers.Libfabric},
 }
 
 func floor(k kind, nsPerOp func(time.Duration) (float64, error)) outsider {

@@ -15,6 +15,7 @@ type dice struct {
 	streams      map[streamID]*stream
 	last         *stream
 	newer, older map[uint64]uint32
+	forgotten    uint32 // generations; a packet that is forgotten must not start again from one roll
 }
 
 // A stream is packets whose PSNs rise together.
@@ -64,12 +65,15 @@ func (d *dice) find(id streamID, psn wire.PSN) *stream {
 func (d *dice) attempt(id uint64) uint32 {
 	n, ok := d.newer[id]
 	if !ok {
-		n = d.older[id]
+		if n, ok = d.older[id]; !ok {
+			n = d.forgotten << 16
+		}
 		if d.newer == nil {
 			d.newer, d.older = map[uint64]uint32{}, map[uint64]uint32{}
 		} else if len(d.newer) == generation {
 			d.newer, d.older = d.older, d.newer
 			clear(d.newer)
+			d.forgotten++
 		}
 	}
 	d.newer[id] = n + 1

@@ -9,9 +9,9 @@ import (
 // A cork gathers a burst of posts into one send. A system call costs as much as
 // thirty small packets that share one.
 //
-// A burst is posts that follow each other at once, without a poll. Its first
-// always leaves at once, and so do the next few unless the last burst was long:
-// a lone message, or a WRITE and the SEND that announces it, never wait.
+// A burst is posts that follow each other at once, with no poll of the socket
+// between. Its first always leaves at once, and so do the next two unless a long
+// burst has just ended. What is held leaves with a later post or poll, or within a tick.
 type cork struct {
 	burst, lastBurst int
 	held             int // posts
@@ -23,11 +23,15 @@ const (
 	longBurst   = 4
 	mostCorked  = maxSegments
 	longestCork = 20 * time.Microsecond
+	// streamGap is the pause after which the last burst says nothing of the next.
+	streamGap = 200 * time.Microsecond
 )
 
 // holds counts a post, and reports whether it should wait for the next.
 func (c *cork) holds(now link.Instant) bool {
-	if now.Sub(c.lastPost) > burstGap {
+	if gap := now.Sub(c.lastPost); gap > streamGap {
+		c.burst, c.lastBurst = 0, 0
+	} else if gap > burstGap {
 		c.endBurst()
 	}
 	c.lastPost = now

@@ -34,4 +34,7 @@ func TestCork(t *testing.T) {
 	assert.Equal(t, []int{0, 64}, sends(&c, &now, 100, quickly), "and another")
 	assert.Equal(t, []int{0, 7, 14}, sends(&c, &now, 20, 4*time.Microsecond), "none waits long")
 	assert.Equal(t, []int{0}, sends(&c, &now, 1, quickly), "a lone message after a burst")
+	sends(&c, &now, 100, quickly)
+	now = now.Add(time.Millisecond)
+	assert.Equal(t, []int{0, 1, 2}, sends(&c, &now, 3, quickly), "a short burst, some time after a long one")
 }

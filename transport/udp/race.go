@@ -8,7 +8,6 @@ import (
 	"unsafe"
 
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/transport/wire"
 )
 
 // The race detector cannot see that a packet is received after it is sent, and
@@ -23,9 +22,6 @@ func edge(to netip.AddrPort, qpn uint32) unsafe.Pointer {
 
 func raceRelease(packets []link.Packet) {
 	for i := range packets {
-		if b := packets[i].Payload; len(b) > 0 && packets[i].Op.Kind() != wire.KindReadResponse {
-			runtime.RaceReadRange(unsafe.Pointer(&b[0]), len(b)) // the kernel may be the one to read it
-		}
 		runtime.RaceReleaseMerge(edge(packets[i].To, packets[i].DestQP))
 	}
 }

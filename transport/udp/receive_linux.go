@@ -31,7 +31,7 @@ func newReceiver(sock *socket, dev *device) *receiver {
 	buf := make([]byte, count*size)
 	for i := range count {
 		r.envelopes[i].attach(&r.headers[i])
-		r.envelopes[i].setData(&r.headers[i], buf[i*size:][:size])
+		r.envelopes[i].setData(buf[i*size:][:size])
 		r.prepare(i)
 	}
 	return r

@@ -17,12 +17,12 @@ const (
 	// flushAt sends what is staged while it is still in the cache, and lets
 	// the peer start on it.
 	flushAt = 32 << 10
-	// Payloads of this size or more are left for the kernel to gather.
-	gatherFrom = 2048
-	mostPieces = 2*(flushAt+maxDatagram)/gatherFrom + maxMessages
 )
 
 // A sender stages packets and sends them, a run to a message.
+//
+// Payloads are copied, not gathered by the kernel: the ICRC then covers what is
+// really sent, even if the program stores to memory that is being sent or read.
 type sender struct {
 	*socket
 	dev *device
@@ -31,15 +31,13 @@ type sender struct {
 	segment, lastSegment, repeats int
 
 	staged    []byte
-	pieces    []unix.Iovec // of the messages that the kernel gathers
-	bytes     int          // in the messages queued
 	queued    int
 	headers   [maxMessages]mmsghdr
 	envelopes [maxMessages]envelope
 }
 
 func newSender(sock *socket, dev *device) *sender {
-	s := &sender{socket: sock, dev: dev, staged: make([]byte, 0, flushAt+maxDatagram), pieces: make([]unix.Iovec, 0, mostPieces)}
+	s := &sender{socket: sock, dev: dev, staged: make([]byte, 0, flushAt+maxDatagram)}
 	for i := range s.envelopes {
 		e := &s.envelopes[i]
 		e.attach(&s.headers[i])
@@ -54,7 +52,7 @@ func (s *sender) send(packets []link.Packet) {
 		n := s.runLength(packets)
 		s.stage(packets[:n])
 		packets = packets[n:]
-		if len(packets) == 0 || s.queued == maxMessages || s.bytes >= flushAt {
+		if len(packets) == 0 || s.queued == maxMessages || len(s.staged) >= flushAt {
 			s.flush()
 		}
 	}
@@ -80,45 +78,17 @@ func (s *sender) runLength(packets []link.Packet) int {
 	return n
 }
 
-// gathered reports whether p's payload stays where it is. That of a READ response
-// never does: the program may store to it meanwhile, and the ICRC must cover what
-// is really sent.
-func gathered(p *link.Packet) bool {
-	return len(p.Payload) >= gatherFrom && len(p.Payload)%4 == 0 && p.Damage == 0 && p.Op.Kind() != wire.KindReadResponse
-}
-
-func piece(b []byte) (v unix.Iovec) {
-	v.Base = &b[0]
-	v.SetLen(len(b))
-	return v
-}
-
 func (s *sender) stage(run []link.Packet) {
 	m, e := &s.headers[s.queued], &s.envelopes[s.queued]
 	s.queued++
-	flow, start, first := wire.Flow{Src: s.local, Dst: run[0].To}, len(s.staged), len(s.pieces)
+	flow, start := wire.Flow{Src: s.local, Dst: run[0].To}, len(s.staged)
 	for i := range run {
-		p, at, id := &run[i], len(s.staged), uint16(i) // segment i leaves with identification i
-		if !gathered(p) {
-			s.staged = p.Append(s.staged)
-			p.Seal(s.staged[at:], flow, id)
-			s.bytes += len(s.staged) - at
-			continue
-		}
-		s.staged = p.AppendHeaders(s.staged)
-		s.pieces = append(s.pieces, piece(s.staged[start:]), piece(p.Payload))
-		start = len(s.staged)
-		s.staged = binary.LittleEndian.AppendUint32(s.staged, flow.ICRC(s.staged[at:], p.Payload, id))
-		s.bytes += len(s.staged) - at + len(p.Payload)
+		at := len(s.staged)
+		s.staged = run[i].Append(s.staged)
+		run[i].Seal(s.staged[at:], flow, uint16(i)) // segment i leaves with identification i
 	}
 	e.packets = run
-	if len(s.pieces) == first {
-		e.setData(m, s.staged[start:])
-	} else {
-		s.pieces = append(s.pieces, piece(s.staged[start:]))
-		m.Iov = &s.pieces[first]
-		m.SetIovlen(len(s.pieces) - first)
-	}
+	e.setData(s.staged[start:])
 	m.Namelen = e.name.set(flow.Dst, s.scope)
 	e.segment = 0
 	if len(run) > 1 {
@@ -141,7 +111,7 @@ func (s *sender) flush() {
 	for i := 0; i < s.queued; {
 		var n int
 		var errno unix.Errno
-		if s.queued == 1 && len(s.pieces) == 0 && s.settle(&s.envelopes[0]) {
+		if s.queued == 1 && s.settle(&s.envelopes[0]) {
 			n, errno = s.sendto(&s.headers[0])
 		} else {
 			n, errno = s.mmsg(unix.SYS_SENDMMSG, s.headers[i:s.queued])
@@ -151,8 +121,7 @@ func (s *sender) flush() {
 			i++
 		}
 	}
-	clear(s.pieces) // they point to the program's memory
-	s.queued, s.bytes, s.staged, s.pieces = 0, 0, s.staged[:0], s.pieces[:0]
+	s.queued, s.staged = 0, s.staged[:0]
 }
 
 // settle reports whether the socket's own segment size is e's. A size that
@@ -182,12 +151,14 @@ func (s *sender) recoverFrom(errno unix.Errno, i int) {
 	}
 	e.segment = 0
 	s.describe(&m[0], e)
-	b, allSent := make([]byte, 0, wire.MaxSize), true
+	rest, allSent := e.data, true
 	for j := range e.packets {
 		p := &e.packets[j]
-		b = p.Append(b[:0])
+		size := p.Size()
+		b := p.Append(rest[:0:size])
 		p.Seal(b, flow, 0)
-		e.setData(&m[0], b)
+		e.setData(b)
+		rest = rest[size:]
 		if _, errno := s.mmsg(unix.SYS_SENDMMSG, m); errno != 0 {
 			s.dev.engine.SendFailed(flow.Dst, errno)
 			allSent = false

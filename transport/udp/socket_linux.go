@@ -140,13 +140,13 @@ type envelope struct {
 }
 
 func (e *envelope) attach(m *mmsghdr) {
-	m.Name, m.Control = &e.name.b[0], (*byte)(unsafe.Pointer(&e.control))
+	m.Name, m.Iov, m.Control = &e.name.b[0], &e.iov, (*byte)(unsafe.Pointer(&e.control))
+	m.SetIovlen(1)
 }
 
-// setData makes b the only piece of m.
-func (e *envelope) setData(m *mmsghdr, b []byte) {
-	e.data, e.iov, m.Iov = b, piece(b), &e.iov
-	m.SetIovlen(1)
+func (e *envelope) setData(b []byte) {
+	e.data, e.iov.Base = b, &b[0]
+	e.iov.SetLen(len(b))
 }
 
 // recvmsg, sendto and mmsg never block, so they need not tell the scheduler and

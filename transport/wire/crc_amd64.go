@@ -11,7 +11,7 @@ import (
 
 // Package hash/crc32 multiplies 128 bits at a time unless it has AVX-512. Most
 // processors since 2020 can multiply 256, which BenchmarkSum shows to be nearly
-// twice as fast. The sum is a fifth of what each side of a bulk transfer does.
+// twice as fast on one without AVX-512. The sum is a fifth of what each side of a bulk transfer does.
 
 // fold returns sixteen bytes that leave a zero register as b leaves crc. b has at
 // least 128 bytes, and a multiple of 16.

@@ -25,17 +25,6 @@ func (f Flow) Seal(b []byte, id uint16) {
 	}
 }
 
-// ICRC returns the ICRC of a packet that is in two pieces: a result of
-// [Packet.AppendHeaders], and a payload that needs no padding. It follows them on
-// the wire in little-endian order.
-func (f Flow) ICRC(headers, payload []byte, id uint16) uint32 {
-	if len(headers) < bthSize {
-		return 0
-	}
-	crc := steps(f.start(headers, len(headers)+len(payload)+icrcSize, id), headers[8:])
-	return ^sum(crc, payload)
-}
-
 // Verify reports whether the UDP payload b has a good ICRC, and for IPv4 the
 // identification that makes it so. A right guess at that only saves time.
 //
@@ -66,13 +55,12 @@ func plausible(b []byte) bool {
 // InfiniBand's local route header.
 var afterLRH = step(step(0xffffffff, 0xffffffff), 0xffffffff)
 
-// start returns the register after the first eight bytes of b, which begins a UDP
-// payload of size bytes. It sums the headers a word at a time, with the fields that
-// routers may change set to ones. Laying them out in a buffer for hash/crc32 would
-// cost an allocation or a copy of the packet.
-func (f *Flow) start(b []byte, size int, id uint16) uint32 {
+// icrc sums the headers a word at a time, with the fields that routers may
+// change set to ones. Laying them out in a buffer for hash/crc32 would cost an
+// allocation or a copy of the packet.
+func (f *Flow) icrc(b []byte, id uint16) uint32 {
 	const udpHeader, protoUDP, dontFragment = 8, 17, 0x4000
-	udpLen := uint32(udpHeader + size)
+	udpLen := uint32(udpHeader + len(b))
 	crc := afterLRH
 	if src, dst := f.Src.Addr(), f.Dst.Addr(); src.Is4() && dst.Is4() {
 		s, d := src.As4(), dst.As4()
@@ -89,11 +77,8 @@ func (f *Flow) start(b []byte, size int, id uint16) uint32 {
 	crc = step(crc, uint32(f.Src.Port())<<16|uint32(f.Dst.Port()))
 	crc = step(crc, udpLen<<16|0xffff)
 	crc = step(crc, be.Uint32(b))
-	return step(crc, be.Uint32(b[4:])|0xff<<24)
-}
-
-func (f *Flow) icrc(b []byte, id uint16) uint32 {
-	return ^sum(f.start(b, len(b), id), b[8:len(b)-icrcSize])
+	crc = step(crc, be.Uint32(b[4:])|0xff<<24)
+	return ^sum(crc, b[8:len(b)-icrcSize])
 }
 
 // multiply returns a·b modulo the CRC polynomial. Bit 31 is the constant term.

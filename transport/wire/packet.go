@@ -98,15 +98,6 @@ func (p *Packet) Size() int {
 // Append appends p to b as a UDP payload, with a zero ICRC for [Flow.Seal] to
 // fill in.
 func (p *Packet) Append(b []byte) []byte {
-	b = append(p.AppendHeaders(b), p.Payload...)
-	for range padding(len(p.Payload)) {
-		b = append(b, 0)
-	}
-	return be.AppendUint32(b, 0)
-}
-
-// AppendHeaders appends what comes before the payload.
-func (p *Packet) AppendHeaders(b []byte) []byte {
 	pad := padding(len(p.Payload))
 	b = be.AppendUint32(b, uint32(p.Op)<<24|bit(p.Solicited, 1<<23)|bit(p.MigReq, 1<<22)|uint32(pad)<<20|uint32(p.PKey))
 	b = be.AppendUint32(b, uint32(p.Congestion)<<24|p.DestQP&mask24)
@@ -139,7 +130,11 @@ func (p *Packet) AppendHeaders(b []byte) []byte {
 	if t&hasIETH != 0 {
 		b = be.AppendUint32(b, p.Invalidate)
 	}
-	return b
+	b = append(b, p.Payload...)
+	for range pad {
+		b = append(b, 0)
+	}
+	return be.AppendUint32(b, 0)
 }
 
 // Parse sets p from the UDP payload b, which p.Payload then points into. It

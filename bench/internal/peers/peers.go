@@ -20,14 +20,14 @@ type Figures struct {
 	NsPerOp   float64 // the mean
 }
 
-// UCX runs a test of the ucx_perftest at path, such as tag_lat, over TCP for very roughly d.
+// UCX runs a test of the ucx_perftest at path, such as tag_lat, over TCP for very
+// roughly d. The test's name may be followed by flags.
 func UCX(ctx context.Context, path, test string, size int64, d time.Duration) (Figures, error) {
 	n := iterations(d, 10*time.Microsecond+time.Duration(size/3))
 	// The columns are the iterations, three of latency, two of bandwidth and two of rate.
 	row, err := runPair(ctx, path, []string{"UCX_TLS=tcp", "UCX_NET_DEVICES=lo"}, d, func(port string) (server, client []string) {
-		return []string{"-p", port}, []string{
-			"127.0.0.1", "-p", port, "-t", test, "-s", fmt.Sprint(size), "-n", fmt.Sprint(n), "-w", fmt.Sprint(n / 10), "-f",
-		}
+		return []string{"-p", port}, slices.Concat([]string{"127.0.0.1", "-p", port, "-t"}, strings.Fields(test),
+			[]string{"-s", fmt.Sprint(size), "-n", fmt.Sprint(n), "-w", fmt.Sprint(n / 10), "-f"})
 	}, 7, 1)
 	if err != nil {
 		return Figures{}, err
