@@ -74,7 +74,7 @@ func TestEndOfTheQPEndsTheConnection(t *testing.T) {
 	everywhere(t, rc, func(t *testing.T, l *lab) {
 		client, server := l.connect(nil, nil)
 		bad := l.client.WR(1, verbs.OpWrite, 8, l.server)
-		bad.RKey++
+		bad.RKey = bad.RKey.Next()
 		l.client.Post(bad)
 		l.client.Expect(1, verbs.StatusRemoteAccess)
 		assert.ErrorIs(t, cause(t, server), verbs.ErrStaleKey)

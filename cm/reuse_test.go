@@ -22,7 +22,7 @@ func TestReconnectAtOnce(t *testing.T) {
 				c, _ := l.connect(nil, nil)
 				if how != "reset" {
 					bad := l.client.WR(1, verbs.OpWrite, 8, l.server)
-					bad.RKey++
+					bad.RKey = bad.RKey.Next()
 					l.client.Post(bad)
 					l.client.Expect(1, verbs.StatusRemoteAccess)
 					<-c.Context().Done()

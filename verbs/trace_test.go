@@ -39,7 +39,7 @@ func TestTrace(t *testing.T) {
 			a.Post(verbs.SendWR{ID: 4, Op: verbs.OpLocalInv, InvalidateKey: old}, verbs.SendWR{ID: 5, Op: verbs.OpRegMR, Reg: verbs.FastReg{MR: fast, Key: old.Next()}})
 			require.Error(t, a.QP.PostSend(verbs.SendWR{Op: verbs.OpLocalInv, InvalidateKey: old}))
 			bad := a.WR(6, verbs.OpWrite, 8, b)
-			bad.RKey++
+			bad.RKey = bad.RKey.Next()
 			a.Post(bad)
 			a.Expect(6, verbs.StatusRemoteAccess)
 

@@ -4,7 +4,10 @@
 //
 // On Linux the goroutine that posts transmits and the one that polls receives,
 // in batches, with segmentation and receive offloads where the kernel grants
-// them. Elsewhere a portable path uses package net alone. It is slower, and is
+// them. A quick burst of posts shares a send, so its last ones may wait for the next
+// poll, or a millisecond if none comes.
+//
+// Elsewhere a portable path uses package net alone. It is slower, and is
 // meant for talking to other goroce devices: it cannot control the IPv4
 // identification that the ICRC covers, and only on Linux can it take the zero
 // checksums that RoCE devices send over IPv6.
