@@ -143,6 +143,12 @@ func (c *id) sendDREQ() {
 	c.ask(c.dreq())
 }
 
+// sendDREQOnce is for an end that will not wait for the answer.
+func (c *id) sendDREQOnce() {
+	c.trace("icm_send_dreq")
+	c.a.note(c.peer.Device, c.dreq())
+}
+
 func (c *id) onDREQ(now link.Instant, m *mad.Message) bool {
 	drep := c.message(mad.DREP)
 	drep.TID = m.TID

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
@@ -111,7 +112,8 @@ func (c *id) sendREQ() error {
 		m.ServiceID, m.Transport = mad.SpaceIB.ServiceID(c.peer.Port), mad.TransportUC
 	}
 	o.describe(m)
-	m.GUID, m.MTU, m.AnyMTU = c.a.guid, mtuCode(o.cfg.MTU), 1
+	m.GUID, m.AnyMTU = c.a.guid, 1
+	m.SetMTU(int(o.cfg.MTU))
 	m.RetryCount, m.AckTimeout = abi.MostRetries, min(longestAckTimeout, abi.TimeoutFor(o.Timeout, abi.MostRetries))
 	m.MaxCMRetries, m.RemoteCMTimeout = cmRetries, abi.TimeoutFor(o.Timeout, cmRetries)
 	m.LocalCMTimeout = m.RemoteCMTimeout
@@ -144,7 +146,7 @@ func (c *id) onREP(now link.Instant, m *mad.Message) bool {
 	c.learn(m)
 	o, mtu := c.offer, c.offer.cfg.MTU
 	if m.MTU != 0 {
-		mtu = min(mtu, mtuOf(m.MTU))
+		mtu = min(mtu, verbs.MTU(m.MTUBytes()))
 	}
 	o.InitiatorDepth = min(o.InitiatorDepth, int(m.ResponderResources))
 	o.ResponderResources = min(o.ResponderResources, int(m.InitiatorDepth))
@@ -164,7 +166,7 @@ func (c *id) onREP(now link.Instant, m *mad.Message) bool {
 // learn keeps the peer's request or REP.
 func (c *id) learn(m *mad.Message) {
 	c.heard, c.remoteID, c.remoteKnown = *m, m.LocalID, true
-	c.heard.Data = paramsOf(m).Data
+	c.heard.Data = slices.Clone(m.Data)
 	if m.Kind != mad.SIDRReq {
 		c.remoteQPN = m.QPN
 		c.a.remoteQPs[remote{c.peer.Device, m.QPN}] = c

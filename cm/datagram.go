@@ -73,7 +73,7 @@ func (c *id) onSIDRRep(m *mad.Message) bool {
 	}
 	c.answered()
 	c.heard = *m
-	c.heard.Data = paramsOf(m).Data
+	c.heard.Data = slices.Clone(m.Data)
 	if m.Reason != 0 {
 		c.end(&RejectError{Reason: sidrRefusals[min(int(m.Reason), len(sidrRefusals)-1)], Data: c.heard.Data})
 		return true

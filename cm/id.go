@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/goroce/goroce/internal/errs"
@@ -217,8 +218,7 @@ func (c *id) abandon(cause error) {
 	case s.awaitsREP() && c.transmissions > 0, s.awaitsRTU():
 		c.sendREJ(ReasonTimeout)
 	case s == established, s == dreqSent:
-		c.trace("icm_send_dreq")
-		c.a.note(c.peer.Device, c.dreq())
+		c.sendDREQOnce()
 	}
 	c.end(cause)
 }
@@ -235,7 +235,7 @@ func (c *id) sendREJ(reason Reason) {
 }
 
 func (c *id) onREJ(now link.Instant, m *mad.Message) bool {
-	cause := &RejectError{Reason: Reason(m.Reason), Data: paramsOf(m).Data}
+	cause := &RejectError{Reason: Reason(m.Reason), Data: slices.Clone(m.Data)}
 	switch s := c.state; {
 	case s == timewait, s == sidrReqSent, s == sidrReqRcvd:
 		c.trace("icm_rej_unknown_err")

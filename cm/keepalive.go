@@ -57,7 +57,6 @@ func (c *id) keepAlive(now link.Instant) {
 
 // presumeDead says goodbye once, in case only the way back is broken.
 func (c *id) presumeDead(now link.Instant) {
-	c.trace("icm_send_dreq")
-	c.a.note(c.peer.Device, c.dreq())
+	c.sendDREQOnce()
 	c.linger(now, errs.TimedOut.Errorf("timed out: %v has not answered keepalive probes for %v", c.peer, c.offer.Timeout))
 }

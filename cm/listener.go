@@ -209,7 +209,7 @@ func (a *agent) route(from netip.AddrPort, m *mad.Message) (header mad.Address, 
 	}
 	l = a.listeners[service{m.Kind != mad.REQ, port}]
 	header, ok := m.Address()
-	switch mtu := mtuOf(m.MTU); {
+	switch mtu := verbs.MTU(m.MTUBytes()); {
 	case l == nil, space != usual && space != mad.SpaceIB:
 		reason = ReasonNoListener
 	case !ok:

@@ -149,12 +149,3 @@ func (o *offer) peerAddr(to Addr) (Addr, error) {
 	}
 	return to, abi.CheckPeer(o.port.Info().Addr.Addr(), to.Device.Addr())
 }
-
-func mtuCode(mtu verbs.MTU) (code uint8) {
-	for 128<<code < mtu {
-		code++
-	}
-	return code
-}
-
-func mtuOf(code uint8) verbs.MTU { return 128 << code }

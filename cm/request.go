@@ -95,7 +95,7 @@ func (r *Request) decide(o *offer, answer func(*id) error) error {
 const localAckDelay = 15
 
 func (c *id) accept(o *offer) error {
-	req, mtu := &c.heard, mtuOf(c.heard.MTU)
+	req, mtu := &c.heard, verbs.MTU(c.heard.MTUBytes())
 	if mtu > o.cfg.MTU && req.AnyMTU == 0 {
 		return errs.Limit.Errorf("the client insists on an MTU of %d, and the QP's is %d", mtu, o.cfg.MTU)
 	}
@@ -116,7 +116,7 @@ func (c *id) accept(o *offer) error {
 	o.describe(m)
 	m.GUID, m.AckTimeout, m.Data, o.Data = c.a.guid, localAckDelay, o.Data, nil
 	if req.AnyMTU != 0 {
-		m.MTU = mtuCode(mtu)
+		m.SetMTU(int(mtu))
 	}
 	c.trace("icm_send_rep")
 	c.state = repSent

@@ -13,12 +13,6 @@ import (
 	"github.com/goroce/goroce/transport/wire"
 )
 
-// A destination is the QP that another is connected to.
-type destination struct {
-	addr netip.AddrPort
-	qpn  uint32
-}
-
 func (e driven) Testify(qpn uint32, asker netip.AddrPort, askerQPN uint32) error {
 	e.qpsMu.Lock()
 	q := e.qps[qpn]
@@ -39,8 +33,8 @@ func (e driven) Testify(qpn uint32, asker netip.AddrPort, askerQPN uint32) error
 	if state < abi.RTR || to == nil {
 		return fmt.Errorf("its QP %#x is in %v, not connected yet", qpn, state)
 	}
-	if *to != (destination{asker, askerQPN}) {
-		return fmt.Errorf("its QP %#x is connected to QP %#x at %v, not to QP %#x at %v", qpn, to.qpn, to.addr, askerQPN, asker)
+	if *to != (audit.End{Addr: asker, QPN: askerQPN}) {
+		return fmt.Errorf("its QP %#x is connected to QP %#x at %v, not to QP %#x at %v", qpn, to.QPN, to.Addr, askerQPN, asker)
 	}
 	return nil
 }

@@ -109,9 +109,10 @@ func (m *Management) Stop(cause error) {
 // Flush sends the notes and ACKs that are due. It is for Do and Stop alone: the
 // engine's own calls must not nest.
 func (m *Management) Flush() {
-	for left := -1; m.notes.Len() != left; { // a closed link takes none
-		left = m.notes.Len()
-		if m.e.link.Flush(); m.notes.Len() == 0 {
+	for {
+		before := m.notes.Len()
+		m.e.link.Flush()
+		if left := m.notes.Len(); left == 0 || left == before { // a closed link takes none
 			return
 		}
 	}

@@ -65,7 +65,7 @@ func (q *QP) scatter(sgl []abi.SGE, pd mr.PD, offset uint32, data []byte) error 
 		if err != nil {
 			return err
 		}
-		if q.watch != nil && q.e.audit != nil {
+		if q.e.audit != nil {
 			q.e.audit.Stores(b)
 		}
 		n := copy(b, data)

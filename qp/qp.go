@@ -8,6 +8,7 @@ import (
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/bell"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
@@ -27,9 +28,9 @@ type QP struct {
 	watch   *watch
 
 	firstPSN atomic.Uint32
-	state    atomic.Uint32               // an abi.State
-	failure  atomic.Pointer[error]       // why the QP is in ERR or SQE
-	dest     atomic.Pointer[destination] // for Testify
+	state    atomic.Uint32             // an abi.State
+	failure  atomic.Pointer[error]     // why the QP is in ERR or SQE
+	dest     atomic.Pointer[audit.End] // for Testify
 	button   bell.Button[*QP]
 
 	// These change only with the link's lock and both posting locks held.

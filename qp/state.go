@@ -190,7 +190,7 @@ func (q *QP) apply(c *abi.Change) {
 	if c.Mask&abi.AttrDest != 0 {
 		q.leavePeer()
 		q.peer = q.e.usePeer(c.Dest)
-		q.dest.Store(&destination{a.Dest, a.DestQPN})
+		q.dest.Store(&audit.End{Addr: a.Dest, QPN: a.DestQPN})
 	}
 
 	if c.Mask&abi.AttrRecvPSN != 0 {

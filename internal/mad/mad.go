@@ -128,6 +128,16 @@ type Message struct {
 	Data []byte
 }
 
+// MTUBytes returns the MTU that m names.
+func (m *Message) MTUBytes() int { return 128 << m.MTU }
+
+// SetMTU makes m name an MTU.
+func (m *Message) SetMTU(bytes int) {
+	for m.MTU = 0; m.MTUBytes() < bytes; {
+		m.MTU++
+	}
+}
+
 // A codec copies fields between a message and the bytes after its header.
 type codec struct {
 	b      []byte

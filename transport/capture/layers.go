@@ -130,7 +130,7 @@ func (c *CM) DecodeFromBytes(data []byte, df gopacket.DecodeFeedback) error {
 		InitiatorDepth: int(m.InitiatorDepth), ResponderResources: int(m.ResponderResources),
 	}
 	if m.MTU != 0 {
-		c.MTU = 128 << m.MTU
+		c.MTU = m.MTUBytes()
 	}
 	return nil
 }
