@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/goroce/goroce/internal/keyop"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport"
 )
@@ -54,7 +55,7 @@ type keyChecker struct {
 }
 
 func newKeyChecker(s spec, _ transport.Network) (client, error) {
-	k := &keyChecker{table: mr.NewTable(rand.Uint64()), probes: make([]probe, s.Regions)}
+	k := &keyChecker{table: mr.NewTable(keyop.NewSeed(rand.Uint64())), probes: make([]probe, s.Regions)}
 	k.pd = k.table.NewPD()
 	mem := make([]byte, regionSize) // shared, since a check does not touch it
 	for i := range k.probes {

@@ -12,8 +12,8 @@ import (
 	"github.com/goroce/goroce/internal/inside"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/internal/stats"
-	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -22,7 +22,7 @@ func init() { inside.NewAgent = newAgent }
 // An agent is one device's connection manager. The link's lock guards it and all
 // that it holds.
 type agent struct {
-	port     *qp.Management
+	port     qp1.Port
 	counters *stats.Set
 	addr     netip.AddrPort
 	guid     uint64
@@ -33,7 +33,7 @@ type agent struct {
 	ids       map[uint32]*id
 	requests  map[remote]*id // by the peer's ID, to tell a duplicate
 	remoteQPs map[remote]*id // by the peer's QPN, to tell a stale connection
-	leaving   map[*qp.QP]*id // those that have lost their QP, until they send the DREQ
+	leaving   map[qp1.QP]*id // those that have lost their QP, until they send the DREQ
 	listeners map[service]*Listener
 	verdicts  verdicts
 	probeAt   link.Instant // the next free turn for a keepalive probe
@@ -53,7 +53,7 @@ type service struct {
 
 func serviceOf(t verbs.QPType, port uint16) service { return service{t == verbs.UD, port} }
 
-func newAgent(port *qp.Management) qp.Agent {
+func newAgent(port qp1.Port) qp1.Agent {
 	info := port.Info()
 	// A device that starts again at the same address has the same GUID, which
 	// is how Linux finds its stale connections.
@@ -62,15 +62,15 @@ func newAgent(port *qp.Management) qp.Agent {
 	a := &agent{
 		port: port, counters: port.Counters(), addr: info.Addr, guid: guid.Sum64(), rand: rand.New(rand.NewPCG(info.Seed, 'c')),
 		ids: map[uint32]*id{}, requests: map[remote]*id{}, remoteQPs: map[remote]*id{},
-		leaving: map[*qp.QP]*id{}, listeners: map[service]*Listener{},
+		leaving: map[qp1.QP]*id{}, listeners: map[service]*Listener{},
 	}
 	a.lastID, a.lastPort = a.rand.Uint32(), uint16(a.rand.Uint32())
 	return a
 }
 
 // do runs f on a device's agent, with the link's lock held.
-func do(port *qp.Management, f func(now link.Instant, a *agent) error) error {
-	return port.Do(func(now link.Instant, a qp.Agent) error { return f(now, a.(*agent)) })
+func do(port qp1.Port, f func(now link.Instant, a *agent) error) error {
+	return port.Do(func(now link.Instant, a qp1.Agent) error { return f(now, a.(*agent)) })
 }
 
 // dynamicPorts is the number of ports, from 32768 up, that are handed out in turn.
@@ -81,7 +81,7 @@ func (a *agent) nextPort() uint16 {
 	return a.lastPort | dynamicPorts
 }
 
-// Receive implements qp.Agent.
+// Receive implements qp1.Agent.
 func (a *agent) Receive(now link.Instant, from netip.AddrPort, datagram []byte) {
 	var m mad.Message
 	if err := m.Parse(datagram); errors.Is(err, mad.ErrUnsupported) {
@@ -173,7 +173,7 @@ func (a *agent) noteAs(run stats.Counter, to netip.AddrPort, m *mad.Message) {
 	a.counters.Inc(run.Of(m.Kind))
 }
 
-// Stop implements qp.Agent. Each peer gets one goodbye, which is not repeated.
+// Stop implements qp1.Agent. Each peer gets one goodbye, which is not repeated.
 func (a *agent) Stop(cause error) {
 	for _, l := range a.listeners {
 		l.stop(cause)

@@ -8,8 +8,8 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/internal/stats"
-	"github.com/goroce/goroce/qp"
 )
 
 // A Conn is a connection between two QPs. It is safe for concurrent use.
@@ -98,7 +98,7 @@ func (c *id) disconnect(cause error) {
 // that the peer's request fails with its real status and is not merely flushed.
 const lastWord = 5 * time.Millisecond
 
-// Lose implements qp.Owner.
+// Lose implements qp1.Owner.
 func (c *id) Lose(now link.Instant, cause error) {
 	c.qp = nil
 	if c.state.awaitsREP() {
@@ -114,7 +114,7 @@ func (c *id) Lose(now link.Instant, cause error) {
 
 // claim makes c the owner of q. If q's last connection has yet to say goodbye, it
 // does so first, or the peer would take it for stale.
-func (c *id) claim(q *qp.QP) error {
+func (c *id) claim(q qp1.QP) error {
 	if err := q.Claim(c); err != nil {
 		return fmt.Errorf("QP %#x: %w", q.Num(), err)
 	}

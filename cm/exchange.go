@@ -8,8 +8,8 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/internal/stats"
-	"github.com/goroce/goroce/qp"
 )
 
 const (
@@ -28,7 +28,8 @@ const (
 // An exchange is a message that is repeated until it is answered.
 type exchange struct {
 	asking        mad.Kind // zero for none
-	letter        qp.Letter
+	data          [mad.Size]byte
+	letter        qp1.Letter // sends data
 	transmissions int
 	// These run from transmission. Until then giveUpAt runs while the peer is silent.
 	sentAt, retryAt, giveUpAt link.Instant
@@ -36,7 +37,7 @@ type exchange struct {
 
 // ask starts an exchange, in place of any other.
 func (c *id) ask(m *mad.Message) {
-	m.Encode(&c.letter.Data)
+	m.Encode(&c.data)
 	c.repeat(m.Kind)
 }
 
@@ -44,7 +45,7 @@ func (c *id) ask(m *mad.Message) {
 func (c *id) repeat(kind mad.Kind) {
 	c.asking, c.transmissions, c.giveUpAt = kind, 0, c.a.port.Now().Add(c.offer.Timeout)
 	c.setTimer(c.giveUpAt)
-	c.a.port.Post(&c.letter, c.peer.Device, false)
+	c.letter.Post(c.peer.Device, false)
 }
 
 // answered ends the exchange.
@@ -81,7 +82,7 @@ func (c *id) onSilence(now link.Instant) {
 	case now >= c.giveUpAt:
 		c.giveUp(now)
 	case now >= c.retryAt:
-		c.a.port.Post(&c.letter, c.peer.Device, true)
+		c.letter.Post(c.peer.Device, true)
 		c.setTimer(c.giveUpAt)
 	case now < c.sentAt.Add(firstRetry):
 		if c.letter.Heard() {

@@ -11,8 +11,8 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/internal/stats"
-	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -57,13 +57,13 @@ type id struct {
 	local, peer         Addr
 
 	offer *offer      // nil while a request awaits the program
-	qp    *qp.QP      // while the ID owns it
+	qp    qp1.QP      // while the ID owns it
 	heard mad.Message // the peer's request or its answer, with a copy of the data
 
 	listener *Listener // while the request is in its backlog
 	place    *list.Element
 
-	timer qp.Timer
+	timer qp1.Timer
 	exchange
 	liveness
 
@@ -83,7 +83,7 @@ func (a *agent) newID(local, peer Addr) *id {
 	}
 	c := &id{a: a, state: idle, localID: a.lastID, local: local, peer: peer, settled: make(chan struct{}), over: make(chan struct{})}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.timer.Owner, c.letter.Sent = c.onTimer, c.onSent
+	c.timer.Owner, c.letter = c.onTimer, a.port.NewLetter(&c.data, c.onSent)
 	a.ids[c.localID] = c
 	a.counters.Inc(stats.CMIDsOpened)
 	return c
@@ -251,7 +251,7 @@ func (c *id) onREJ(now link.Instant, m *mad.Message) bool {
 }
 
 // wait blocks until done is closed, or returns why ctx has ended.
-func wait(ctx context.Context, port *qp.Management, done <-chan struct{}) error {
+func wait(ctx context.Context, port qp1.Port, done <-chan struct{}) error {
 	defer port.Tracer().Sync(ctx)
 	if isClosed(done) || port.Sleep(ctx, done) {
 		return nil

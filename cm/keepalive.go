@@ -6,7 +6,7 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
-	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -15,7 +15,7 @@ import (
 
 // liveness is what an established connection knows of its peer.
 type liveness struct {
-	pulse   qp.Pulse
+	pulse   qp1.Pulse
 	probes  int // on RC, since the pulse last changed
 	deadAt  link.Instant
 	hasTurn bool // the timer is set for its turn to probe

@@ -12,7 +12,7 @@ import (
 	"github.com/goroce/goroce/internal/inside"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
-	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -68,26 +68,26 @@ type Params struct {
 // Params with the defaults filled in.
 type offer struct {
 	Params
-	qp   *qp.QP
-	port *qp.Management
+	qp   qp1.QP
+	port qp1.Port
 	cfg  verbs.QPConfig
 	qkey uint32
 }
 
-func management(dev *verbs.Device) (*qp.Management, error) {
-	if d := inside.Device(dev); d != nil {
-		return d.Management(), nil
+func management(dev *verbs.Device) (qp1.Port, error) {
+	if port := inside.Port(dev); port != nil {
+		return port, nil
 	}
 	return nil, errs.Invalid.Errorf("dev is not a device from verbs.Open")
 }
 
 // newOffer checks what a caller gave for a message with room for so much data.
 func newOffer(q *verbs.QP, params *Params, room int) (*offer, error) {
-	o := &offer{Params: *cmp.Or(params, &Params{}), qp: inside.QP(q)}
+	o := &offer{Params: *cmp.Or(params, &Params{}), qp: inside.Managed(q)}
 	if o.qp == nil {
 		return nil, errs.Invalid.Errorf("qp is not a QP from CreateQP")
 	}
-	o.port, o.cfg, o.qkey = inside.Device(q.Device()).Management(), q.Config(), q.Endpoint().QKey
+	o.port, o.cfg, o.qkey = inside.Port(q.Device()), q.Config(), q.Endpoint().QKey
 	most := q.Device().Attr().MaxReadDepth
 	err := cmp.Or(
 		checkData(o.Data, room),

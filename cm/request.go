@@ -200,7 +200,7 @@ func (c *id) onRTU(now link.Instant) bool {
 	return true
 }
 
-// Confirm implements qp.Owner: data that overtakes the RTU stands in for it.
+// Confirm implements qp1.Owner: data that overtakes the RTU stands in for it.
 func (c *id) Confirm(now link.Instant) {
 	if c.state.awaitsRTU() {
 		c.establish(now)

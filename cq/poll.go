@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/link"
 )
 
@@ -43,13 +44,15 @@ type Poller struct {
 	spare    *time.Timer
 }
 
-// NewPoller returns a poller whose waits make up to spin empty polls of driver
+// NewPoller returns a poller whose waits make up to info.Spin empty polls of driver
 // before they park.
-func NewPoller(driver link.Driver, spin int) *Poller { return &Poller{driver: driver, spin: spin} }
+func NewPoller(driver link.Driver, info link.Info) *Poller {
+	return &Poller{driver: driver, spin: info.Spin}
+}
 
 // Poll gives sink at most limit completions, driving the link if there are
 // none. With backOff, a long run of empty polls yields and then naps.
-func (q *Queue) Poll(limit int, backOff bool, sink Sink) (int, error) {
+func (q *Queue) Poll(limit int, backOff bool, sink abi.Sink) (int, error) {
 	p := q.poller
 	if !q.ready.Load() {
 		activity := p.driver.Poll()
@@ -117,7 +120,7 @@ func (q *Queue) nap(first bool) {
 
 // Wait is Poll that returns only with a completion, a failure of the queue or
 // the end of ctx. Completions that are ready win over a context that is done.
-func (q *Queue) Wait(ctx context.Context, limit int, sink Sink) (int, error) {
+func (q *Queue) Wait(ctx context.Context, limit int, sink abi.Sink) (int, error) {
 	for spun := false; ; spun = true {
 		if n, err := q.take(limit, sink); n > 0 || err != nil {
 			return n, err

@@ -1,7 +1,8 @@
 // Package cq is the completion ring, and the polling and waiting on it.
 //
-// It is the device's side of verbs.CQ. Its functions take types that are
-// internal to the module; programs use package verbs.
+// The package is sealed: a [Poller] is made from types that are internal to the
+// module, a [Queue] comes from one, and no zero value works. Nothing here is offered
+// to programs, or promised to stay. They use verbs.CQ.
 package cq
 
 import (
@@ -43,9 +44,9 @@ const (
 	forAny
 )
 
-// New returns a queue of depth entries. notify, like raise, must not block.
-func New(depth int, poller *Poller, raise abi.Raiser, notify func()) *Queue {
-	return &Queue{poller: poller, raise: raise, notify: notify, ring: make([]abi.Completion, depth), wake: make(chan struct{}, 1)}
+// NewQueue returns a queue of depth entries. notify, like raise, must not block.
+func (p *Poller) NewQueue(depth int, raise abi.Raiser, notify func()) *Queue {
+	return &Queue{poller: p, raise: raise, notify: notify, ring: make([]abi.Completion, depth), wake: make(chan struct{}, 1)}
 }
 
 // Depth returns the number of entries that q can hold.
@@ -57,20 +58,30 @@ func (q *Queue) Depth() int {
 
 // Resize changes that number, keeping the entries.
 func (q *Queue) Resize(depth int) error {
-	ring := make([]abi.Completion, depth)
+	q.mu.Lock()
+	err := q.checkResize(depth)
+	q.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	ring := make([]abi.Completion, depth) // without the lock, which the engine needs
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch {
-	case q.err != nil:
-		return q.err
-	case depth < q.n:
-		return errs.Invalid.Errorf("depth is %d, but %d completions are unpolled", depth, q.n)
+	if err := q.checkResize(depth); err != nil {
+		return err
 	}
 	for i := range q.n {
 		ring[i] = *q.at(i)
 	}
 	q.ring, q.head = ring, 0
 	return nil
+}
+
+func (q *Queue) checkResize(depth int) error {
+	if q.err == nil && depth < q.n {
+		return errs.Invalid.Errorf("depth is %d, but %d completions are unpolled", depth, q.n)
+	}
+	return q.err
 }
 
 // Arm has the next completion that is added call notify: any, or only one that
@@ -130,12 +141,9 @@ func (q *Queue) publish() {
 	}
 }
 
-// A Sink is given the i-th completion of a poll, which it must not keep.
-type Sink func(i int, c *abi.Completion)
-
 // take gives sink at most limit entries and frees their work queue slots. A
 // queue that has failed first gives up the entries that it holds.
-func (q *Queue) take(limit int, sink Sink) (int, error) {
+func (q *Queue) take(limit int, sink abi.Sink) (int, error) {
 	if !q.ready.Load() {
 		return 0, nil
 	}

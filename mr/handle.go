@@ -9,9 +9,6 @@ import (
 	"github.com/goroce/goroce/internal/keyop"
 )
 
-// MaxPages is the most pages in a fast registration.
-const MaxPages = 1024
-
 // A Handle is a slot whose key work requests change: a fast-registration region
 // or a window. It is safe for concurrent use.
 type Handle struct {
@@ -31,7 +28,7 @@ type Handle struct {
 // Alloc returns a handle whose key is not yet valid. Only a fast-registration
 // region has pages.
 func (t *Table) Alloc(pd PD, kind keyop.Kind, maxPages int) (*Handle, error) {
-	h := &Handle{table: t, kind: kind, pages: make([][]byte, 0, min(max(maxPages, 0), MaxPages))}
+	h := &Handle{table: t, kind: kind, pages: make([][]byte, 0, min(max(maxPages, 0), keyop.MaxPages))}
 	h.first = &Region{pd: pd, dyn: &dynamic{handle: h}}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -106,7 +103,7 @@ func newRegion(n int) *Region {
 	case n <= 256:
 		return withPages(func(a *[256][]byte) [][]byte { return a[:n] })
 	}
-	return withPages(func(a *[MaxPages][]byte) [][]byte { return a[:n] })
+	return withPages(func(a *[keyop.MaxPages][]byte) [][]byte { return a[:n] })
 }
 
 func withPages[A any](slice func(*A) [][]byte) *Region {

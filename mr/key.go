@@ -1,7 +1,9 @@
 // Package mr is a device's memory-key table: protection domains, registered
 // regions and windows, and the check that every access passes, which takes no lock.
 //
-// Programs register memory through package verbs and need not import this one.
+// The package is sealed: a [Table] is made from a type that is internal to the
+// module, its regions, handles and views come from one, and no zero value of those
+// works. They are not offered to programs, or promised to stay. Programs use verbs.MR.
 package mr
 
 import (

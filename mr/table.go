@@ -9,10 +9,8 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/fifo"
+	"github.com/goroce/goroce/internal/keyop"
 )
-
-// MaxKeys is the most regions and windows that one table holds at a time.
-const MaxKeys = 1 << 22
 
 const (
 	// quarantine is the number of registrations for which a vacated slot
@@ -20,7 +18,7 @@ const (
 	// them were used.
 	quarantine = 1 << 20
 	// maxSlots bounds the live slots plus the resting ones.
-	maxSlots = 2*MaxKeys + quarantine
+	maxSlots = 2*keyop.MaxKeys + quarantine
 
 	pageSize = 4096
 	// Chosen addresses lie in [addrFloor, 2^63).
@@ -60,8 +58,8 @@ type Table struct {
 }
 
 // NewTable returns an empty table. The seed decides its keys and addresses.
-func NewTable(seed uint64) *Table {
-	t := &Table{rand: rand.New(rand.NewPCG(seed, 'm')), quarantine: quarantine}
+func NewTable(seed keyop.Seed) *Table {
+	t := &Table{rand: rand.New(rand.NewPCG(seed.Uint64(), 'm')), quarantine: quarantine}
 	t.first = 1 + t.rand.Uint32N(1<<24-maxSlots-1)
 	t.nextAddr = addrFloor + t.rand.Uint64N(1<<32)*pageSize
 	t.slots.Store(&slots{})
@@ -162,8 +160,8 @@ func (t *Table) insert(r *Region) error {
 	switch {
 	case r.pd == 0 || r.pd > t.lastPD:
 		return errs.Invalid.Errorf("PD %d is not of this table", r.pd)
-	case t.live == MaxKeys:
-		return errs.Exhausted.Errorf("the key table is full, with %d regions and windows", MaxKeys)
+	case t.live == keyop.MaxKeys:
+		return errs.Exhausted.Errorf("the key table is full, with %d regions and windows", keyop.MaxKeys)
 	}
 	r.key = t.takeKey()
 	t.slot(r.key).Store(r)

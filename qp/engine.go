@@ -1,14 +1,3 @@
-// Package qp is the protocol: queue pairs, their state table and work queues,
-// the requester, completer and responder of the reliable connection, and what
-// the unreliable services make of those.
-//
-// It is passive. Packets and the time go in, packets and a next deadline come
-// out, and a network drives it under the link's lock, which guards every field
-// here that names no other guard. The lock order is: the link, a work queue's
-// posting lock, a completion queue.
-//
-// It is the device's side of verbs.QP. Its functions take types that are
-// internal to the module; programs use package verbs.
 package qp
 
 import (
@@ -23,6 +12,7 @@ import (
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/internal/trace"
@@ -33,30 +23,21 @@ import (
 // A Device is the queue pairs that share one link and one key table.
 type Device struct{ engine }
 
-// DeviceConfig is what a device is made of.
-type DeviceConfig struct {
-	Link     link.Link
-	Info     link.Info
-	Keys     *mr.Table
-	Counters *stats.Set
-	Tracer   *trace.Tracer
-	Audit    *audit.Device
-	// NewAgent makes the consumer of QP1 when that is first needed, or returns nil.
-	NewAgent func(*Management) Agent
-}
-
-// NewDevice starts cfg.Link with a new engine.
-func NewDevice(cfg DeviceConfig) *Device {
+// NewDevice starts l, which info describes, with a new engine. newAgent makes the
+// consumer of QP1 when that is first needed, or returns nil.
+func NewDevice(l link.Link, info link.Info, keys *mr.Table, counters *stats.Set, tracer *trace.Tracer, record *audit.Device,
+	newAgent func(qp1.Port) qp1.Agent,
+) *Device {
 	d := &Device{engine{
-		link: cfg.Link, info: cfg.Info, keys: cfg.Keys, counters: cfg.Counters, tracer: cfg.Tracer, audit: cfg.Audit,
-		rand:   rand.New(rand.NewPCG(cfg.Info.Seed, 'q')),
+		link: l, info: info, keys: keys, counters: counters, tracer: tracer, audit: record,
+		rand:   rand.New(rand.NewPCG(info.Seed, 'q')),
 		qps:    map[uint32]*QP{},
 		peers:  map[netip.AddrPort]*peer{},
 		groups: map[netip.AddrPort][]*QP{},
 	}}
 	d.lastQPN = d.rand.Uint32N(abi.MaxQPN)
-	d.qp1 = Management{e: &d.engine, newAgent: cfg.NewAgent}
-	cfg.Link.Start(driven{&d.engine})
+	d.qp1 = management{e: &d.engine, newAgent: newAgent}
+	l.Start(driven{&d.engine})
 	return d
 }
 
@@ -89,7 +70,7 @@ type engine struct {
 	acking    fifo.Queue[*QP]   // QPs that owe an ACK or NAK
 	probing   fifo.Queue[*QP]   // QPs that want a sign of life
 
-	qp1 Management
+	qp1 management
 
 	// refused is the last failure to send a datagram, which no request reports.
 	refused struct {

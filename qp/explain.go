@@ -62,7 +62,7 @@ func (q *QP) withPeersStory(cause error) error {
 }
 
 // Outstanding says, a line each, what an audited device's requests are waiting for.
-func (d *Device) Outstanding() (lines []string) {
+func (d tamperedDevice) Outstanding() (lines []string) {
 	d.link.Lock()
 	defer d.link.Unlock()
 	var shared []*SRQ

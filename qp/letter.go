@@ -6,14 +6,14 @@ import (
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/qp1"
 )
 
-// A Letter is a MAD that awaits an answer, and so takes its turn in the peer's
-// window. The link's lock guards it.
-type Letter struct {
-	Data [mad.Size]byte
-	// Sent is called at each transmission.
-	Sent func(now link.Instant)
+// letter is a [qp1.Letter]. The link's lock guards it.
+type letter struct {
+	e    *engine
+	data *[mad.Size]byte
+	sent func(now link.Instant)
 
 	peer    *peer // from Post until Withdraw
 	waiting bool
@@ -29,7 +29,7 @@ var letterCost = link.Cost(2, 2*mad.Size)
 type mailLine struct {
 	// Those sent before wait apart, so that a peer's slow answers to some requests
 	// do not keep new ones waiting.
-	fresh, again fifo.Queue[*Letter]
+	fresh, again fifo.Queue[*letter]
 	turns        uint8
 	inFlight     int
 	answers      uint32
@@ -37,17 +37,20 @@ type mailLine struct {
 
 func (m *mailLine) waiting() int { return m.fresh.Len() + m.again.Len() }
 
-func (m *mailLine) next() *Letter {
+func (m *mailLine) next() *letter {
 	if m.turns++; m.again.Len() == 0 || m.fresh.Len() > 0 && m.turns%4 != 0 {
 		return m.fresh.Pop()
 	}
 	return m.again.Pop()
 }
 
-// Post queues l, or queues it again, for the device at to.
-func (m *Management) Post(l *Letter, to netip.AddrPort, again bool) {
+func (m *management) NewLetter(data *[mad.Size]byte, sent func(now link.Instant)) qp1.Letter {
+	return &letter{e: m.e, data: data, sent: sent}
+}
+
+func (l *letter) Post(to netip.AddrPort, again bool) {
 	if l.peer == nil {
-		l.peer = m.e.usePeer(to)
+		l.peer = l.e.usePeer(to)
 	}
 	l.Release()
 	if line := &l.peer.mail; !l.waiting {
@@ -70,15 +73,14 @@ func (p *peer) serveMail(now link.Instant, out *link.Batch) (moved bool) {
 			l.waiting, l.charged, l.answers = false, true, m.answers
 			m.inFlight += letterCost
 			p.regular.inFlight += letterCost
-			p.e.qp1.add(out, p.addr, &l.Data)
-			l.Sent(now)
+			p.e.qp1.add(out, p.addr, l.data)
+			l.sent(now)
 		}
 	}
 	return moved
 }
 
-// Release frees l's share of the window.
-func (l *Letter) Release() {
+func (l *letter) Release() {
 	if p := l.peer; l.charged {
 		l.charged = false
 		p.mail.inFlight -= letterCost
@@ -87,8 +89,7 @@ func (l *Letter) Release() {
 	}
 }
 
-// Answered frees l's share of the window. It may be posted again.
-func (l *Letter) Answered() {
+func (l *letter) Answered() {
 	if p := l.peer; p != nil {
 		p.mail.answers++
 		p.heard, p.sendErr, l.waiting = true, nil, false
@@ -97,32 +98,27 @@ func (l *Letter) Answered() {
 	}
 }
 
-// Heard reports whether the peer has answered other letters since l was posted or
-// sent, or since the last call. One that has not is paused or gone.
-func (l *Letter) Heard() bool {
+func (l *letter) Heard() bool {
 	before := l.answers
 	l.answers = l.peer.mail.answers
 	return l.answers != before
 }
 
-// Lost frees l's share of the window, and takes the loss for congestion.
-func (l *Letter) Lost(now link.Instant) {
+func (l *letter) Lost(now link.Instant) {
 	if l.charged {
 		l.peer.shrink(now, floorAfterNAK)
 		l.Release()
 	}
 }
 
-// SendError returns why the network last refused a packet for l's peer, or nil.
-func (l *Letter) SendError() error {
+func (l *letter) SendError() error {
 	if l.peer == nil {
 		return nil
 	}
 	return l.peer.sendErr
 }
 
-// Withdraw undoes Post.
-func (l *Letter) Withdraw() {
+func (l *letter) Withdraw() {
 	if l.peer != nil {
 		l.Release()
 		l.peer.leave()

@@ -12,6 +12,7 @@ import (
 	"github.com/goroce/goroce/internal/bell"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -47,9 +48,9 @@ type QP struct {
 	peer       *peer // from RTR on
 	req        requester
 	resp       responder
-	timer      Timer
-	owner      Owner // the connection that the QP belongs to, if the agent made it
-	overrun    error // a CQ has refused a completion
+	timer      qp1.Timer
+	owner      qp1.Owner // the connection that the QP belongs to, if the agent made it
+	overrun    error     // a CQ has refused a completion
 	lastWQEDue bool
 
 	// Whether the QP is on each of the engine's lists. A visit may find that
@@ -58,24 +59,13 @@ type QP struct {
 	waitingAt                         *line
 }
 
-// Config describes a QP. The caller has checked it against the device's limits.
-type Config struct {
-	Service        wire.Service
-	PD             mr.PD
-	Caps           abi.Caps
-	SendCQ, RecvCQ *cq.Queue
-	SRQ            *SRQ
-	Raise          abi.Raiser
-	Context        any // comes back with each completion
-}
-
-// NewQP returns a QP in RESET.
-func (d *Device) NewQP(cfg Config) *QP {
+// NewQP returns a QP in RESET. srq may be nil.
+func (d *Device) NewQP(cfg abi.QPConfig, sendCQ, recvCQ *cq.Queue, srq *SRQ) *QP {
 	e := &d.engine
-	q := &QP{e: e, service: cfg.Service, pd: cfg.PD, srq: cfg.SRQ, raise: cfg.Raise, view: e.keys.NewView(cfg.PD)}
+	q := &QP{e: e, service: cfg.Service, pd: cfg.PD, srq: srq, raise: cfg.Raise, view: e.keys.NewView(cfg.PD)}
 	q.button.Owner, q.timer.Owner = q, q.onTimer
-	q.sq.entries, q.sq.cq = newSendEntries(cfg.Service, cfg.Caps), cfg.SendCQ
-	q.rq.entries, q.rq.cq = newRecvEntries(cfg.Caps.RecvWR, cfg.Caps.RecvSGE), cfg.RecvCQ
+	q.sq.entries, q.sq.cq = newSendEntries(cfg.Service, cfg.Caps), sendCQ
+	q.rq.entries, q.rq.cq = newRecvEntries(cfg.Caps.RecvWR, cfg.Caps.RecvSGE), recvCQ
 	q.sq.source = abi.Source{Context: cfg.Context, Freed: &q.sq.freed}
 	q.rq.source = abi.Source{Context: cfg.Context, Freed: &q.rq.freed, Receive: true}
 	if s := q.srq; s != nil {

@@ -79,10 +79,15 @@ func checkTransition(service wire.Service, from, to abi.State, mask abi.Mask) er
 func (q *QP) Modify(plan func(abi.State) ([]abi.Change, error)) error {
 	q.lockAll()
 	defer q.unlockAll()
-	return q.modify(plan)
+	return q.modify(byProgram, plan)
 }
 
-func (q *QP) modify(plan func(abi.State) ([]abi.Change, error)) error {
+// A modifier is who changes a QP.
+type modifier bool
+
+const byProgram, byManager modifier = false, true
+
+func (q *QP) modify(by modifier, plan func(abi.State) ([]abi.Change, error)) error {
 	if err := cmp.Or(q.gone, q.e.audit.Call(audit.Modify)); err != nil {
 		return err
 	}
@@ -97,7 +102,7 @@ func (q *QP) modify(plan func(abi.State) ([]abi.Change, error)) error {
 			c.State = state
 		}
 		c.Dest = link.Canonical(c.Dest)
-		if q.owner != nil && state <= abi.Init && c.State == abi.RTR {
+		if by == byProgram && q.owner != nil && state <= abi.Init && c.State == abi.RTR {
 			return errs.Busy.Errorf("the connection manager is connecting it")
 		}
 		if err := checkTransition(q.service, state, c.State, c.Mask); err != nil {

@@ -10,10 +10,21 @@ import (
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/internal/tamper"
 	"github.com/goroce/goroce/transport/wire"
 )
 
-// Faults above the wire, for package verbstest. They are for audited devices alone.
+// These are a [tamper.Device] and a [tamper.QP].
+type (
+	tamperedDevice struct{ *engine }
+	tamperedQP     struct{ *QP }
+)
+
+// Tamper returns the device as a test sees it.
+func (d *Device) Tamper() tamper.Device { return tamperedDevice{&d.engine} }
+
+// Tamper returns the QP as a test sees it.
+func (q *QP) Tamper() tamper.QP { return tamperedQP{q} }
 
 type tampering struct {
 	permits int // requests that may start although the device holds work back
@@ -39,9 +50,7 @@ func (e *engine) tamper(f func()) {
 	f()
 }
 
-// SetHolding sets whether requests wait in their send queues until they are
-// permitted. Those that the engine has seen already go on.
-func (d *Device) SetHolding(holding bool) {
+func (d tamperedDevice) SetHolding(holding bool) {
 	d.tamper(func() {
 		d.holding = holding
 		for _, qpn := range slices.Sorted(maps.Keys(d.qps)) {
@@ -52,9 +61,7 @@ func (d *Device) SetHolding(holding bool) {
 	})
 }
 
-// Permit lets n more of the QP's requests start, posted already or not. It
-// reports whether the device holds work back.
-func (q *QP) Permit(n int) (holding bool) {
+func (q tamperedQP) Permit(n int) (holding bool) {
 	q.e.tamper(func() {
 		holding = q.e.holding
 		q.watch.permits += min(n, 1<<30-q.watch.permits)
@@ -63,9 +70,7 @@ func (q *QP) Permit(n int) (holding bool) {
 	return holding
 }
 
-// Force makes the oldest request with an ID, or else the next, fail with status.
-// It reports false, and does nothing, if that request is under way behind another.
-func (q *QP) Force(receive bool, id uint64, status abi.Status, fired *atomic.Bool) (ok bool) {
+func (q tamperedQP) Force(receive bool, id uint64, status abi.Status, fired *atomic.Bool) (ok bool) {
 	q.e.tamper(func() {
 		r := &q.req
 		for p := q.sq.head; !receive && p != r.tail; p = q.sq.after(p) {
@@ -125,8 +130,7 @@ func (q *QP) forcedRefusal(w *abi.Recv) *refusal {
 	return &refusal{nak: cmp.Or(naks[status], wire.NAKOperational), status: status, cause: errForced}
 }
 
-// Fail moves the QP to ERR, unless it is in RESET.
-func (q *QP) Fail(cause error) {
+func (q tamperedQP) Fail(cause error) {
 	q.e.tamper(func() {
 		if q.State() != abi.Reset {
 			q.fail(cause)
@@ -134,13 +138,12 @@ func (q *QP) Fail(cause error) {
 	})
 }
 
-// SetDown sets whether the port loses all packets, and reports whether that is a change.
-func (d *Device) SetDown(down bool) (changed bool) {
+func (d tamperedDevice) SetDown(down bool) (changed bool) {
 	d.tamper(func() { changed = d.down.Swap(down) != down })
 	return changed
 }
 
-// Down reports whether the port is.
+// Down reports whether a test has taken the port down.
 func (d *Device) Down() bool { return d.down.Load() }
 
 // Down implements link.Port.

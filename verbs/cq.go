@@ -46,7 +46,7 @@ func (d *Device) CreateCQ(depth int, cfg *CQConfig) (*CQ, error) {
 		uses, err = []*object{&ch.object}, cmp.Or(err, d.checkOwner("Channel", ch.dev))
 	}
 	if err == nil {
-		c.queue = cq.New(depth, d.poller, d.raiser(Event{CQ: c}), func() { c.cfg.Channel.fired.Put(c) })
+		c.queue = d.poller.NewQueue(depth, d.raiser(Event{CQ: c}), func() { c.cfg.Channel.fired.Put(c) })
 		err = d.objects.add(&c.object, c, &d.objects.cqs, uses...)
 	}
 	if err != nil {

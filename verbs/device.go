@@ -12,8 +12,10 @@ import (
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/inside"
+	"github.com/goroce/goroce/internal/keyop"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mailbox"
+	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/mr"
@@ -101,15 +103,13 @@ func open(addr string, cfg *Config) (*Device, error) {
 	d.audit = d.info.Auditor.Watch(d.info.Addr, d)
 	d.objects.init(&d.cfg.Limits, d.audit)
 	d.groups.members = map[netip.AddrPort]map[*QP]*attachment{}
-	d.keys = mr.NewTable(d.info.Seed)
+	d.keys = mr.NewTable(keyop.NewSeed(d.info.Seed))
 	if logger := d.cfg.Logger; logger != nil {
 		d.tracer = trace.New(logger.With("device", d.info.Addr.String()), &d.counters)
 	}
-	d.qps = qp.NewDevice(qp.DeviceConfig{
-		Link: d.link, Info: d.info, Keys: d.keys, Counters: &d.counters, Tracer: d.tracer, Audit: d.audit,
-		NewAgent: func(m *qp.Management) qp.Agent { return inside.NewAgent(m) }, // package cm may not have run yet
-	})
-	d.poller = cq.NewPoller(d.link, d.info.Spin)
+	newAgent := func(port qp1.Port) qp1.Agent { return inside.NewAgent(port) } // package cm may not have run yet
+	d.qps = qp.NewDevice(d.link, d.info, d.keys, &d.counters, d.tracer, d.audit, newAgent)
+	d.poller = cq.NewPoller(d.link, d.info)
 	d.close = sync.OnceValue(d.shutDown)
 	d.audit.Publish()
 	return d, nil

@@ -6,17 +6,25 @@ import (
 )
 
 func init() {
-	inside.Device = func(dev any) *qp.Device {
-		if d := dev.(*Device); d != nil {
-			return d.qps
-		}
-		return nil
-	}
+	inside.Port, inside.Device = ofDevice((*qp.Device).Management), ofDevice((*qp.Device).Tamper)
+	inside.Managed, inside.QP = ofQP((*qp.QP).Managed), ofQP((*qp.QP).Tamper)
 	inside.Raise = func(dev, event any) error { return dev.(*Device).raise(event.(Event)) }
-	inside.QP = func(handle any) *qp.QP {
-		if q := handle.(*QP); q != nil {
-			return q.inner
+}
+
+func ofDevice[View any](view func(*qp.Device) View) func(any) View {
+	return func(handle any) (none View) {
+		if d := handle.(*Device); d.made() {
+			return view(d.qps)
 		}
-		return nil
+		return none
+	}
+}
+
+func ofQP[View any](view func(*qp.QP) View) func(any) View {
+	return func(handle any) (none View) {
+		if q := handle.(*QP); q.made() {
+			return view(q.inner)
+		}
+		return none
 	}
 }

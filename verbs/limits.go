@@ -7,7 +7,7 @@ import (
 
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/internal/keyop"
 )
 
 // DeviceAttr is the limits of a device. To see a program meet those of a real
@@ -35,9 +35,9 @@ type DeviceAttr struct {
 }
 
 var defaultLimits = DeviceAttr{
-	MaxPD: 1 << 20, MaxMR: mr.MaxKeys - 1<<20, MaxMW: 1 << 20, MaxCQ: 1 << 20, MaxQP: 1 << 20, MaxSRQ: 1 << 20, MaxAH: 1 << 20,
+	MaxPD: 1 << 20, MaxMR: keyop.MaxKeys - 1<<20, MaxMW: 1 << 20, MaxCQ: 1 << 20, MaxQP: 1 << 20, MaxSRQ: 1 << 20, MaxAH: 1 << 20,
 	MaxWR: 1 << 16, MaxSGE: 32, MaxSRQWR: 1 << 20, MaxSRQSGE: 32, MaxInline: 1024, MaxCQE: 1 << 22, MaxReadDepth: 128,
-	MaxMRSize: math.MaxInt64, MaxFastRegPages: mr.MaxPages, MaxMessage: abi.MaxMessage, MaxMTU: MTU4096,
+	MaxMRSize: math.MaxInt64, MaxFastRegPages: keyop.MaxPages, MaxMessage: abi.MaxMessage, MaxMTU: MTU4096,
 	MaxGroups: 256, MaxGroupQPs: 256,
 }
 

@@ -100,16 +100,17 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 		return nil, failed("create QP", err)
 	}
 	q := &QP{pd: pd, cfg: cfg}
-	inner := qp.Config{
-		Service: services[cfg.Type], PD: pd.id, SendCQ: cfg.SendCQ.queue, RecvCQ: cfg.RecvCQ.queue,
+	inner := abi.QPConfig{
+		Service: services[cfg.Type], PD: pd.id,
 		Caps:  abi.Caps{SendWR: cfg.MaxSendWR, RecvWR: cfg.MaxRecvWR, SendSGE: cfg.MaxSendSGE, RecvSGE: cfg.MaxRecvSGE, Inline: cfg.MaxInline},
 		Raise: d.raiser(Event{QP: q}), Context: cfg.Context,
 	}
 	uses := []*object{&pd.object, &cfg.SendCQ.object, &cfg.RecvCQ.object}
+	var srq *qp.SRQ
 	if cfg.SRQ != nil {
-		inner.SRQ, uses = cfg.SRQ.inner, append(uses, &cfg.SRQ.object)
+		srq, uses = cfg.SRQ.inner, append(uses, &cfg.SRQ.object)
 	}
-	q.inner = d.qps.NewQP(inner)
+	q.inner = d.qps.NewQP(inner, cfg.SendCQ.queue, cfg.RecvCQ.queue, srq)
 	if err := d.objects.add(&q.object, q, &d.objects.qps, uses...); err != nil {
 		return nil, failed("create QP", err)
 	}

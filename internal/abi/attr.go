@@ -8,6 +8,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/transport/wire"
 )
 
 // MaxMessage is the longest message of the protocol.
@@ -154,6 +155,15 @@ type Change struct {
 
 // Caps are the sizes of a QP's queues.
 type Caps struct{ SendWR, RecvWR, SendSGE, RecvSGE, Inline int }
+
+// A QPConfig describes a QP. It has been checked against the device's limits.
+type QPConfig struct {
+	Service wire.Service
+	PD      mr.PD
+	Caps    Caps
+	Raise   Raiser
+	Context any // comes back with each completion
+}
 
 // GRHSize is the room for the IP header at the start of a received datagram.
 const GRHSize = 40

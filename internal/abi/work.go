@@ -214,6 +214,9 @@ type Completion struct {
 	FromQPN, QKey uint32
 }
 
+// A Sink is given the i-th completion of a poll, which it must not keep.
+type Sink func(i int, c *Completion)
+
 // An Event is a type of asynchronous event.
 type Event uint8
 

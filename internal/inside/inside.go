@@ -3,18 +3,24 @@
 // untyped only because verbs imports this package.
 package inside
 
-import "github.com/goroce/goroce/qp"
-
-// Set by package verbs.
-var (
-	// Device returns what is behind a *verbs.Device; nil unless Open made it.
-	Device func(dev any) *qp.Device
-	// QP returns what is behind a *verbs.QP; nil unless CreateQP made it.
-	QP func(q any) *qp.QP
-	// Raise queues a verbs.Event on a *verbs.Device, if its object is of that device.
-	Raise func(dev, event any) error
+import (
+	"github.com/goroce/goroce/internal/qp1"
+	"github.com/goroce/goroce/internal/tamper"
 )
+
+// Set by package verbs. Each takes a *verbs.Device or a *verbs.QP, and returns nil
+// unless Open or CreateQP made that.
+var (
+	Port    func(dev any) qp1.Port
+	Managed func(q any) qp1.QP
+	Device  func(dev any) tamper.Device
+	QP      func(q any) tamper.QP
+)
+
+// Raise, set by package verbs, queues a verbs.Event on a *verbs.Device, if its
+// object is of that device.
+var Raise func(dev, event any) error
 
 // NewAgent is set by package cm. In a program that imports it, even a device that
 // has never listened rejects a request, where it would otherwise stay silent.
-var NewAgent = func(*qp.Management) qp.Agent { return nil }
+var NewAgent = func(qp1.Port) qp1.Agent { return nil }

@@ -1,8 +1,25 @@
-// Package keyop holds the argument types of package mr's key operations. Being
-// internal, they keep those operations for this module.
+// Package keyop holds the argument types and the limits of package mr. Being
+// internal, they keep that package's tables for this module.
 package keyop
 
 import "fmt"
+
+const (
+	// MaxKeys is the most regions and windows that one table holds at a time.
+	MaxKeys = 1 << 22
+	// MaxPages is the most pages in a fast registration.
+	MaxPages = 1024
+)
+
+// A Seed decides a table's keys and addresses. It is a struct so that no constant
+// converts to it.
+type Seed struct{ n uint64 }
+
+// NewSeed returns the seed for n.
+func NewSeed(n uint64) Seed { return Seed{n} }
+
+// Uint64 undoes [NewSeed].
+func (s Seed) Uint64() uint64 { return s.n }
 
 // A Kind is a kind of key that work requests can change.
 type Kind uint8

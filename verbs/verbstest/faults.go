@@ -11,7 +11,7 @@ import (
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/inside"
-	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/internal/tamper"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -85,13 +85,13 @@ func (n *Net) FailCall(dev *verbs.Device, verb Verb, nth int, err error) (fired 
 	return in.hasFired
 }
 
-func (n *Net) device(dev *verbs.Device) *qp.Device {
+func (n *Net) device(dev *verbs.Device) tamper.Device {
 	n.t.Helper()
 	n.record(dev)
 	return inside.Device(dev)
 }
 
-func (n *Net) qp(q *verbs.QP) *qp.QP {
+func (n *Net) qp(q *verbs.QP) tamper.QP {
 	n.t.Helper()
 	inner := inside.QP(q)
 	if inner == nil {

@@ -161,8 +161,8 @@ func (n *Net) Open() *verbs.Device {
 // record returns that of a device of n.
 func (n *Net) record(dev *verbs.Device) *audit.Device {
 	n.t.Helper()
-	if d := inside.Device(dev); d != nil {
-		if record := d.Management().Audit(); record != nil && record.Auditor == n.auditor {
+	if port := inside.Port(dev); port != nil {
+		if record := port.Audit(); record != nil && record.Auditor == n.auditor {
 			return record
 		}
 	}
