@@ -112,7 +112,7 @@ func TestClosingTheDeviceSaysGoodbye(t *testing.T) {
 func TestKeepAlive(t *testing.T) {
 	keep := &cm.Params{KeepAlive: 5 * time.Second, Timeout: 10 * time.Second}
 	for name, c := range map[string]struct {
-		opts       verbstest.Options
+		opts       verbstest.Config
 		ask, grant *cm.Params
 	}{"RC server": {rc, nil, keep}, "RC client": {rc, keep, nil}, "UC server": {uc, nil, keep}} {
 		t.Run(name, func(t *testing.T) {
@@ -172,7 +172,7 @@ func TestClientStartsAgainAtTheSameAddress(t *testing.T) {
 	virtually(t, rc, func(t *testing.T, l *lab) {
 		l.connect(nil, nil)
 		l.Crash(l.client.Dev)
-		l.client = verbstest.NewNet(t, &verbstest.Options{Network: l.Faults, Addr: l.client.Dev.Addr().String()}).NewEnd()
+		l.client = verbstest.NewNet(t, &verbstest.Config{Network: l.Faults, Addr: l.client.Dev.Addr().String()}).NewEnd()
 		l.server = l.server.Sibling()
 		l.connect(nil, nil)
 		l.exchange()

@@ -20,7 +20,7 @@ import (
 )
 
 func TestConnectExchangeDisconnect(t *testing.T) {
-	for _, opts := range []verbstest.Options{rc, uc} {
+	for _, opts := range []verbstest.Config{rc, uc} {
 		everywhere(t, opts, func(t *testing.T, l *lab) {
 			ask, grant := strings.Repeat("q", cm.MaxConnectData), strings.Repeat("a", cm.MaxAcceptData)
 			for _, serverLeaves := range []bool{false, true} { // and the QPs serve again
@@ -88,7 +88,7 @@ func TestSmallerMTUWins(t *testing.T) {
 			case "server's QP":
 				narrow(l.server)
 			default:
-				l.server = verbstest.NewNet(t, &verbstest.Options{Network: l.Faults, Addr: "10.9.9.9", Limits: verbs.DeviceAttr{MaxMTU: 512}}).NewEnd()
+				l.server = verbstest.NewNet(t, &verbstest.Config{Network: l.Faults, Addr: "10.9.9.9", Limits: verbs.DeviceAttr{MaxMTU: 512}}).NewEnd()
 				l.listener = l.listen(l.server.Dev, 1, nil)
 			}
 			l.connect(nil, nil)
@@ -216,7 +216,7 @@ func TestBacklogIsBounded(t *testing.T) {
 }
 
 func TestDataOvertakesTheRTU(t *testing.T) {
-	for _, opts := range []verbstest.Options{rc, uc} {
+	for _, opts := range []verbstest.Config{rc, uc} {
 		virtually(t, opts, func(t *testing.T, l *lab) {
 			l.lose(fault.RTU, 0)
 			start := time.Now()

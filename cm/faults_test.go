@@ -31,7 +31,7 @@ var mishaps = []struct {
 }
 
 // eachMishap runs test with each mishap befalling each kind of message.
-func eachMishap(t *testing.T, opts verbstest.Options, kinds map[string]fault.Kind, test func(t *testing.T, l *lab, kind fault.Kind, fatal bool)) {
+func eachMishap(t *testing.T, opts verbstest.Config, kinds map[string]fault.Kind, test func(t *testing.T, l *lab, kind fault.Kind, fatal bool)) {
 	for name, kind := range kinds {
 		for _, m := range mishaps {
 			t.Run(name+" "+m.name, func(t *testing.T) {

@@ -24,7 +24,7 @@ type lab struct {
 	listener       *cm.Listener
 }
 
-func newLab(t *testing.T, opts verbstest.Options) *lab {
+func newLab(t *testing.T, opts verbstest.Config) *lab {
 	t.Helper()
 	opts.Timeout = rig.Patience
 	l := &lab{Net: verbstest.NewNet(t, &opts), t: t}
@@ -42,12 +42,12 @@ func (l *lab) listen(dev *verbs.Device, port uint16, cfg *cm.ListenConfig) *cm.L
 }
 
 // virtually runs test on the fabric, in virtual time.
-func virtually(t *testing.T, opts verbstest.Options, test func(*testing.T, *lab)) {
+func virtually(t *testing.T, opts verbstest.Config, test func(*testing.T, *lab)) {
 	synctest.Test(t, func(t *testing.T) { test(t, newLab(t, opts)) })
 }
 
 // everywhere does that, and runs it over UDP on both IP versions.
-func everywhere(t *testing.T, opts verbstest.Options, test func(*testing.T, *lab)) {
+func everywhere(t *testing.T, opts verbstest.Config, test func(*testing.T, *lab)) {
 	t.Run("sim", func(t *testing.T) { virtually(t, opts, test) })
 	over := func(t *testing.T, n rig.Net) {
 		opts.Network, opts.Addr = n.Network, n.Addr
@@ -60,7 +60,7 @@ func everywhere(t *testing.T, opts verbstest.Options, test func(*testing.T, *lab
 
 var rc, uc, ud = ofType(verbs.RC), ofType(verbs.UC), ofType(verbs.UD)
 
-func ofType(t verbs.QPType) verbstest.Options { return verbstest.Options{QP: verbs.QPConfig{Type: t}} }
+func ofType(t verbs.QPType) verbstest.Config { return verbstest.Config{QP: verbs.QPConfig{Type: t}} }
 
 type dialed struct {
 	conn *cm.Conn

@@ -23,7 +23,7 @@ func TestRandomCalls(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				typ := []verbs.QPType{verbs.RC, verbs.UC}[seed%2]
-				net := verbstest.NewNet(t, &verbstest.Options{Network: sim.New(nil)})
+				net := verbstest.NewNet(t, &verbstest.Config{Network: sim.New(nil)})
 				var hs []*fault.Handle
 				for _, do := range []fault.Action{fault.Drop(), fault.Duplicate(), fault.Jitter(0, 700*time.Millisecond), fault.Jitter(0, 7*time.Millisecond)} {
 					hs = append(hs, net.Faults.Add(fault.Rule{Probability: 0.001 + 0.05*float64(seed%6), Do: do}))

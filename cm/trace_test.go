@@ -82,7 +82,7 @@ func TestSlowLoggerDoesNotOutlastTheContext(t *testing.T) {
 		gate := make(gatedWriter)
 		defer close(gate)
 		logger := slog.New(slog.NewTextHandler(gate, &slog.HandlerOptions{Level: slog.LevelDebug}))
-		e := verbstest.NewNet(t, &verbstest.Options{Logger: logger}).NewEnd()
+		e := verbstest.NewNet(t, &verbstest.Config{Logger: logger}).NewEnd()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		start := time.Now()

@@ -426,7 +426,7 @@ func TestPostsExplainAQueueThatTakesNothing(t *testing.T) {
 		return q, srq
 	}
 	injected := func(m *mistake, verb verbstest.Verb) *verbstest.End {
-		e, _ := verbstest.NewPair(m, &verbstest.Options{Ignore: verbstest.Leaks})
+		e, _ := verbstest.NewPair(m, &verbstest.Config{Ignore: verbstest.Leaks})
 		e.Net.FailCall(e.Dev, verb, 1, assert.AnError)
 		return e
 	}

@@ -24,7 +24,7 @@ func TestTrace(t *testing.T) {
 		var log bytes.Buffer
 		var control, data []string
 		synctest.Test(t, func(t *testing.T) {
-			a, b := verbstest.NewPair(t, &verbstest.Options{Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: level}))})
+			a, b := verbstest.NewPair(t, &verbstest.Config{Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: level}))})
 			a.Net.Faults.Add(fault.Rule{Count: 1, Do: fault.Drop()})
 			a.Post(a.WR(1, verbs.OpSend, 8, b))
 			must(0, a.QP.PostRecv(verbs.RecvWR{ID: 2}))
@@ -88,7 +88,7 @@ func TestHandlerMayBlockAndCallVerbs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var a, b *verbstest.End
 		gate := make(chan struct{})
-		a, b = verbstest.NewPair(t, &verbstest.Options{Ignore: verbstest.AllChecks, Logger: slog.New(handlerFunc(func() {
+		a, b = verbstest.NewPair(t, &verbstest.Config{Ignore: verbstest.AllChecks, Logger: slog.New(handlerFunc(func() {
 			<-gate
 			_, _ = a.QP.Query()
 		}))})

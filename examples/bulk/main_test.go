@@ -33,8 +33,8 @@ func TestEveryKeyComesRoundAgain(t *testing.T) {
 
 func TestNoMisuse(t *testing.T) {
 	for _, network := range networks {
-		net := verbstest.NewNet(t, &verbstest.Options{Network: network})
-		_, err := runOn(t.Context(), *net.Config(), 50, io.Discard)
+		net := verbstest.NewNet(t, &verbstest.Config{Network: network})
+		_, err := runOn(t.Context(), *net.DeviceConfig(), 50, io.Discard)
 		require.NoError(t, err)
 		assert.Empty(t, net.Misuse())
 	}

@@ -59,7 +59,7 @@ func (s store) dial() *client {
 func onFabric(t *testing.T, test func(*testing.T, store, *fault.Network)) {
 	synctest.Test(t, func(t *testing.T) {
 		net := verbstest.NewNet(t, nil) // reports any misuse
-		test(t, startStore(t, *net.Config()), net.Faults)
+		test(t, startStore(t, *net.DeviceConfig()), net.Faults)
 	})
 }
 

@@ -79,7 +79,7 @@ func TestBothEnds(t *testing.T) {
 		t.Run(flags, func(t *testing.T) {
 			t.Parallel()
 			opt := onLoopback(t, flags)
-			opt.device = *verbstest.NewNet(t, &verbstest.Options{Network: udp.New(nil)}).Config() // reports any misuse
+			opt.device = *verbstest.NewNet(t, &verbstest.Config{Network: udp.New(nil)}).DeviceConfig() // reports any misuse
 			addr, server := startServer(t, opt)
 			var out strings.Builder
 			require.NoError(t, run(calling(addr, opt), &out))

@@ -33,7 +33,7 @@ func (p *process) Write(line []byte) (int, error) {
 
 func start(t *testing.T, line string) *process {
 	opt := parse(t, line)
-	opt.device = verbstest.NewNet(t, &verbstest.Options{Network: udp.New(nil)}).Config() // reports any misuse
+	opt.device = verbstest.NewNet(t, &verbstest.Config{Network: udp.New(nil)}).DeviceConfig() // reports any misuse
 	ctx, cancel := context.WithCancel(t.Context())
 	p := &process{interrupt: cancel, lines: make(chan string, 100)}
 	go func() {

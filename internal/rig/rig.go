@@ -59,8 +59,8 @@ func (n Net) Faulty(seed uint64) (Net, *fault.Network) {
 
 // Watched returns n with the misuse checks of package verbstest.
 func (n Net) Watched(t testing.TB) Net {
-	n.Kit = verbstest.NewNet(t, &verbstest.Options{Network: n.Network, Addr: n.Addr, Ignore: verbstest.Leaks})
-	n.Network = n.Kit.Config().Network
+	n.Kit = verbstest.NewNet(t, &verbstest.Config{Network: n.Network, Addr: n.Addr, Ignore: verbstest.Leaks})
+	n.Network = n.Kit.DeviceConfig().Network
 	return n
 }
 

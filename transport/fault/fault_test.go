@@ -198,7 +198,7 @@ func TestEveryActionOnEveryNetwork(t *testing.T) {
 
 func TestPartitions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		net := verbstest.NewNet(t, &verbstest.Options{QP: verbs.QPConfig{Type: verbs.UD}})
+		net := verbstest.NewNet(t, &verbstest.Config{QP: verbs.QPConfig{Type: verbs.UD}})
 		ends := []*verbstest.End{net.NewEnd(), net.NewEnd(), net.NewEnd()}
 		ends[0].Connect(ends[1])
 		ends[0].Connect(ends[2])

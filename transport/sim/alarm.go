@@ -7,7 +7,7 @@ import (
 )
 
 // setAlarm sees to it that a turn runs when one is needed, if nobody polls.
-func (f *Fabric) setAlarm(now link.Instant) {
+func (f *Network) setAlarm(now link.Instant) {
 	at, backlog := f.timers.Next(), f.runnable.Len() > 0
 	if backlog != f.backlog.Load() {
 		f.backlog.Store(backlog)
@@ -28,7 +28,7 @@ func (f *Fabric) setAlarm(now link.Instant) {
 }
 
 // answerAlarm returns once the turn that the alarm is due for, if any, has run.
-func (f *Fabric) answerAlarm() {
+func (f *Network) answerAlarm() {
 	f.ringing.Lock()
 	defer f.ringing.Unlock()
 	if int64(f.clock.Now()) >= f.alarmAt.Load() {
@@ -42,7 +42,7 @@ func (f *Fabric) answerAlarm() {
 // catchUp makes virtual time repeatable. A bubble runs the alarm's goroutine side
 // by side with one that wakes at the same instant, or that its turn wakes; this
 // puts the alarm first.
-func (f *Fabric) catchUp() {
+func (f *Network) catchUp() {
 	if f.virtual {
 		f.answerAlarm()
 	}

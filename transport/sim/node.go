@@ -12,7 +12,7 @@ import (
 
 // A node is one device's link to the fabric.
 type node struct {
-	f        *Fabric
+	f        *Network
 	info     link.Info
 	counters *stats.Set
 	button   bell.Button[*node]

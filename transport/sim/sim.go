@@ -40,9 +40,9 @@ type Config struct {
 	Seed uint64
 }
 
-// A Fabric is a transport.Network that joins the devices opened on it. It is
+// A Network is a transport.Network that joins the devices opened on it. It is
 // safe for concurrent use, and needs no closing.
-type Fabric struct {
+type Network struct {
 	seed    uint64
 	clock   link.Clock
 	virtual bool // the clock is that of testing/synctest
@@ -72,8 +72,8 @@ type Fabric struct {
 }
 
 // New returns an empty fabric. cfg may be nil.
-func New(cfg *Config) *Fabric {
-	f := &Fabric{
+func New(cfg *Config) *Network {
+	f := &Network{
 		clock: link.NewClock(), virtual: link.InBubble(),
 		nodes: map[netip.AddrPort]*node{}, groups: map[netip.AddrPort][]*node{}, lives: map[netip.AddrPort]uint64{},
 	}
@@ -87,7 +87,7 @@ func New(cfg *Config) *Fabric {
 }
 
 // Attach implements transport.Network.
-func (f *Fabric) Attach(req link.Request) (link.Link, error) {
+func (f *Network) Attach(req link.Request) (link.Link, error) {
 	if f == nil || f.nodes == nil {
 		return nil, errs.Invalid.Errorf("the fabric was not made by sim.New")
 	}
@@ -127,7 +127,7 @@ const shortestTurn, longestTurn = 4, 128
 
 // turn runs the devices that have work. It delivers before it expires timers,
 // so that a pause of the process is not taken for loss.
-func (f *Fabric) turn() {
+func (f *Network) turn() {
 	now := f.clock.Now()
 	if f.doorbells.Ringing() {
 		f.doorbells.Answer(f.enqueue)
@@ -155,7 +155,7 @@ func (f *Fabric) turn() {
 	f.setAlarm(now)
 }
 
-func (f *Fabric) enqueue(n *node) {
+func (f *Network) enqueue(n *node) {
 	if !n.queued {
 		n.queued = true
 		f.runnable.Push(n)
@@ -163,7 +163,7 @@ func (f *Fabric) enqueue(n *node) {
 }
 
 // step delivers one batch from n. What that causes is queued, never nested.
-func (f *Fabric) step(now link.Instant, n *node) {
+func (f *Network) step(now link.Instant, n *node) {
 	if n.engine == nil {
 		return
 	}
@@ -198,7 +198,7 @@ var errNoDevice = errors.New("no device on the fabric has that address")
 
 // deliver takes the first packets that have one destination, or the first alone
 // if it is damaged, and returns their number.
-func (f *Fabric) deliver(now link.Instant, from *node, packets []link.Packet) (n int) {
+func (f *Network) deliver(now link.Instant, from *node, packets []link.Packet) (n int) {
 	first := &packets[0]
 	for n = 1; n < len(packets) && packets[n].Damage|first.Damage == 0 && packets[n].To == first.To; {
 		n++
@@ -223,7 +223,7 @@ func (f *Fabric) deliver(now link.Instant, from *node, packets []link.Packet) (n
 	return n
 }
 
-func (f *Fabric) receive(now link.Instant, from, to *node, packets []link.Packet) {
+func (f *Network) receive(now link.Instant, from, to *node, packets []link.Packet) {
 	if packets[0].Damage != 0 {
 		if packets = slices.Clone(packets); !packets[0].Transcode(wire.Flow{Src: from.info.Addr, Dst: packets[0].To}, to.counters) {
 			return

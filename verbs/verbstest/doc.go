@@ -21,8 +21,8 @@
 // # Environment
 //
 //	GOROCE_NET       sim, the default, or udp: loopback sockets. A test that sets
-//	                 Options.Network, or runs in a synctest bubble, ignores it.
-//	GOROCE_SEED      a number, or "random"; it overrides Options.Seed.
+//	                 Config.Network, or runs in a synctest bubble, ignores it.
+//	GOROCE_SEED      a number, or "random"; it overrides Config.Seed.
 //	GOROCE_CAPTURES  the directory for pcapng files; the temporary one by default.
 //
 // docs/testing.md is a guide.

@@ -20,7 +20,7 @@ type End struct {
 
 // NewPair returns two ends on a new network, connected to each other; UD ends are
 // ready instead. opts may be nil.
-func NewPair(t TB, opts *Options) (a, b *End) {
+func NewPair(t TB, opts *Config) (a, b *End) {
 	t.Helper()
 	n := NewNet(t, opts)
 	a, b = n.NewEnd(), n.NewEnd()

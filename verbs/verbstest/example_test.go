@@ -58,12 +58,12 @@ func ExampleNewNet() {
 	// Output: 3
 }
 
-func ExampleNet_Config() {
+func ExampleNet_DeviceConfig() {
 	t := new(exampleT) // in a test, its *testing.T
 	defer t.end()
 
 	net := verbstest.NewNet(t, nil)
-	dev, err := verbs.Open(net.NextAddr(), net.Config()) // the code under test
+	dev, err := verbs.Open(net.NextAddr(), net.DeviceConfig()) // the code under test
 	if err != nil {
 		t.Fatalf("open: %v", err)
 	}
@@ -176,7 +176,7 @@ func Example_capture() {
 		p := first.Layer(capture.LayerTypeRoCE).(*capture.RoCE).Packet
 		fmt.Println(p.Op, p.Length)
 	})
-	a, b := verbstest.NewPair(t, &verbstest.Options{Capture: &file})
+	a, b := verbstest.NewPair(t, &verbstest.Config{Capture: &file})
 	a.Post(a.WR(1, verbs.OpRead, 100, b))
 	a.Done(1)
 	// Output: RC READ Request 100
@@ -193,7 +193,7 @@ func Example_tracing() {
 		return a
 	}
 	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: brief}))
-	verbstest.NewNet(t, &verbstest.Options{Logger: logger}).NewEnd() // closing resets its QP
+	verbstest.NewNet(t, &verbstest.Config{Logger: logger}).NewEnd() // closing resets its QP
 	// Output:
 	// msg=qp_state from=RESET to=INIT
 	// msg=qp_state from=INIT to=RESET

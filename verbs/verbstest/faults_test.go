@@ -26,7 +26,7 @@ func closing[T io.Closer](v T, err error) error {
 
 func TestFailCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, b := verbstest.NewPair(t, &verbstest.Options{QP: verbs.QPConfig{Type: verbs.UD}})
+		a, b := verbstest.NewPair(t, &verbstest.Config{QP: verbs.QPConfig{Type: verbs.UD}})
 		group := netip.MustParseAddrPort("239.0.0.1:0")
 		for verb, call := range map[verbstest.Verb]func() error{
 			verbstest.AllocPD:           func() error { return closing(a.Dev.AllocPD(nil)) },
@@ -63,7 +63,7 @@ func TestFailCall(t *testing.T) {
 }
 
 func TestForceStatus(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		a, b := verbstest.NewPair(t, opts)
 		a.Buf[1] = 1
 		a.Net.ForceStatus(a.QP, verbs.SendQueue, 2, verbs.StatusRemoteAccess)
@@ -103,7 +103,7 @@ func TestRaise(t *testing.T) {
 }
 
 func TestPortDownAndUp(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		a, b := verbstest.NewPair(t, opts)
 		for range 2 {
 			a.Net.PortDown(a.Dev)
@@ -142,7 +142,7 @@ func TestCrashSendsNoLastAck(t *testing.T) {
 }
 
 func TestHold(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		a, b := verbstest.NewPair(t, opts)
 		copy(a.Buf, "abc")
 		a.Net.Hold(a.Dev)

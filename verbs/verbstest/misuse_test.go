@@ -23,7 +23,7 @@ func onlyMisuse(t *testing.T, n *verbstest.Net) string {
 }
 
 func TestSendBufferChanged(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		var line string
 		misuse := func(t verbstest.TB) {
 			a, b := verbstest.NewPair(t, opts)
@@ -42,7 +42,7 @@ func TestSendBufferChanged(t *testing.T) {
 }
 
 func TestSendBufferChangedAfterInstantDelivery(t *testing.T) {
-	a, b := verbstest.NewPair(t, &verbstest.Options{Network: sim.New(nil)})
+	a, b := verbstest.NewPair(t, &verbstest.Config{Network: sim.New(nil)})
 	for range 3 {
 		a.Post(verbs.SendWR{Op: verbs.OpWrite, SGL: a.SGL(100, 8), RemoteAddr: b.MR.Addr(), RKey: b.MR.RKey()})
 		a.Buf[100]++
@@ -51,7 +51,7 @@ func TestSendBufferChangedAfterInstantDelivery(t *testing.T) {
 }
 
 func TestSendBufferMayChange(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		a, b := verbstest.NewPair(t, opts)
 		inline := a.WR(1, verbs.OpWrite, 8, b)
 		inline.Flags |= verbs.SendInline
@@ -80,7 +80,7 @@ func TestSendBufferMayChange(t *testing.T) {
 }
 
 func TestRegionClosedUnderPostedWork(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		a, _ := verbstest.NewPair(t, opts)
 		srq := check(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1}))
 		defer srq.Close()
@@ -102,7 +102,7 @@ func TestRegionClosedUnderPostedWork(t *testing.T) {
 }
 
 func TestOverlappingReceives(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		a, b := verbstest.NewPair(t, opts)
 		first := nextLine()
 		b.Recv(1, 100, 100)
@@ -126,7 +126,7 @@ func TestOverlappingReceives(t *testing.T) {
 }
 
 func TestSendQueueThatCannotDrain(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		opts.QP.MaxSendWR = 3
 		a, b := verbstest.NewPair(t, opts)
 		silent := verbs.SendWR{ID: 9, Op: verbs.OpWrite}
@@ -142,7 +142,7 @@ func TestSendQueueThatCannotDrain(t *testing.T) {
 }
 
 func TestPeersDisagree(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		for want, spoil := range map[string]func(*verbs.Endpoint){
 			"on the MTU: .* has PathMTU 512, and .* has 4096":                            func(e *verbs.Endpoint) { e.MTU = 512 },
 			"on the PSN: .* has SendPSN 0x.*, and .* has RecvPSN 0x5$":                   func(e *verbs.Endpoint) { e.PSN = 5 },
@@ -268,7 +268,7 @@ func TestChangeIsFoundWhateverElseHappens(t *testing.T) {
 
 func TestDatagramsMayShareAHeaderArea(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, _ := verbstest.NewPair(t, &verbstest.Options{QP: verbs.QPConfig{Type: verbs.UD}})
+		a, _ := verbstest.NewPair(t, &verbstest.Config{QP: verbs.QPConfig{Type: verbs.UD}})
 		for i := range 2 {
 			require.NoError(t, a.QP.PostRecv(verbs.RecvWR{ID: uint64(i), SGL: []verbs.SGE{a.MR.SGE(0, 40), a.MR.SGE(1024*(i+1), 1024)}}))
 		}

@@ -32,8 +32,8 @@ type TB interface {
 	Fatalf(format string, args ...any)
 }
 
-// Options shape a network and its ends. The zero value suits most tests.
-type Options struct {
+// A Config shapes a network and its ends. The zero value suits most tests.
+type Config struct {
 	// Network carries the packets: udp.New(nil) for real sockets. Nil means a
 	// new fabric, unless GOROCE_NET says otherwise.
 	Network transport.Network
@@ -70,7 +70,7 @@ type Net struct {
 	Faults *fault.Network
 
 	t        TB
-	opts     Options // with the defaults filled in
+	opts     Config // with the defaults filled in
 	recorder *capture.Network
 	auditor  *audit.Auditor
 	network  transport.Network
@@ -82,9 +82,9 @@ type Net struct {
 }
 
 // NewNet returns a network without devices, which ends with the test. opts may be nil.
-func NewNet(t TB, opts *Options) *Net {
+func NewNet(t TB, opts *Config) *Net {
 	t.Helper()
-	n := &Net{t: t, opts: *cmp.Or(opts, &Options{})}
+	n := &Net{t: t, opts: *cmp.Or(opts, &Config{})}
 	n.must(n.configure())
 	o := &n.opts
 	n.recorder = capture.New(o.Network, &capture.Config{To: o.Capture, StandardPort: true})
@@ -105,9 +105,9 @@ func (n *Net) configure() (err error) {
 	case err != nil:
 		return err
 	case o.Timeout < 0, o.BufSize < 0:
-		return errors.New("Options.Timeout and Options.BufSize must not be negative")
+		return errors.New("Config.Timeout and Config.BufSize must not be negative")
 	case givenUDP && link.InBubble():
-		return errors.New("Options.Network is UDP, and sockets stop the clock of a synctest bubble: leave it nil")
+		return errors.New("Config.Network is UDP, and sockets stop the clock of a synctest bubble: leave it nil")
 	case o.Network == nil && (!useUDP || link.InBubble()):
 		o.Network = sim.New(&sim.Config{Seed: o.Seed})
 	case o.Network == nil:
@@ -133,7 +133,7 @@ func (n *Net) must(err error) {
 // Seed returns the network's seed, for the test's own random choices.
 func (n *Net) Seed() uint64 { return n.opts.Seed }
 
-// NextAddr returns the address for a new device, for verbs.Open with [Net.Config].
+// NextAddr returns the address for a new device, for verbs.Open with [Net.DeviceConfig].
 func (n *Net) NextAddr() string {
 	if n.opts.Addr != "" {
 		return n.opts.Addr
@@ -142,16 +142,16 @@ func (n *Net) NextAddr() string {
 	return netip.AddrFrom4([4]byte{10, byte(host >> 16), byte(host >> 8), byte(host)}).String()
 }
 
-// Config returns a configuration for code that opens its devices itself. They are
+// DeviceConfig returns a configuration for code that opens its devices itself. They are
 // watched like any other, and one that is left open is a leak.
-func (n *Net) Config() *verbs.Config {
+func (n *Net) DeviceConfig() *verbs.Config {
 	return &verbs.Config{Network: n.network, DeferKeyErrors: n.opts.DeferKeyErrors, Limits: n.opts.Limits, Logger: n.opts.Logger}
 }
 
 // Open opens a device, which closes with the test.
 func (n *Net) Open() *verbs.Device {
 	n.t.Helper()
-	dev, err := verbs.Open(n.NextAddr(), n.Config())
+	dev, err := verbs.Open(n.NextAddr(), n.DeviceConfig())
 	n.must(err)
 	record := n.record(dev)
 	record.Closed(record) // not the test's to close

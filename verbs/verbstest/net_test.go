@@ -26,7 +26,7 @@ func TestPairsInParallel(t *testing.T) {
 	for i := range 12 {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			t.Parallel()
-			opts := &verbstest.Options{QP: verbs.QPConfig{Type: verbs.RC + verbs.QPType(i%3)}}
+			opts := &verbstest.Config{QP: verbs.QPConfig{Type: verbs.RC + verbs.QPType(i%3)}}
 			if i%2 == 0 {
 				opts.Network = udp.New(nil)
 			}
@@ -45,12 +45,12 @@ func TestEnvironment(t *testing.T) {
 	keepCapturesHere(t)
 	t.Setenv("GOROCE_NET", " UDP")
 	t.Setenv("GOROCE_SEED", "42")
-	n := verbstest.NewNet(t, &verbstest.Options{Seed: 7})
+	n := verbstest.NewNet(t, &verbstest.Config{Seed: 7})
 	assert.EqualValues(t, 42, n.Seed())
 	assert.True(t, n.Open().Addr().Addr().IsLoopback())
 	synctest.Test(t, func(t *testing.T) {
 		assert.Equal(t, "10.0.0.1:4791", verbstest.NewNet(t, nil).Open().Addr().String())
-		assert.Contains(t, failure(t, func(t verbstest.TB) { verbstest.NewNet(t, &verbstest.Options{Network: udp.New(nil)}) }), "bubble")
+		assert.Contains(t, failure(t, func(t verbstest.TB) { verbstest.NewNet(t, &verbstest.Config{Network: udp.New(nil)}) }), "bubble")
 	})
 	newNet := func(t verbstest.TB) { verbstest.NewNet(t, nil) }
 	t.Setenv("GOROCE_NET", "tcp")
@@ -60,7 +60,7 @@ func TestEnvironment(t *testing.T) {
 }
 
 func TestLeaksNameTheirLine(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		var lines []string
 		var leaked *verbs.Device
 		leak := func(t verbstest.TB) {
@@ -70,7 +70,7 @@ func TestLeaksNameTheirLine(t *testing.T) {
 			lines = append(lines, nextLine())
 			check(cm.Listen(a.Dev, 7, nil))
 			lines = append(lines, nextLine())
-			leaked = check(verbs.Open(a.Net.NextAddr(), a.Net.Config()))
+			leaked = check(verbs.Open(a.Net.NextAddr(), a.Net.DeviceConfig()))
 
 			closedLater := check(a.Dev.AllocPD(nil))
 			t.Cleanup(func() { _ = closedLater.Close() })
@@ -117,7 +117,7 @@ func mixedRun(t *testing.T, seed uint64) []byte {
 	const operations, slot = 1000, 1500
 	var file bytes.Buffer
 	synctest.Test(t, func(t *testing.T) {
-		a, b := verbstest.NewPair(t, &verbstest.Options{Seed: seed, Capture: &file, QP: verbs.QPConfig{MTU: verbs.MTU512}})
+		a, b := verbstest.NewPair(t, &verbstest.Config{Seed: seed, Capture: &file, QP: verbs.QPConfig{MTU: verbs.MTU512}})
 		c, d := a.Sibling(), b.Sibling()
 		c.Connect(d)
 		var rules []*fault.Handle
@@ -223,7 +223,7 @@ func TestOutstandingWhileDevicesOpen(t *testing.T) {
 	go func() {
 		defer close(done)
 		for range 200 {
-			assert.NoError(t, closing(verbs.Open(n.NextAddr(), n.Config())))
+			assert.NoError(t, closing(verbs.Open(n.NextAddr(), n.DeviceConfig())))
 		}
 	}()
 	for {

@@ -20,7 +20,7 @@ import (
 // A Peer is a device without a protocol, for testing an implementation of RoCE:
 // the test sends each of its packets, and says which it expects. The peer adds the
 // ICRC, and checks it. To test something other than goroce, give the network
-// Options.Network and an Options.Addr on port 4791.
+// Config.Network and an Config.Addr on port 4791.
 type Peer struct {
 	// Target is where packets go. Only its Addr and QPN count.
 	Target verbs.Endpoint

@@ -19,7 +19,7 @@ func TestAuditKeepsStepWithRandomCalls(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 1))
 			typ := verbs.RC + verbs.QPType(r.IntN(3))
-			n := verbstest.NewNet(t, &verbstest.Options{Seed: seed + 1, Ignore: verbstest.Leaks, DeferKeyErrors: r.IntN(2) == 0, QP: verbs.QPConfig{Type: typ, MaxSendWR: 4, MaxRecvWR: 4, MTU: 256}})
+			n := verbstest.NewNet(t, &verbstest.Config{Seed: seed + 1, Ignore: verbstest.Leaks, DeferKeyErrors: r.IntN(2) == 0, QP: verbs.QPConfig{Type: typ, MaxSendWR: 4, MaxRecvWR: 4, MTU: 256}})
 			es := []*verbstest.End{n.NewEnd(), n.NewEnd()}
 			var srqs [2]*verbs.SRQ
 			var frs [2]*verbs.MR

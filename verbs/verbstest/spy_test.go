@@ -60,10 +60,10 @@ func failure(t *testing.T, test func(verbstest.TB)) string {
 func keepCapturesHere(t *testing.T) { t.Setenv("GOROCE_CAPTURES", t.TempDir()) }
 
 // bothNetworks runs test on the fabric, in virtual time, and over UDP.
-func bothNetworks(t *testing.T, test func(*testing.T, *verbstest.Options)) {
+func bothNetworks(t *testing.T, test func(*testing.T, *verbstest.Config)) {
 	keepCapturesHere(t)
-	t.Run("sim", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, &verbstest.Options{}) }) })
-	t.Run("udp", func(t *testing.T) { test(t, &verbstest.Options{Network: udp.New(nil)}) })
+	t.Run("sim", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, &verbstest.Config{}) }) })
+	t.Run("udp", func(t *testing.T) { test(t, &verbstest.Config{Network: udp.New(nil)}) })
 }
 
 // nextLine returns the place of the line after the caller's, as reports give it.

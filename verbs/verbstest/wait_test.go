@@ -112,7 +112,7 @@ func TestTimeoutSaysWhatIsStuck(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			assert.Regexp(t, want, failure(t, func(t verbstest.TB) {
-				n := verbstest.NewNet(t, &verbstest.Options{Timeout: 5 * time.Millisecond})
+				n := verbstest.NewNet(t, &verbstest.Config{Timeout: 5 * time.Millisecond})
 				a := n.NewEnd()
 				stick(a, n.NewEnd())
 				a.Next()
@@ -122,7 +122,7 @@ func TestTimeoutSaysWhatIsStuck(t *testing.T) {
 }
 
 func TestAssertionsFail(t *testing.T) {
-	bothNetworks(t, func(t *testing.T, opts *verbstest.Options) {
+	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		type end = *verbstest.End
 		for want, act := range map[string]func(a, b end){
 			"want request 2 to end with success, got the success of WRITE 1": func(a, _ end) { a.Done(2) },
