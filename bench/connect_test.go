@@ -119,7 +119,7 @@ func TestMissingMessagesAreCounted(t *testing.T) {
 	inConnectTrial(t, func(ctx context.Context, t *testing.T, tr *connectTrial, a *acceptor) {
 		// With an SRQ that is never filled, the client's QPs drop every echo.
 		var err error
-		tr.client.srq, err = tr.client.pd.CreateSRQ(verbs.SRQAttr{MaxWR: 1})
+		tr.client.srq, err = tr.client.pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1})
 		require.NoError(t, err)
 		r, err := tr.run(ctx)
 		require.NoError(t, err)

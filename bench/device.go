@@ -44,7 +44,7 @@ func openDevice(s spec, network transport.Network, sh shape) (*device, error) {
 
 // openBareDevice makes everything but the QPs.
 func openBareDevice(s spec, network transport.Network, sh shape) (*device, error) {
-	dev, _, err := openVerbs(s, network, verbs.DeviceAttr{})
+	dev, _, err := openVerbs(s, network, verbs.Limits{})
 	if err != nil {
 		return nil, err
 	}

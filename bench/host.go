@@ -48,7 +48,7 @@ type connection struct {
 func openHost(s spec, fabric transport.Network) (*host, error) {
 	pinned := s
 	pinned.RcvBuf = pinnedBuffer
-	dev, loss, err := openVerbs(pinned, fabric, verbs.DeviceAttr{MaxQP: s.Conns})
+	dev, loss, err := openVerbs(pinned, fabric, verbs.Limits{MaxQP: s.Conns})
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func (h *host) furnish() (err error) {
 	if h.cq, err = h.dev.CreateCQ(n, nil); err != nil { // each request has a buffer to itself
 		return err
 	}
-	h.srq, err = h.pd.CreateSRQ(verbs.SRQAttr{MaxWR: n})
+	h.srq, err = h.pd.CreateSRQ(verbs.SRQConfig{MaxWR: n})
 	for b := h.spec.window(); b < n && err == nil; b++ {
 		err = h.postRecv(uint64(b))
 	}
@@ -166,7 +166,7 @@ func (h *host) cmCounters() map[string]uint64 {
 // openQPs returns how many QPs are open by the device's own count: its limit,
 // less those that it will still make. They stay open until the device closes.
 func (h *host) openQPs() (int, error) {
-	for open := h.dev.Attr().MaxQP; ; open-- {
+	for open := h.dev.Limits().MaxQP; ; open-- {
 		if _, err := h.createQP(0); errors.Is(err, verbs.ErrLimit) {
 			return open, nil
 		} else if err != nil {

@@ -26,13 +26,13 @@ func (s spec) addr() netip.AddrPort {
 
 // openVerbs opens a device on fabric, or on UDP if that is nil, with the receive
 // buffer and the loss of s. Without loss the handle is nil.
-func openVerbs(s spec, fabric transport.Network, limits verbs.DeviceAttr) (*verbs.Device, *fault.Handle, error) {
+func openVerbs(s spec, fabric transport.Network, limits verbs.Limits) (*verbs.Device, *fault.Handle, error) {
 	return openVerbsAt(s.addr().String(), s, fabric, limits)
 }
 
 func resentPackets(dev *verbs.Device) uint64 { return dev.Counters()["resent_pkts"] }
 
-func openVerbsAt(addr string, s spec, fabric transport.Network, limits verbs.DeviceAttr) (*verbs.Device, *fault.Handle, error) {
+func openVerbsAt(addr string, s spec, fabric transport.Network, limits verbs.Limits) (*verbs.Device, *fault.Handle, error) {
 	network := fabric
 	if network == nil {
 		network = udp.New(&udp.Config{ReceiveBuffer: int(s.RcvBuf)})

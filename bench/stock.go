@@ -21,7 +21,7 @@ func (c *command) againstStock(ctx context.Context, w io.Writer) (err error) {
 	defer conn.Close()
 	s, peer := c.plan[0].specs[0], ipOf(conn.RemoteAddr())
 	// Given no port, the device takes 4791, the only one that a stock peer sends to.
-	dev, _, err := openVerbsAt(ipOf(conn.LocalAddr()).String(), s, nil, verbs.DeviceAttr{})
+	dev, _, err := openVerbsAt(ipOf(conn.LocalAddr()).String(), s, nil, verbs.Limits{})
 	if err != nil {
 		return err
 	}

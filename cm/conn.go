@@ -23,22 +23,45 @@ type Conn struct{ id *id }
 // Context returns a context that ends with the connection. Its context.Cause
 // matches [ErrDisconnected] if the peer disconnected, and verbs.ErrClosed if this
 // side did. Otherwise it says what went wrong.
-func (c *Conn) Context() context.Context { return c.id.ctx }
+func (c *Conn) Context() context.Context {
+	if !c.made() {
+		return ended(errNoConn)
+	}
+	return c.id.ctx
+}
 
 // LocalAddr returns this side's address.
-func (c *Conn) LocalAddr() Addr { return c.id.local }
+func (c *Conn) LocalAddr() Addr {
+	if !c.made() {
+		return Addr{}
+	}
+	return c.id.local
+}
 
 // RemoteAddr returns the peer's address.
-func (c *Conn) RemoteAddr() Addr { return c.id.peer }
+func (c *Conn) RemoteAddr() Addr {
+	if !c.made() {
+		return Addr{}
+	}
+	return c.id.peer
+}
 
 // Params returns what the peer asked for, with its private data. The QP's Query
 // shows what was agreed.
-func (c *Conn) Params() Params { return paramsOf(&c.id.heard) }
+func (c *Conn) Params() Params {
+	if !c.made() {
+		return Params{}
+	}
+	return paramsOf(&c.id.heard)
+}
 
 // Established waits until the client has confirmed a connection from
 // [Request.Accept], or ctx ends. If the connection ends unconfirmed, it returns
 // the cause. There is no need to call it before posting.
 func (c *Conn) Established(ctx context.Context) error {
+	if !c.made() {
+		return failed(errNoConn, "establish connection")
+	}
 	err := errNilContext
 	if ctx != nil {
 		err = wait(ctx, c.id.a.port, c.id.settled)
@@ -53,6 +76,9 @@ func (c *Conn) Established(ctx context.Context) error {
 // long as it is open. Requests that have not completed are flushed on both sides,
 // so first wait for those that matter.
 func (c *Conn) Close() error {
+	if !c.made() {
+		return failed(errNoConn, "close")
+	}
 	// If the device has stopped, that has ended the connection.
 	_ = do(c.id.a.port, func(_ link.Instant, a *agent) error {
 		if c.id.cause == nil {
@@ -71,6 +97,9 @@ var errClosedHere = errs.Closed.Errorf("this side has disconnected")
 // It returns [ErrTimeout] if the peer never answers; the connection is over all
 // the same. If it had ended already, [Conn.Context] says how.
 func (c *Conn) Disconnect(ctx context.Context) error {
+	if !c.made() {
+		return failed(errNoConn, "disconnect")
+	}
 	err := errNilContext
 	if ctx != nil {
 		_ = c.Close() // never fails

@@ -88,7 +88,7 @@ func TestSmallerMTUWins(t *testing.T) {
 			case "server's QP":
 				narrow(l.server)
 			default:
-				l.server = verbstest.NewNet(t, &verbstest.Config{Network: l.Faults, Addr: "10.9.9.9", Limits: verbs.DeviceAttr{MaxMTU: 512}}).NewEnd()
+				l.server = verbstest.NewNet(t, &verbstest.Config{Network: l.Faults, Addr: "10.9.9.9", Limits: verbs.Limits{MaxMTU: 512}}).NewEnd()
 				l.listener = l.listen(l.server.Dev, 1, nil)
 			}
 			l.connect(nil, nil)
@@ -268,8 +268,8 @@ func TestBadArguments(t *testing.T) {
 			"KeepAlive is negative":                 connect(qp, to, &cm.Params{KeepAlive: -1}),
 			"only the side that accepts":            connect(other(l.client, verbs.UC), to, &cm.Params{KeepAlive: 1}),
 			"call Resolve":                          connect(other(l.client, verbs.UD), to, nil),
-			"qp is not a QP":                        connect(nil, to, nil),
-			"not a QP from CreateQP":                connect(&verbs.QP{}, to, nil),
+			"qp is nil":                             connect(nil, to, nil),
+			"or is not from CreateQP":               connect(&verbs.QP{}, to, nil),
 			"has no Port":                           connect(qp, cm.Addr{Device: to.Device}, nil),
 			"not the address of one device":         connect(qp, cm.Addr{Port: 1}, nil),
 			"differ in IP version":                  connect(qp, cm.Addr{Device: netip.MustParseAddrPort("[::1]:0"), Port: 1}, nil),
@@ -278,7 +278,7 @@ func TestBadArguments(t *testing.T) {
 			"another device":                        second(r.Accept(qp, nil)),
 			"qp is UC, and the listener is for RC":  second(r.Accept(other(l.server, verbs.UC), nil)),
 			"call Accept":                           r.Answer(other(l.server, verbs.UD), nil),
-			"dev is not a device":                   second(cm.Listen(nil, 1, nil)),
+			"dev is nil, or is not from":            second(cm.Listen(nil, 1, nil)),
 			"Backlog is negative":                   second(cm.Listen(l.server.Dev, 1, &cm.ListenConfig{Backlog: -1})),
 			"Type is 9":                             second(cm.Listen(l.server.Dev, 1, &cm.ListenConfig{Type: 9})),
 		} {

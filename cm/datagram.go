@@ -88,6 +88,9 @@ func (c *id) onSIDRRep(m *mad.Message) bool {
 // listener's device that may serve any number of them. data may be nil. After an
 // error the request still needs an answer.
 func (r *Request) Answer(qp *verbs.QP, data []byte) error {
+	if !r.made() {
+		return failed(errNoRequest, "answer")
+	}
 	o, err := newOffer(qp, &Params{Data: data}, MaxAnswerData)
 	if err == nil && r.qpType != verbs.UD {
 		err = errs.Invalid.Errorf("the request is for a connection: call Accept")

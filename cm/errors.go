@@ -72,7 +72,11 @@ type RejectError struct {
 	Data []byte
 }
 
+// Error returns the reason in words, and the data.
 func (e *RejectError) Error() string {
+	if e == nil {
+		return "<nil>"
+	}
 	text := "rejected by the peer: " + e.Reason.String()
 	n := len(e.Data)
 	for n > 0 && e.Data[n-1] == 0 {

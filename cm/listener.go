@@ -5,14 +5,9 @@ import (
 	"container/list"
 	"context"
 	"fmt"
-	"net/netip"
-	"time"
 
-	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/internal/mad"
-	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -79,15 +74,28 @@ func (l *Listener) bind(a *agent, port uint16) error {
 }
 
 // Addr returns the address to connect to.
-func (l *Listener) Addr() Addr { return l.addr }
+func (l *Listener) Addr() Addr {
+	if !l.made() {
+		return Addr{}
+	}
+	return l.addr
+}
 
 // String returns the name that reports give the listener.
-func (l *Listener) String() string { return fmt.Sprintf("listener on port %d", l.addr.Port) }
+func (l *Listener) String() string {
+	if !l.made() {
+		return "no listener"
+	}
+	return fmt.Sprintf("listener on port %d", l.addr.Port)
+}
 
 // Next returns the oldest request, waiting for one until ctx ends or the listener
 // or its device is closed. The caller must answer it; until then, its client
 // is told to keep waiting.
 func (l *Listener) Next(ctx context.Context) (*Request, error) {
+	if !l.made() {
+		return nil, failed(errNoListener, "next request")
+	}
 	r, err := l.next(ctx)
 	return r, failed(err, "next request on %v", l.addr)
 }
@@ -129,6 +137,9 @@ func (l *Listener) signal() {
 // Close frees the port, wakes those in Next, and rejects the requests that Next
 // has not returned. Connections go on, and so do requests that it has returned.
 func (l *Listener) Close() error {
+	if !l.made() {
+		return failed(errNoListener, "close")
+	}
 	// If the device has stopped, that has closed l.
 	_ = do(l.a.port, func(link.Instant, *agent) error {
 		l.stop(errs.Closed.Errorf("the listener is closed"))
@@ -154,76 +165,4 @@ func (c *id) leaveBacklog() {
 		c.listener.backlog.Remove(c.place)
 		c.listener, c.place = nil, nil
 	}
-}
-
-// mraDelay is how long a request waits for the program before its client is told so.
-const mraDelay = 5 * time.Millisecond
-
-// onRequest takes a REQ or a SIDR_REQ.
-func (a *agent) onRequest(now link.Instant, from netip.AddrPort, m *mad.Message) {
-	if c := a.requests[remote{from, m.LocalID}]; c != nil {
-		c.onDuplicateRequest(now)
-		return
-	}
-	if verdict := a.verdicts.find(from, m); verdict != nil {
-		a.noteAgain(from, verdict)
-		return
-	}
-	if m.Kind == mad.REQ && !abi.OrdinaryQPN(m.QPN) {
-		a.counters.Inc(stats.DropMADMalformed)
-		return
-	}
-	if m.Kind == mad.REQ && a.endStale(from, m) {
-		return
-	}
-	header, l, reason := a.route(from, m)
-	if l == nil {
-		if reason == ReasonNoListener {
-			a.traceNoListener(m)
-		}
-		a.refuse(from, m, reason)
-		return
-	}
-	c := a.newID(l.addr, Addr{from, header.Src.Port()})
-	c.passive, c.tid, c.state = true, m.TID, sidrReqRcvd
-	m.Data = m.Data[mad.AddressSize:]
-	c.learn(m)
-	a.requests[remote{from, m.LocalID}] = c
-	if m.Kind == mad.REQ {
-		c.state = reqRcvd
-		c.setTimer(now.Add(mraDelay))
-	} else {
-		c.setTimer(now.Add(requestLife))
-	}
-	c.listener, c.place = l, l.backlog.PushBack(c)
-	l.signal()
-}
-
-// route returns the listener that has room for a new request, or the reason why
-// there is none.
-func (a *agent) route(from netip.AddrPort, m *mad.Message) (header mad.Address, l *Listener, reason Reason) {
-	space, port := m.Service()
-	wanted, usual := verbs.UD, mad.SpaceUDP
-	if m.Kind == mad.REQ {
-		wanted, usual = verbs.RC+verbs.QPType(m.Transport), mad.SpaceTCP
-	}
-	l = a.listeners[service{m.Kind != mad.REQ, port}]
-	header, ok := m.Address()
-	switch mtu := verbs.MTU(m.MTUBytes()); {
-	case l == nil, space != usual && space != mad.SpaceIB:
-		reason = ReasonNoListener
-	case !ok:
-		reason = ReasonUnsupported
-	case l.cfg.Type != wanted:
-		reason = ReasonTransport
-	case m.Kind == mad.REQ && (m.LocalGID != from.Addr() || m.RemoteGID != a.addr.Addr()):
-		reason = ReasonGID
-	case m.Kind == mad.REQ && (mtu < verbs.MTU256 || mtu > verbs.MTU4096 || m.AnyMTU == 0 && int(mtu) > a.port.Info().MTU):
-		reason = ReasonMTU
-	case l.backlog.Len() >= l.cfg.Backlog:
-		reason = ReasonNoResources
-	default:
-		return header, l, 0
-	}
-	return header, nil, reason
 }

@@ -2,8 +2,6 @@ package cm
 
 import (
 	"cmp"
-	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -15,19 +13,6 @@ import (
 	"github.com/goroce/goroce/internal/qp1"
 	"github.com/goroce/goroce/verbs"
 )
-
-// An Addr is one end of a connection.
-type Addr struct {
-	// Device is as verbs.Device.Addr gives it. UDP port 0 means 4791, where
-	// Linux and cards are.
-	Device netip.AddrPort
-	// Port is the connection manager's, which Linux programs give beside the
-	// IP address.
-	Port uint16
-}
-
-// String returns a in the form "192.0.2.1:4791/7471".
-func (a Addr) String() string { return fmt.Sprintf("%v/%d", a.Device, a.Port) }
 
 // The most bytes of private data that each call can send.
 const (
@@ -59,8 +44,8 @@ type Params struct {
 	// disconnecting, with a request outstanding, or when probed. Zero means 30 s.
 	Timeout time.Duration
 	// KeepAlive, if set, has the peer probed once it has been silent for a whole
-	// such period, so that a side that only waits learns when the other is gone. On UC only the side
-	// that accepts can ask for it.
+	// such period, so that a side that only waits learns when the other is gone. On
+	// UC only the side that accepts can ask for it.
 	KeepAlive time.Duration
 }
 
@@ -78,17 +63,17 @@ func management(dev *verbs.Device) (qp1.Port, error) {
 	if port := inside.Port(dev); port != nil {
 		return port, nil
 	}
-	return nil, errs.Invalid.Errorf("dev is not a device from verbs.Open")
+	return nil, errs.Invalid.Errorf("dev is nil, or is not from verbs.Open")
 }
 
 // newOffer checks what a caller gave for a message with room for so much data.
 func newOffer(q *verbs.QP, params *Params, room int) (*offer, error) {
 	o := &offer{Params: *cmp.Or(params, &Params{}), qp: inside.Managed(q)}
 	if o.qp == nil {
-		return nil, errs.Invalid.Errorf("qp is not a QP from CreateQP")
+		return nil, errs.Invalid.Errorf("qp is nil, or is not from CreateQP")
 	}
 	o.port, o.cfg, o.qkey = inside.Port(q.Device()), q.Config(), q.Endpoint().QKey
-	most := q.Device().Attr().MaxReadDepth
+	most := q.Device().Limits().MaxReadDepth
 	err := cmp.Or(
 		checkData(o.Data, room),
 		abi.CheckPatience(o.Timeout),
@@ -96,7 +81,7 @@ func newOffer(q *verbs.QP, params *Params, room int) (*offer, error) {
 		fillIn("ResponderResources", &o.ResponderResources, o.cfg.ReadDepth, most),
 		fillIn("RNRRetry", &o.RNRRetry, abi.MostRetries, abi.MostRetries-1),
 	)
-	if o.KeepAlive < 0 {
+	if err == nil && o.KeepAlive < 0 {
 		err = errs.Invalid.Errorf("KeepAlive is negative (%v)", o.KeepAlive)
 	}
 	if o.cfg.Type != verbs.RC {

@@ -21,14 +21,29 @@ type Request struct {
 }
 
 // Params returns what the client asks for, with its private data.
-func (r *Request) Params() Params { return paramsOf(&r.id.heard) }
+func (r *Request) Params() Params {
+	if !r.made() {
+		return Params{}
+	}
+	return paramsOf(&r.id.heard)
+}
 
 // RemoteAddr returns the client's address.
-func (r *Request) RemoteAddr() Addr { return r.id.peer }
+func (r *Request) RemoteAddr() Addr {
+	if !r.made() {
+		return Addr{}
+	}
+	return r.id.peer
+}
 
 // Context returns a context that ends if the client gives up or is gone, and once
 // the request is rejected or answered. After Accept it is that of the connection.
-func (r *Request) Context() context.Context { return r.id.ctx }
+func (r *Request) Context() context.Context {
+	if !r.made() {
+		return ended(errNoRequest)
+	}
+	return r.id.ctx
+}
 
 // Accept connects qp, which is in RESET or INIT and of the listener's type and
 // device, to the client. To have receives posted by then, call qp.Init and post
@@ -41,6 +56,9 @@ func (r *Request) Context() context.Context { return r.id.ctx }
 // [ErrRejected]: carry on with the next. After any other, the request still
 // needs an answer.
 func (r *Request) Accept(qp *verbs.QP, params *Params) (*Conn, error) {
+	if !r.made() {
+		return nil, failed(errNoRequest, "accept")
+	}
 	o, err := newOffer(qp, params, MaxAcceptData)
 	if err == nil && r.qpType == verbs.UD {
 		err = errs.Invalid.Errorf("a UD request has no connection: call Answer")
@@ -57,6 +75,9 @@ func (r *Request) Accept(qp *verbs.QP, params *Params) (*Conn, error) {
 // Reject refuses the request. The client's [RejectError] has [ReasonConsumer] and
 // data, which may be nil.
 func (r *Request) Reject(data []byte) error {
+	if !r.made() {
+		return failed(errNoRequest, "reject")
+	}
 	room := MaxRejectData
 	if r.qpType == verbs.UD {
 		room = MaxAnswerData

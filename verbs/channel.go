@@ -18,6 +18,9 @@ type CompChannel struct {
 
 // CreateCompChannel returns a channel for [CQConfig.Channel].
 func (d *Device) CreateCompChannel() (*CompChannel, error) {
+	if !d.made() {
+		return nil, failed("create completion channel", errNoDevice)
+	}
 	ch := &CompChannel{dev: d, fired: mailbox.New(func(c *CQ) bool { return c.object.closed.Load() })}
 	if err := d.objects.add(&ch.object, ch, &d.objects.channels); err != nil {
 		return nil, failed("create completion channel", err)
@@ -26,12 +29,20 @@ func (d *Device) CreateCompChannel() (*CompChannel, error) {
 }
 
 // String returns the name that errors give the channel.
-func (ch *CompChannel) String() string { return fmt.Sprintf("completion channel %d", ch.object.serial) }
+func (ch *CompChannel) String() string {
+	if !ch.made() {
+		return "no completion channel"
+	}
+	return fmt.Sprintf("completion channel %d", ch.object.serial)
+}
 
 // Next returns the CQ that fired longest ago, waiting for one until ctx ends or
 // the channel is closed. There is nothing to acknowledge: call [CQ.Arm] again,
 // and then poll until the CQ is empty.
 func (ch *CompChannel) Next(ctx context.Context) (*CQ, error) {
+	if !ch.made() {
+		return nil, failed("wait on completion channel", errNoChannel)
+	}
 	if ctx == nil {
 		return nil, failed("wait on completion channel", errNilContext)
 	}
@@ -41,7 +52,12 @@ func (ch *CompChannel) Next(ctx context.Context) (*CQ, error) {
 
 // Close frees the channel and wakes those who wait on it. It fails with
 // [ErrBusy] while a CQ uses it.
-func (ch *CompChannel) Close() error { return ch.dev.objects.close(&ch.object, nil) }
+func (ch *CompChannel) Close() error {
+	if !ch.made() {
+		return failed("close", errNoChannel)
+	}
+	return ch.dev.objects.close(&ch.object, nil)
+}
 
 func (ch *CompChannel) release() { ch.fired.Close(errs.Closed.Errorf("the channel is closed")) }
 
@@ -51,6 +67,9 @@ func (ch *CompChannel) release() { ch.fired.Close(errs.Closed.Errorf("the channe
 // With solicitedOnly, it fires only for a message sent with [SendSolicited] or
 // for a failure. That does not narrow an arming for any completion.
 func (c *CQ) Arm(solicitedOnly bool) error {
+	if !c.made() {
+		return failed("arm CQ", errNoCQ)
+	}
 	if c.cfg.Channel == nil {
 		return failed("arm CQ", errs.Invalid.Errorf("%v has no Channel to fire on", c))
 	}

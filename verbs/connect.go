@@ -28,6 +28,9 @@ type ConnectConfig struct {
 // waits without limit for the peer to post a receive. It resends a lost packet after
 // a few round trips, and gives up only after the timeout.
 func (q *QP) Connect(peer Endpoint, cfg *ConnectConfig) error {
+	if !q.made() {
+		return failed("connect", errNoQP)
+	}
 	if cfg == nil {
 		cfg = &ConnectConfig{}
 	}
@@ -67,6 +70,9 @@ func (q *QP) planWalk(from abi.State, attr *QPAttr) ([]abi.Change, error) {
 // Init takes a QP from RESET to INIT, where it accepts receives. Post them before
 // connecting if the peer may send at once: on UC a message that finds none is lost.
 func (q *QP) Init() error {
+	if !q.made() {
+		return failed("init", errNoQP)
+	}
 	qkey := q.Endpoint().QKey
 	return failed("init "+q.String(), q.inner.Modify(func(state abi.State) ([]abi.Change, error) {
 		return q.planWalk(state, &QPAttr{State: StateInit, QKey: qkey})
@@ -76,6 +82,9 @@ func (q *QP) Init() error {
 // Ready takes a UD QP from RESET or INIT to RTS, with the Q_Key of its
 // [QP.Endpoint].
 func (q *QP) Ready() error {
+	if !q.made() {
+		return failed("ready", errNoQP)
+	}
 	self := q.Endpoint()
 	return failed("ready "+q.String(), q.inner.Modify(func(state abi.State) ([]abi.Change, error) {
 		if q.cfg.Type != UD {

@@ -39,11 +39,17 @@ type CQ struct {
 
 // CreateCQ returns a CQ that holds depth completions. cfg may be nil.
 func (d *Device) CreateCQ(depth int, cfg *CQConfig) (*CQ, error) {
+	if !d.made() {
+		return nil, failed("create CQ", errNoDevice)
+	}
 	c := &CQ{dev: d, audit: d.audit, cfg: *cmp.Or(cfg, &CQConfig{})}
 	err := d.checkDepth(depth)
 	var uses []*object
 	if ch := c.cfg.Channel; ch != nil {
 		uses, err = []*object{&ch.object}, cmp.Or(err, d.checkOwner("Channel", ch.dev))
+	}
+	if err == nil {
+		err = d.objects.admits(&d.objects.cqs, uses...)
 	}
 	if err == nil {
 		c.queue = d.poller.NewQueue(depth, d.raiser(Event{CQ: c}), func() { c.cfg.Channel.fired.Put(c) })
@@ -60,17 +66,35 @@ func (d *Device) checkDepth(depth int) error {
 }
 
 // String returns the name that errors give the CQ.
-func (c *CQ) String() string { return fmt.Sprintf("CQ %d", c.object.serial) }
+func (c *CQ) String() string {
+	if !c.made() {
+		return "no CQ"
+	}
+	return fmt.Sprintf("CQ %d", c.object.serial)
+}
 
 // Context returns the CQ's [CQConfig.Context].
-func (c *CQ) Context() any { return c.cfg.Context }
+func (c *CQ) Context() any {
+	if !c.made() {
+		return nil
+	}
+	return c.cfg.Context
+}
 
 // Depth returns the number of completions that the CQ can hold.
-func (c *CQ) Depth() int { return c.queue.Depth() }
+func (c *CQ) Depth() int {
+	if !c.made() {
+		return 0
+	}
+	return c.queue.Depth()
+}
 
 // Resize changes the CQ's depth, also while it is in use. It keeps the
 // completions, and fails if they are more than depth.
 func (c *CQ) Resize(depth int) error {
+	if !c.made() {
+		return failed("resize CQ", errNoCQ)
+	}
 	err := c.dev.checkDepth(depth)
 	if err == nil {
 		err = c.queue.Resize(depth)
@@ -80,7 +104,12 @@ func (c *CQ) Resize(depth int) error {
 
 // Close frees the CQ and wakes those who wait on it. It fails with [ErrBusy]
 // while a QP uses it.
-func (c *CQ) Close() error { return c.dev.objects.close(&c.object, nil) }
+func (c *CQ) Close() error {
+	if !c.made() {
+		return failed("close", errNoCQ)
+	}
+	return c.dev.objects.close(&c.object, nil)
+}
 
 func (c *CQ) release() { c.queue.Close() }
 
@@ -96,6 +125,9 @@ var errNoRoom = errs.Invalid.Errorf("wcs is empty, so no completion fits")
 // the time spun so far and at most a millisecond. A completion on this CQ ends
 // the sleep. [CQConfig.NoBackOff] turns this off.
 func (c *CQ) Poll(wcs []WC) (int, error) {
+	if !c.made() {
+		return 0, failed("poll CQ", errNoCQ)
+	}
 	if len(wcs) == 0 {
 		return 0, failed("poll CQ", errNoRoom)
 	}
@@ -111,6 +143,9 @@ func (c *CQ) Poll(wcs []WC) (int, error) {
 // returns an error instead if ctx ends, the CQ has overrun or it is closed.
 // There is nothing to arm or to acknowledge.
 func (c *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
+	if !c.made() {
+		return 0, failed("wait on CQ", errNoCQ)
+	}
 	switch {
 	case ctx == nil:
 		return 0, failed("wait on CQ", errNilContext)

@@ -47,6 +47,9 @@ type AH struct {
 
 // CreateAH returns a handle for addr, in which port 0 means 4791.
 func (pd *PD) CreateAH(addr netip.AddrPort) (*AH, error) {
+	if !pd.made() {
+		return nil, failed("create AH", errNoPD)
+	}
 	d := pd.dev
 	ah := &AH{pd: pd, addr: link.Canonical(addr)}
 	ah.self = ah
@@ -71,10 +74,20 @@ func (d *Device) checkDest(ip netip.Addr) error {
 }
 
 // String returns the name that errors give the AH.
-func (ah *AH) String() string { return fmt.Sprintf("AH for %v", ah.addr) }
+func (ah *AH) String() string {
+	if !ah.made() {
+		return "no AH"
+	}
+	return fmt.Sprintf("AH for %v", ah.addr)
+}
 
 // Close frees the handle. Requests already posted with it are not affected.
-func (ah *AH) Close() error { return ah.pd.dev.objects.close(&ah.object, nil) }
+func (ah *AH) Close() error {
+	if !ah.made() {
+		return failed("close", errNoAH)
+	}
+	return ah.pd.dev.objects.close(&ah.object, nil)
+}
 
 func (ah *AH) release() {}
 

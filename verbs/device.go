@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"reflect"
 	"sync"
 
 	"github.com/goroce/goroce/cq"
@@ -22,7 +23,6 @@ import (
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/udp"
-	"github.com/goroce/goroce/transport/wire"
 )
 
 // Config holds the options of a device.
@@ -35,7 +35,7 @@ type Config struct {
 	DeferKeyErrors bool
 	// Limits lowers the device's limits. A field left zero keeps its default,
 	// and -1 makes it zero, as for a card without windows or inline data.
-	Limits DeviceAttr
+	Limits Limits
 	// Logger, if set, is given trace events. At slog.LevelDebug they are state
 	// changes, retries, failures and the connection manager's messages; four
 	// below that, each post, key check, key change and completion too. Its handler
@@ -77,22 +77,30 @@ type Device struct {
 }
 
 // Open opens a device at addr: an IP address, with or without a port, such as
-// "192.0.2.1", "127.0.0.1:0" or "[::1]:5000". The default port is 4791, the
-// only one that Linux and cards can talk to; port 0 picks a free one. On UDP
-// the address must be one of this host's. cfg may be nil.
+// "192.0.2.1", "127.0.0.1:0" or "[::1]:5000". The default port is 4791, the only
+// one that Linux and cards can talk to; port 0 picks a free one. cfg may be nil.
+// The caller must close the device.
+//
+// On UDP the address must be one of this host's, or the error matches
+// [ErrAddrNotLocal]; if it is taken, [ErrAddrInUse]. "localhost" is 127.0.0.1. Any
+// other host name is looked up, as by [LookupAddr], if the network is plain UDP;
+// only that can block.
 func Open(addr string, cfg *Config) (*Device, error) {
-	d, err := open(addr, cfg)
+	var d *Device
+	local, err := localAddr(addr, cfg)
+	if err == nil {
+		d, err = open(local, cfg)
+	}
 	return d, failed(fmt.Sprintf("open %q", addr), err)
 }
 
-func open(addr string, cfg *Config) (*Device, error) {
-	d := &Device{cfg: *cmp.Or(cfg, &Config{}), events: mailbox.New(Event.moot)}
+func open(local netip.AddrPort, cfg *Config) (d *Device, err error) {
+	d = &Device{cfg: *cmp.Or(cfg, &Config{}), events: mailbox.New(Event.moot)}
 	d.cfg.Network = cfg.network()
-	local, err := link.ParseAddr(addr)
-	if err == nil {
-		d.cfg.Limits, err = d.cfg.Limits.withDefaults()
+	if v := reflect.ValueOf(d.cfg.Network); v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, errs.Invalid.Errorf("Network is a nil %v", v.Type())
 	}
-	if err == nil {
+	if d.cfg.Limits, err = d.cfg.Limits.withDefaults(); err == nil {
 		d.link, err = d.cfg.Network.Attach(link.Request{Addr: local, Counters: &d.counters})
 	}
 	if err != nil {
@@ -152,7 +160,7 @@ func (d *Device) checkOwner(name string, owner *Device) error {
 	case d:
 		return nil
 	case nil:
-		return errs.Invalid.Errorf("%s belongs to another device than %v", name, d.Addr())
+		return errs.Invalid.Errorf("%s is a zero value: it was not made on any device", name)
 	}
 	return errs.Invalid.Errorf("%s belongs to another device: %v, not %v", name, owner.Addr(), d.Addr())
 }
@@ -163,47 +171,35 @@ func (d *Device) checkOwner(name string, owner *Device) error {
 //
 // Close before the program exits. The acknowledgement of the last message
 // received may not have left yet, and without it the peer's send fails.
-func (d *Device) Close() error { return d.close() }
-
-// Addr returns the device's IP address, which is its GID, and its UDP port.
-func (d *Device) Addr() netip.AddrPort { return d.info.Addr }
-
-// Name returns the name that a [DeviceSet] gave the device, or "".
-func (d *Device) Name() string { return d.name }
-
-// An MTU is the most bytes of payload in one packet.
-type MTU int
-
-// The MTUs.
-const (
-	MTU256  MTU = 256
-	MTU512  MTU = 512
-	MTU1024 MTU = 1024
-	MTU2048 MTU = 2048
-	MTU4096 MTU = 4096
-)
-
-// PortAttr describes a device's port.
-type PortAttr struct {
-	// Active is false only while package verbstest has the port down.
-	Active bool
-	GID    netip.Addr
-	// ActiveMTU is the largest that the port's network interface carries:
-	// 1024 on ordinary Ethernet, 4096 with jumbo frames and on loopback.
-	ActiveMTU  MTU
-	MaxMessage uint32 // bytes
-	PKey       uint16 // of the only partition
+func (d *Device) Close() error {
+	if !d.made() {
+		return failed("close", errNoDevice)
+	}
+	return d.close()
 }
 
-// Port returns the attributes of the device's only port, whose number is 1.
-func (d *Device) Port() PortAttr {
-	return PortAttr{
-		Active: !d.qps.Down(), GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU),
-		MaxMessage: uint32(d.cfg.Limits.MaxMessage), PKey: wire.DefaultPKey,
+// Addr returns the device's IP address, which is its GID, and its UDP port.
+func (d *Device) Addr() netip.AddrPort {
+	if !d.made() {
+		return netip.AddrPort{}
 	}
+	return d.info.Addr
+}
+
+// Name returns the name that a [DeviceSet] gave the device, or "".
+func (d *Device) Name() string {
+	if !d.made() {
+		return ""
+	}
+	return d.name
 }
 
 // Counters returns the device's counters by name. Those that Linux's rxe has
 // too bear its names, such as "sent_pkts"; each reason to drop a packet has one
 // that begins with "drop_". docs/counters.md lists them.
-func (d *Device) Counters() map[string]uint64 { return d.counters.Snapshot() }
+func (d *Device) Counters() map[string]uint64 {
+	if !d.made() {
+		return nil
+	}
+	return d.counters.Snapshot()
+}

@@ -23,6 +23,7 @@ func TestOpenReadsAddresses(t *testing.T) {
 		"10.0.0.1":             "10.0.0.1:4791",
 		" 10.0.0.1:5 ":         "10.0.0.1:5",
 		"::ffff:10.0.0.1":      "10.0.0.1:4791",
+		"Localhost:5":          "127.0.0.1:5",
 		"FD00::1":              "[fd00::1]:4791",
 		"[fd00::1]":            "[fd00::1]:4791",
 		"[fe80::1%eth0]:65535": "[fe80::1]:65535",
@@ -38,7 +39,7 @@ func TestOpenReadsAddresses(t *testing.T) {
 func TestOpenSaysWhatToDo(t *testing.T) {
 	for advice, addrs := range map[string][]string{
 		"cannot use a wildcard": {"0.0.0.0", "0.0.0.0:0", "::", "[::]:4791", ":4791", "::ffff:0.0.0.0", "::%lo"},
-		"want an IP address":    {"", "localhost", "127.0.0.1:65536", "127.0.0.1:", "[::1"},
+		"want an IP address":    {"", "127.0.0.1:65536", "127.0.0.1:", "[::1"},
 		"names a group":         {"224.0.0.1", "ff02::1", "255.255.255.255"},
 	} {
 		for _, addr := range addrs {
@@ -75,7 +76,7 @@ func TestTakenAddress(t *testing.T) {
 func TestCreateRefusesBadArguments(t *testing.T) {
 	net := rig.Sim()
 	a, b := rig.NewEnd(t, net, rig.Options{}), rig.NewEnd(t, net, rig.Options{})
-	limits := a.Dev.Attr()
+	limits := a.Dev.Limits()
 	for text, spoil := range map[string]func(*verbs.QPConfig){
 		"Type is 0":                        func(c *verbs.QPConfig) { c.Type = 0 },
 		"SendCQ is nil":                    func(c *verbs.QPConfig) { c.SendCQ = nil },
@@ -187,24 +188,6 @@ func TestEndpointText(t *testing.T) {
 	var got verbs.Endpoint
 	require.NoError(t, json.Unmarshal(encoded, &got))
 	assert.Equal(t, want, got)
-
-	require.NoError(t, got.UnmarshalText([]byte("10.0.0.1, PSN=010 ,qpn=0X1F\n")))
-	short := verbs.Endpoint{Addr: netip.MustParseAddrPort("10.0.0.1:4791"), QPN: 31, PSN: 10}
-	assert.Equal(t, short, got)
-
-	for bad, reason := range map[string]string{
-		"":                           "want an IP address",
-		"10.0.0.1,qpn=2":             "psn is missing",
-		"10.0.0.1,qpn=2,psn=1,x=1":   `unknown field "x"`,
-		"10.0.0.1,qpn=2,qpn=2":       "qpn is given twice",
-		"10.0.0.1,qpn=0x1000000":     "up to 24 bits",
-		"10.0.0.1,qpn=2,psn=1,mtu":   `mtu is ""`,
-		"10.0.0.1,qpn=2,psn=-1":      `psn is "-1"`,
-		"0.0.0.0:4791,qpn=2,psn=0x1": "wildcard",
-	} {
-		assert.ErrorContains(t, got.UnmarshalText([]byte(bad)), reason)
-		assert.Equal(t, short, got)
-	}
 	_, err = verbs.Endpoint{}.MarshalText()
 	assert.ErrorIs(t, err, verbs.ErrInvalid)
 }

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/goroce/goroce/internal/address"
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/link"
 )
 
 // An Endpoint is what a peer needs to know to connect to a QP. It is plain
@@ -18,7 +18,9 @@ import (
 //	127.0.0.1:4791,qpn=0x12ab,psn=0x34cd56,mtu=4096,reads=16,qkey=0x0
 //
 // where the fields after the address may come in any order, and all but qpn and
-// psn may be left out.
+// psn may be left out. Numbers are decimal or, after 0x, hexadecimal. Case and
+// spaces round the fields do not matter. The address is as for [Open], but no host
+// name is looked up. Later releases will read what this one writes.
 type Endpoint struct {
 	Addr netip.AddrPort // of the device; port 0 means 4791
 	QPN  QPN
@@ -37,6 +39,9 @@ type Endpoint struct {
 // both sides and then swap endpoints again. A QP set up with [QP.Modify] must
 // be given that PSN as its SendPSN for the endpoint to hold.
 func (q *QP) Endpoint() Endpoint {
+	if !q.made() {
+		return Endpoint{}
+	}
 	e := q.endpoint()
 	if q.cfg.Type == UD {
 		if qkey, set := q.inner.QKey(); set {
@@ -71,6 +76,9 @@ func (e Endpoint) MarshalText() ([]byte, error) {
 // UnmarshalText sets e from its text form. After an error e is unchanged.
 func (e *Endpoint) UnmarshalText(text []byte) error {
 	parsed, err := parseEndpoint(string(text))
+	if e == nil {
+		err = errs.Invalid.Errorf("the *Endpoint is nil")
+	}
 	if err != nil {
 		return failed(fmt.Sprintf("read endpoint %q", text), err)
 	}
@@ -81,15 +89,18 @@ func (e *Endpoint) UnmarshalText(text []byte) error {
 func parseEndpoint(text string) (Endpoint, error) {
 	names := []string{"qpn", "psn", "mtu", "reads", "qkey"}
 	widths := []int{24, 24, 16, 16, 32}
-	fields := strings.Split(text, ",")
-	addr, err := link.ParseAddr(fields[0])
+	fields := strings.Split(strings.TrimSuffix(address.Trim(text), ","), ",")
+	if strings.Contains(fields[0], "=") {
+		return Endpoint{}, errs.Invalid.Errorf("it begins with %q: the address comes first, and commas part the fields", fields[0])
+	}
+	addr, err := address.Parse(fields[0])
 	if err != nil {
 		return Endpoint{}, err
 	}
 	values := map[string]uint64{}
 	for _, field := range fields[1:] {
 		name, number, _ := strings.Cut(strings.ToLower(field), "=")
-		name, number = strings.TrimSpace(name), strings.TrimSpace(number)
+		name, number = address.Trim(name), address.Trim(number)
 		i := slices.Index(names, name)
 		if i < 0 {
 			return Endpoint{}, errs.Invalid.Errorf("unknown field %q: want %s", name, strings.Join(names, ", "))
@@ -102,7 +113,7 @@ func parseEndpoint(text string) (Endpoint, error) {
 			digits, base = hex, 16
 		}
 		if values[name], err = strconv.ParseUint(digits, base, widths[i]); err != nil {
-			return Endpoint{}, errs.Invalid.Errorf("%s is %q, not a number of up to %d bits", name, number, widths[i])
+			return Endpoint{}, errs.Invalid.Errorf("%s is %q, not a number of up to %d bits (decimal, or hexadecimal after 0x)", name, number, widths[i])
 		}
 	}
 	for _, name := range names[:2] {

@@ -54,12 +54,21 @@ type PostError struct {
 	Err   error
 }
 
+// Error returns the index and the cause.
 func (e *PostError) Error() string {
+	if e == nil {
+		return "<nil>"
+	}
 	return fmt.Sprintf("verbs: post of request at index %d: %v", e.Index, e.Err)
 }
 
 // Unwrap returns e.Err.
-func (e *PostError) Unwrap() error { return e.Err }
+func (e *PostError) Unwrap() error {
+	if e == nil {
+		return nil
+	}
+	return e.Err
+}
 
 // queueFull holds the errors of posts to a full queue, which a caller that
 // keeps its queue busy meets all the time.

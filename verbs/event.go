@@ -96,7 +96,7 @@ func (d *Device) raiser(about Event) abi.Raiser {
 // raise queues an event that a test has made up.
 func (d *Device) raise(e Event) error {
 	if o := e.object(); o != nil && !slices.Contains([]*kind{&d.objects.qps, &d.objects.cqs, &d.objects.srqs}, o.kind) {
-		return d.checkOwner("the event's object", nil)
+		return errs.Invalid.Errorf("the event's object belongs to another device than %v", d.Addr())
 	}
 	d.events.Put(e)
 	return nil
@@ -108,6 +108,9 @@ var errNilContext = errs.Invalid.Errorf("ctx is nil")
 // the device is closed. An event is kept until it is taken or its object is
 // closed, and needs no acknowledging.
 func (d *Device) NextEvent(ctx context.Context) (Event, error) {
+	if !d.made() {
+		return Event{}, failed("next event", errNoDevice)
+	}
 	if ctx == nil {
 		return Event{}, failed("next event", errNilContext)
 	}

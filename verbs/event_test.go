@@ -95,7 +95,7 @@ func TestOverrunEvents(t *testing.T) {
 
 func TestEventsAreKeptUntilTakenOrMoot(t *testing.T) {
 	a := rig.NewEnd(t, rig.Sim(), rig.Options{})
-	a.Config.SRQ = must(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1}))
+	a.Config.SRQ = must(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 1}))
 	var kept []*verbs.QP
 	for i := range 1000 {
 		q := a.NewQP()

@@ -75,7 +75,7 @@ var textf = fmt.Sprintf
 
 func TestPostSendExplainsABadRequest(t *testing.T) {
 	inline := rig.Options{QP: verbs.QPConfig{MaxInline: 16}}
-	small := rig.Options{Limits: verbs.DeviceAttr{MaxMessage: 10}, QP: inline.QP}
+	small := rig.Options{Limits: verbs.Limits{MaxMessage: 10}, QP: inline.QP}
 	explainPosts(t, []postMistake{
 		{name: "no Op", index: 1, post: func(m *mistake) refusedPost {
 			return refusedPost{m.send(verbs.SendWR{Op: verbs.OpWrite}, verbs.SendWR{}), "Op is not set"}
@@ -388,7 +388,7 @@ func TestPostRecvExplainsABadRequest(t *testing.T) {
 	for limit, post := range map[string]func(*mistake, ...verbs.SGE) error{
 		"QP's MaxRecvSGE": func(m *mistake, sgl ...verbs.SGE) error { return m.a.QP.PostRecv(verbs.RecvWR{SGL: sgl}) },
 		"SRQ's MaxSGE": func(m *mistake, sgl ...verbs.SGE) error {
-			return must(m.a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1, MaxSGE: 4})).PostRecv(verbs.RecvWR{SGL: sgl})
+			return must(m.a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 1, MaxSGE: 4})).PostRecv(verbs.RecvWR{SGL: sgl})
 		},
 	} {
 		t.Run(limit, func(t *testing.T) {
@@ -412,7 +412,7 @@ func TestPostsExplainAQueueThatTakesNothing(t *testing.T) {
 	const receivesFull = "the receive queue is full, with MaxRecvWR requests or an SRQ's MaxWR: a slot is freed when its completion is polled"
 	send, recv := verbs.SendWR{Op: verbs.OpWrite}, verbs.RecvWR{}
 	tiny := rig.Options{QP: verbs.QPConfig{MaxSendWR: 1, MaxRecvWR: 1}}
-	newSRQ := func(pd *verbs.PD) *verbs.SRQ { return must(pd.CreateSRQ(verbs.SRQAttr{MaxWR: 1})) }
+	newSRQ := func(pd *verbs.PD) *verbs.SRQ { return must(pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1})) }
 	bare := func(m *mistake, srq *verbs.SRQ) *verbs.QP {
 		return must(m.a.PD.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: m.a.CQ, RecvCQ: m.a.CQ, SRQ: srq}))
 	}

@@ -22,8 +22,14 @@ import (
 // The invalidation succeeds too if the key is not valid, as at first or after a
 // peer's [OpSendInv].
 func (pd *PD) AllocMR(maxPages int) (*MR, error) {
+	if !pd.made() {
+		return nil, failed("allocate MR", errNoPD)
+	}
 	d := pd.dev
 	err := inRange("maxPages", maxPages, 1, "MaxFastRegPages", d.cfg.Limits.MaxFastRegPages)
+	if err == nil {
+		err = d.objects.admits(&d.objects.mrs, &pd.object)
+	}
 	m := &MR{dev: d}
 	if err == nil {
 		m.handle, err = d.keys.Alloc(pd.id, keyop.FastReg, maxPages)
@@ -47,6 +53,9 @@ func (pd *PD) AllocMR(maxPages int) (*MR, error) {
 // device's MaxMRSize, and returns the number of buffers staged. After an error
 // nothing is staged.
 func (m *MR) Map(bufs [][]byte, iova uint64, pageSize int) (n int, err error) {
+	if !m.made() {
+		return 0, failed("map", errNoMR)
+	}
 	switch {
 	case m.handle == nil:
 		err = errs.Invalid.Errorf("it is not from AllocMR")

@@ -10,31 +10,40 @@ import (
 	"github.com/goroce/goroce/internal/keyop"
 )
 
-// DeviceAttr is the limits of a device. To see a program meet those of a real
-// card, lower them in [Config.Limits]. A refusal matches [ErrLimit] and names
-// the field.
-type DeviceAttr struct {
-	// The most objects of each kind that are open at a time.
-	MaxPD, MaxMR, MaxMW, MaxCQ, MaxQP, MaxSRQ, MaxAH int
+// Limits is every limit of a device; the comments give the defaults, which are also
+// the greatest. To see a program meet those of a real card, lower them in
+// [Config.Limits]. A call that would exceed one fails before it allocates anything,
+// with an error that matches [ErrLimit] and names the field.
+//
+// A queue's memory is allocated whole when it is created: about 150 bytes for a
+// request or a completion, 40 for each SGE of a request, and its inline bytes.
+type Limits struct {
+	MaxPD  int // PDs open at a time: 1048576
+	MaxMR  int // MRs open at a time: 3145728
+	MaxMW  int // MWs open at a time: 1048576
+	MaxCQ  int // CQs open at a time: 1048576
+	MaxQP  int // QPs open at a time: 1048576
+	MaxSRQ int // SRQs open at a time: 1048576
+	MaxAH  int // AHs open at a time: 1048576
 
-	MaxWR        int // requests in a queue of a QP
-	MaxSGE       int // SGEs in one of those
-	MaxSRQWR     int // receives in an SRQ
-	MaxSRQSGE    int // SGEs in one of those
-	MaxInline    int // bytes in an inline request
-	MaxCQE       int // entries in a CQ
-	MaxReadDepth int // READs and atomics outstanding on a QP, each way
+	MaxWR        int // requests in a queue of a QP: 65536
+	MaxSGE       int // SGEs in one of those: 32
+	MaxSRQWR     int // receives in an SRQ: 1048576
+	MaxSRQSGE    int // SGEs in one of those: 32
+	MaxInline    int // bytes in an inline request: 1024
+	MaxCQE       int // entries in a CQ: 4194304
+	MaxReadDepth int // READs and atomics outstanding on a QP, each way: 128
 
-	MaxMRSize       int64 // bytes in a region
-	MaxFastRegPages int   // pages in a fast registration
-	MaxMessage      int64 // bytes in a request
-	MaxMTU          MTU
+	MaxMRSize       int64 // bytes in a region: 9223372036854775807
+	MaxFastRegPages int   // pages in a fast registration: 1024
+	MaxMessage      int64 // bytes in a request: 2147483648
+	MaxMTU          MTU   // bytes of payload in a packet: 4096
 
-	MaxGroups   int // multicast groups with a QP attached
-	MaxGroupQPs int // QPs attached to one group
+	MaxGroups   int // multicast groups with a QP attached: 256
+	MaxGroupQPs int // QPs attached to one group: 256
 }
 
-var defaultLimits = DeviceAttr{
+var defaultLimits = Limits{
 	MaxPD: 1 << 20, MaxMR: keyop.MaxKeys - 1<<20, MaxMW: 1 << 20, MaxCQ: 1 << 20, MaxQP: 1 << 20, MaxSRQ: 1 << 20, MaxAH: 1 << 20,
 	MaxWR: 1 << 16, MaxSGE: 32, MaxSRQWR: 1 << 20, MaxSRQSGE: 32, MaxInline: 1024, MaxCQE: 1 << 22, MaxReadDepth: 128,
 	MaxMRSize: math.MaxInt64, MaxFastRegPages: keyop.MaxPages, MaxMessage: abi.MaxMessage, MaxMTU: MTU4096,
@@ -42,7 +51,7 @@ var defaultLimits = DeviceAttr{
 }
 
 // withDefaults fills in the limits that are zero, and tests the rest.
-func (a DeviceAttr) withDefaults() (DeviceAttr, error) {
+func (a Limits) withDefaults() (Limits, error) {
 	given, defaults := reflect.ValueOf(&a).Elem(), reflect.ValueOf(defaultLimits)
 	for i := range given.NumField() {
 		v, most := given.Field(i).Int(), defaults.Field(i).Int()
@@ -54,8 +63,13 @@ func (a DeviceAttr) withDefaults() (DeviceAttr, error) {
 	return a, abi.CheckMTU(int(a.MaxMTU), int(MTU4096))
 }
 
-// Attr returns the device's limits.
-func (d *Device) Attr() DeviceAttr { return d.cfg.Limits }
+// Limits returns the device's limits, with the defaults filled in.
+func (d *Device) Limits() Limits {
+	if !d.made() {
+		return Limits{}
+	}
+	return d.cfg.Limits
+}
 
 // inRange tests a size against the limit with the given name.
 func inRange[N int | int64](name string, value, least N, limit string, most N) error {

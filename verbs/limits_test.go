@@ -14,7 +14,7 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-var smallCard = verbs.DeviceAttr{
+var smallCard = verbs.Limits{
 	MaxPD: 2, MaxMR: 3, MaxMW: 4, MaxCQ: 5, MaxQP: 6, MaxSRQ: 7, MaxAH: 8,
 	MaxWR: 32, MaxSGE: 4, MaxSRQWR: 9, MaxSRQSGE: 3, MaxInline: 10, MaxCQE: 256, MaxReadDepth: 2,
 	MaxMRSize: 64 << 10, MaxFastRegPages: 11, MaxMessage: 5000, MaxMTU: verbs.MTU1024, MaxGroups: 1, MaxGroupQPs: 2,
@@ -25,7 +25,7 @@ func errorOf[T any](_ T, err error) error { return err }
 func TestEveryLimitIsEnforcedAndNamed(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		a, b := rig.NewPair(t, net, rig.Options{Limits: smallCard})
-		assert.Equal(t, smallCard, a.Dev.Attr())
+		assert.Equal(t, smallCard, a.Dev.Limits())
 		tested := map[string]bool{}
 		exceeds := func(limit string, err error) {
 			t.Helper()
@@ -46,7 +46,7 @@ func TestEveryLimitIsEnforcedAndNamed(t *testing.T) {
 			"MaxMW":  {4, func() (io.Closer, error) { return a.PD.AllocMW(verbs.MWType2) }},
 			"MaxCQ":  {4, func() (io.Closer, error) { return a.Dev.CreateCQ(256, nil) }},
 			"MaxQP":  {5, func() (io.Closer, error) { return createQP(verbs.QPConfig{MaxInline: 10}) }},
-			"MaxSRQ": {7, func() (io.Closer, error) { return a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 9, MaxSGE: 3}) }},
+			"MaxSRQ": {7, func() (io.Closer, error) { return a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 9, MaxSGE: 3}) }},
 			"MaxAH":  {8, func() (io.Closer, error) { return a.PD.CreateAH(b.Dev.Addr()) }},
 		} {
 			for range 2 { // closing makes room again
@@ -70,8 +70,8 @@ func TestEveryLimitIsEnforcedAndNamed(t *testing.T) {
 		exceeds("MaxInline", errorOf(createQP(verbs.QPConfig{MaxInline: 11})))
 		exceeds("MaxReadDepth", errorOf(createQP(verbs.QPConfig{ReadDepth: 3})))
 		exceeds("MaxMTU", errorOf(createQP(verbs.QPConfig{MTU: verbs.MTU2048})))
-		exceeds("MaxSRQWR", errorOf(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 10})))
-		exceeds("MaxSRQSGE", errorOf(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1, MaxSGE: 4})))
+		exceeds("MaxSRQWR", errorOf(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 10})))
+		exceeds("MaxSRQSGE", errorOf(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 1, MaxSGE: 4})))
 		exceeds("MaxCQE", a.CQ.Resize(257))
 		exceeds("MaxFastRegPages", errorOf(a.PD.AllocMR(12)))
 		huge := make([]byte, 64<<10+1)
@@ -93,15 +93,15 @@ func TestEveryLimitIsEnforcedAndNamed(t *testing.T) {
 		require.NoError(t, attach(group))
 		exceeds("MaxGroupQPs", attach(group))
 		exceeds("MaxGroups", attach(netip.AddrPortFrom(group.Addr().Next(), group.Port())))
-		assert.Len(t, tested, reflect.TypeFor[verbs.DeviceAttr]().NumField())
+		assert.Len(t, tested, reflect.TypeFor[verbs.Limits]().NumField())
 	})
 }
 
 func TestLimitsCanOnlyBeLowered(t *testing.T) {
-	a := rig.NewEnd(t, rig.Sim(), rig.Options{Limits: verbs.DeviceAttr{MaxMW: -1, MaxMRSize: 64 << 10}})
+	a := rig.NewEnd(t, rig.Sim(), rig.Options{Limits: verbs.Limits{MaxMW: -1, MaxMRSize: 64 << 10}})
 	assert.ErrorContains(t, errorOf(a.PD.AllocMW(verbs.MWType1)), "MaxMW of 0")
 	assert.Equal(t, 1, must(must(a.PD.AllocMR(64)).Map([][]byte{a.Buf, a.Buf}, 0, 4096)), "as much as MaxMRSize allows")
-	for text, limits := range map[string]verbs.DeviceAttr{
+	for text, limits := range map[string]verbs.Limits{
 		"Limits.MaxSGE is 33": {MaxSGE: 33}, "Limits.MaxQP is -2": {MaxQP: -2}, "MTU is 1500": {MaxMTU: 1500},
 	} {
 		assert.ErrorContains(t, errorOf(verbs.Open("127.0.0.1:0", &verbs.Config{Limits: limits})), text)

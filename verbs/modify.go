@@ -116,6 +116,9 @@ func (m AttrMask) String() string { return abi.Mask(m).String() }
 // flushes all requests. The move to RESET discards them, and the QP's unpolled
 // completions.
 func (q *QP) Modify(attr QPAttr, mask AttrMask) error {
+	if !q.made() {
+		return failed("modify", errNoQP)
+	}
 	return failed("modify "+q.String(), q.inner.Modify(func(abi.State) ([]abi.Change, error) {
 		return []abi.Change{{Attr: attr.internal(), Mask: abi.Mask(mask)}}, cmp.Or(
 			q.checkReadDepth(mask&AttrMaxReadAtomic != 0, "MaxReadAtomic", attr.MaxReadAtomic),
@@ -134,6 +137,9 @@ func (q *QP) checkReadDepth(given bool, name string, depth int) error {
 // Query returns the QP's attributes, whether [QP.Modify] or [QP.Connect] set them.
 // SendPSN is that of the next new packet, and RecvPSN the one expected next.
 func (q *QP) Query() (QPAttr, error) {
+	if !q.made() {
+		return QPAttr{}, failed("query QP", errNoQP)
+	}
 	a, err := q.inner.Query()
 	return QPAttr{
 		State: State(a.State), CurState: State(a.CurState), Access: Access(a.Access),

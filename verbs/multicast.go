@@ -31,6 +31,9 @@ func (a *attachment) String() string { return fmt.Sprintf("its attachment to gro
 // QP gets one copy of each, its own included, however often it attaches. Sending
 // to a group needs no attachment.
 func (q *QP) Attach(group netip.AddrPort) error {
+	if !q.made() {
+		return failed("attach", errNoQP)
+	}
 	d := q.pd.dev
 	a := &attachment{qp: q, group: link.Canonical(group)}
 	err := d.checkDest(a.group.Addr())
@@ -80,6 +83,9 @@ func (a *attachment) join() (bool, error) {
 
 // Detach undoes [QP.Attach]. A QP cannot be closed while it is attached.
 func (q *QP) Detach(group netip.AddrPort) error {
+	if !q.made() {
+		return failed("detach", errNoQP)
+	}
 	d, group := q.pd.dev, link.Canonical(group)
 	d.groups.mu.Lock()
 	a := d.groups.members[group][q]

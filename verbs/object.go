@@ -55,7 +55,7 @@ type registry struct {
 	pds, mrs, mws, cqs, qps, srqs, ahs, channels, attachments kind
 }
 
-func (g *registry) init(limits *DeviceAttr, record *audit.Device) {
+func (g *registry) init(limits *Limits, record *audit.Device) {
 	g.audit = record
 	g.pds = kind{name: "PD", verb: audit.AllocPD, limit: limits.MaxPD}
 	g.cqs = kind{name: "CQ", verb: audit.CreateCQ, limit: limits.MaxCQ}
@@ -68,14 +68,28 @@ func (g *registry) init(limits *DeviceAttr, record *audit.Device) {
 	g.attachments = kind{verb: audit.Attach, limit: math.MaxInt}
 }
 
+func (k *kind) checkRoom() error {
+	if k.open == k.limit {
+		return errs.Exhausted.Errorf("the device has its Max%s of %d open already", k.name, k.limit)
+	}
+	return nil
+}
+
+// admits reports what add would say now, so that nothing is allocated in vain.
+func (g *registry) admits(k *kind, uses ...*object) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := cmp.Or(g.checkOpen(uses), k.checkRoom()); err != nil {
+		return cmp.Or(g.audit.Call(k.verb), err) // a refused call counts too
+	}
+	return nil
+}
+
 // add enters r, which keeps the objects in uses from closing. If it cannot, it
 // releases r instead.
 func (g *registry) add(o *object, r resource, k *kind, uses ...*object) error {
 	g.mu.Lock()
-	err := cmp.Or(g.checkOpen(uses), g.audit.Call(k.verb))
-	if err == nil && k.open == k.limit {
-		err = errs.Exhausted.Errorf("the device has its Max%s of %d open already", k.name, k.limit)
-	}
+	err := cmp.Or(g.checkOpen(uses), g.audit.Call(k.verb), k.checkRoom())
 	if err == nil {
 		k.open++
 		k.made++

@@ -20,6 +20,9 @@ import (
 // flushing refuses no key; see also [Config.DeferKeyErrors].
 // An error is a [*PostError].
 func (q *QP) PostSend(wrs ...SendWR) error {
+	if !q.made() {
+		return &PostError{Err: errNoQP}
+	}
 	return sendQueueFull.postError(q.inner.PostSend(len(wrs), func(i int, w *abi.Send) error {
 		return q.writeSend(&wrs[i], w, keyop.Window2)
 	}))
@@ -110,6 +113,9 @@ func writeFlush(f *Flush, w *abi.Send) error {
 // complete. Keys are not checked here: a bad one fails the receive when a
 // message reaches it. An error is a [*PostError].
 func (q *QP) PostRecv(wrs ...RecvWR) error {
+	if !q.made() {
+		return &PostError{Err: errNoQP}
+	}
 	return recvQueueFull.postError(q.inner.PostRecv(len(wrs), func(i int, w *abi.Recv) error {
 		return q.pd.writeRecv(&wrs[i], w, "QP's MaxRecvSGE")
 	}))

@@ -88,6 +88,9 @@ type QP struct {
 
 // CreateQP returns a QP in the RESET state.
 func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
+	if !pd.made() {
+		return nil, failed("create QP", errNoPD)
+	}
 	const defaultReadDepth = 16
 	d := pd.dev
 	cfg.MaxSendSGE, cfg.MaxRecvSGE = cmp.Or(cfg.MaxSendSGE, 1), cmp.Or(cfg.MaxRecvSGE, 1)
@@ -110,6 +113,9 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	if cfg.SRQ != nil {
 		srq, uses = cfg.SRQ.inner, append(uses, &cfg.SRQ.object)
 	}
+	if err := d.objects.admits(&d.objects.qps, uses...); err != nil {
+		return nil, failed("create QP", err)
+	}
 	q.inner = d.qps.NewQP(inner, cfg.SendCQ.queue, cfg.RecvCQ.queue, srq)
 	if err := d.objects.add(&q.object, q, &d.objects.qps, uses...); err != nil {
 		return nil, failed("create QP", err)
@@ -126,8 +132,8 @@ func (d *Device) checkQPConfig(cfg *QPConfig) error {
 		return errs.Invalid.Errorf("SendCQ is nil")
 	case cfg.RecvCQ == nil:
 		return errs.Invalid.Errorf("RecvCQ is nil")
-	case cfg.SRQ != nil && (cfg.SRQ.pd == nil || cfg.SRQ.pd.dev != d):
-		return d.checkOwner("SRQ", nil)
+	case cfg.SRQ != nil && cfg.SRQ.device() != d:
+		return d.checkOwner("SRQ", cfg.SRQ.device())
 	}
 	return cmp.Or(
 		d.checkOwner("SendCQ", cfg.SendCQ.dev),
@@ -144,24 +150,52 @@ func (d *Device) checkQPConfig(cfg *QPConfig) error {
 }
 
 // Config returns what the QP was created with, defaults filled in.
-func (q *QP) Config() QPConfig { return q.cfg }
+func (q *QP) Config() QPConfig {
+	if !q.made() {
+		return QPConfig{}
+	}
+	return q.cfg
+}
 
 // Device returns the device that the QP was made on.
-func (q *QP) Device() *Device { return q.pd.dev }
+func (q *QP) Device() *Device {
+	if !q.made() {
+		return nil
+	}
+	return q.pd.dev
+}
 
 // String returns the name that errors give the QP.
-func (q *QP) String() string { return fmt.Sprintf("QP %v", q.QPN()) }
+func (q *QP) String() string {
+	if !q.made() {
+		return "no QP"
+	}
+	return fmt.Sprintf("QP %v", q.QPN())
+}
 
 // QPN returns the QP's number.
-func (q *QP) QPN() QPN { return QPN(q.inner.Num()) }
+func (q *QP) QPN() QPN {
+	if !q.made() {
+		return 0
+	}
+	return QPN(q.inner.Num())
+}
 
 // State returns the QP's state. A failed request changes it to [StateError].
-func (q *QP) State() State { return State(q.inner.State()) }
+func (q *QP) State() State {
+	if !q.made() {
+		return StateReset
+	}
+	return State(q.inner.State())
+}
 
 // Drain moves the QP to the error state, which flushes its requests, and waits
 // until its last completion has been polled or ctx ends. Some other goroutine
 // must do that polling. Afterwards the QP can be closed with nothing lost.
 func (q *QP) Drain(ctx context.Context) error {
+	if !q.made() {
+		return failed("drain", errNoQP)
+	}
 	if ctx == nil {
 		return failed("drain "+q.String(), errNilContext)
 	}
@@ -172,6 +206,11 @@ func (q *QP) Drain(ctx context.Context) error {
 // on a card, those of its completions that have not been polled are removed.
 // The peer is not told. Close fails with [ErrBusy] while the QP is attached to a
 // multicast group.
-func (q *QP) Close() error { return q.pd.dev.objects.close(&q.object, nil) }
+func (q *QP) Close() error {
+	if !q.made() {
+		return failed("close", errNoQP)
+	}
+	return q.pd.dev.objects.close(&q.object, nil)
+}
 
 func (q *QP) release() { q.inner.Close() }

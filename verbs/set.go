@@ -3,54 +3,60 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strconv"
 	"sync"
 
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/link"
 )
 
 // A DeviceSet is devices by name, as a host has them. Its zero value is empty
 // and ready; it is safe for concurrent use, and must not be copied.
 type DeviceSet struct {
-	mu      sync.Mutex // never held while a client runs
+	mu      sync.Mutex // never held while a watcher runs
 	devices []*Device  // in the order added
-	clients []*client
+	watches []*watch
 }
 
 // Add opens a device, as [Open] does, and enters it under name. If the name or
 // the address is taken, the error matches fs.ErrExist and says by what.
 func (s *DeviceSet) Add(name, addr string, cfg *Config) (*Device, error) {
 	op := "add device " + strconv.Quote(name)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if name == "" {
+	switch {
+	case s == nil:
+		return nil, failed(op, errNoSet)
+	case name == "":
 		return nil, failed(op, errs.Invalid.Errorf("the name is empty"))
 	}
+	local, err := localAddr(addr, cfg)
+	if err != nil {
+		return nil, failed(op, fmt.Errorf("addr is %q: %w", addr, err))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if holder := s.find(name); holder != nil {
 		return nil, failed(op, errs.Exists.Errorf("the name is taken by device %q at %v", name, holder.Addr()))
 	}
-	d, err := open(addr, cfg)
+	d, err := open(local, cfg)
 	if errors.Is(err, errs.AddrInUse) {
-		err = s.nameHolder(addr, cfg, err)
+		err = s.nameHolder(local, cfg, err)
 	}
 	if err != nil {
 		return nil, failed(op, err)
 	}
 	d.name, d.set = name, s
 	s.devices = append(s.devices, d)
-	for _, c := range s.clients {
+	for _, c := range s.watches {
 		c.tell(c.Added, d)
 	}
 	return d, nil
 }
 
-// nameHolder adds to err the name of the device that has addr. Two Network values
+// nameHolder adds to err the name of the device at taken. Two Network values
 // may or may not share their addresses, so only one that is equal settles it.
-func (s *DeviceSet) nameHolder(addr string, cfg *Config, err error) error {
-	taken, _ := link.ParseAddr(addr) // open has read it
+func (s *DeviceSet) nameHolder(taken netip.AddrPort, cfg *Config, err error) error {
 	network, named := cfg.network(), err
 	for _, d := range s.devices {
 		switch {
@@ -73,6 +79,9 @@ func (s *DeviceSet) find(name string) *Device {
 
 // Lookup returns the device with the given name, or nil.
 func (s *DeviceSet) Lookup(name string) *Device {
+	if s == nil {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.find(name)
@@ -80,6 +89,9 @@ func (s *DeviceSet) Lookup(name string) *Device {
 
 // List returns the devices in the order added.
 func (s *DeviceSet) List() []*Device {
+	if s == nil {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.devices)
@@ -93,6 +105,9 @@ func (s *DeviceSet) List() []*Device {
 // Closing a device removes it too, without the completions and the event.
 func (s *DeviceSet) Remove(name string) error {
 	op := "remove device " + strconv.Quote(name)
+	if s == nil {
+		return failed(op, errNoSet)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d := s.find(name)
@@ -108,7 +123,7 @@ func (s *DeviceSet) Remove(name string) error {
 func (s *DeviceSet) forget(d *Device) {
 	if i := slices.Index(s.devices, d); i >= 0 {
 		s.devices = slices.Delete(s.devices, i, i+1)
-		for _, c := range s.clients {
+		for _, c := range s.watches {
 			c.tell(c.Removed, d)
 		}
 	}
@@ -116,72 +131,12 @@ func (s *DeviceSet) forget(d *Device) {
 
 // Close closes the devices in the set, which leaves it empty.
 func (s *DeviceSet) Close() error {
+	if s == nil {
+		return failed("close", errNoSet)
+	}
 	var all []error
 	for _, d := range s.List() {
 		all = append(all, d.Close())
 	}
 	return errors.Join(all...)
-}
-
-// A Client is told of the devices of a [DeviceSet]. Either function may be nil.
-//
-// The calls run on goroutines of their own, after the change and with no lock
-// held, so they may block and may call any verb or the set itself. Those about
-// one name come one at a time, in order. Those about different names may overlap:
-// a client that blocks on one device holds up no other.
-type Client struct {
-	Added   func(*Device)
-	Removed func(*Device)
-}
-
-// Watch tells c of each device in the set, and then of each add and remove until
-// stop is called. Calls that are due by then are still made.
-func (s *DeviceSet) Watch(c Client) (stop func()) {
-	watcher := &client{Client: c, due: map[string][]func(){}}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.clients = append(s.clients, watcher)
-	for _, d := range s.devices {
-		watcher.tell(c.Added, d)
-	}
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.clients = slices.DeleteFunc(s.clients, func(other *client) bool { return other == watcher })
-	}
-}
-
-type client struct {
-	Client
-	mu  sync.Mutex
-	due map[string][]func() // by device name; a name that is there has a goroutine
-}
-
-func (c *client) tell(callback func(*Device), d *Device) {
-	if callback == nil {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	calls, running := c.due[d.name]
-	c.due[d.name] = append(calls, func() { callback(d) })
-	if !running {
-		go func() {
-			for call := c.next(d.name); call != nil; call = c.next(d.name) {
-				call()
-			}
-		}()
-	}
-}
-
-func (c *client) next(name string) func() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	calls := c.due[name]
-	if len(calls) == 0 {
-		delete(c.due, name)
-		return nil
-	}
-	c.due[name] = calls[1:]
-	return calls[0]
 }

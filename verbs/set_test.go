@@ -33,7 +33,7 @@ func TestSetAndItsClients(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		set, add := newSet(t, net)
 		early, news := add("early"), make(chan string, 16)
-		stop := set.Watch(verbs.Client{
+		stop := set.Watch(verbs.Watcher{
 			Added:   func(d *verbs.Device) { news <- "+" + d.Name() },
 			Removed: func(d *verbs.Device) { news <- "-" + d.Name() },
 		})
@@ -57,7 +57,7 @@ func TestSetAndItsClients(t *testing.T) {
 
 		stop()
 		witness := make(chan *verbs.Device)
-		set.Watch(verbs.Client{Removed: func(d *verbs.Device) { witness <- d }})
+		set.Watch(verbs.Watcher{Removed: func(d *verbs.Device) { witness <- d }})
 		require.NoError(t, set.Close())
 		assert.Same(t, early, <-witness)
 		time.Sleep(time.Millisecond) // in virtual time, until every goroutine has run
@@ -72,7 +72,7 @@ func TestRemovalUnderTraffic(t *testing.T) {
 		a, b := &rig.End{T: t, Dev: add("a"), Buf: make([]byte, 9000)}, rig.NewEnd(t, net, rig.Options{})
 		a.PD, a.CQ, a.Config = a.NewPD(), must(a.Dev.CreateCQ(64, nil)), verbs.QPConfig{MaxSendWR: 8, MaxRecvWR: 1}
 		a.MR, a.QP = a.Register(a.Buf, 0), a.NewQP()
-		srq := must(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1}))
+		srq := must(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 1}))
 		rig.Connect(t, a.QP, b.QP)
 		a.Recv(1 << 40)
 
@@ -116,7 +116,7 @@ func TestBlockedClientStallsNothing(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		set, add := newSet(t, net)
 		release, news := make(chan struct{}), make(chan string, 16)
-		set.Watch(verbs.Client{
+		set.Watch(verbs.Watcher{
 			Added: func(d *verbs.Device) {
 				switch d.Name() {
 				case "slow":
@@ -125,7 +125,7 @@ func TestBlockedClientStallsNothing(t *testing.T) {
 				case "busy": // calls verbs and the set, and takes its own device away
 					assert.NoError(t, must(d.AllocPD(nil)).Close())
 					assert.NoError(t, add("nested").Close())
-					set.Watch(verbs.Client{})()
+					set.Watch(verbs.Watcher{})()
 					assert.NoError(t, set.Remove("busy"))
 				}
 			},
@@ -157,7 +157,7 @@ func TestOneOfAThousandAddsWins(t *testing.T) {
 		addr, goroutines, files := probe.Addr().String(), runtime.NumGoroutine(), descriptors()
 		require.NoError(t, probe.Close())
 		var told atomic.Int32
-		set.Watch(verbs.Client{Added: func(*verbs.Device) { told.Add(1) }})
+		set.Watch(verbs.Watcher{Added: func(*verbs.Device) { told.Add(1) }})
 
 		var wg sync.WaitGroup
 		failures := make([]error, 1000)

@@ -9,8 +9,8 @@ import (
 	"github.com/goroce/goroce/qp"
 )
 
-// SRQAttr is the attributes of a shared receive queue.
-type SRQAttr struct {
+// SRQConfig describes a shared receive queue.
+type SRQConfig struct {
 	// MaxWR is the size of the queue. A slot is free again once its
 	// completion has been polled.
 	MaxWR int
@@ -26,23 +26,29 @@ type SRQAttr struct {
 type SRQ struct {
 	object object
 	pd     *PD
-	attr   SRQAttr
+	cfg    SRQConfig
 	inner  *qp.SRQ
 }
 
 // CreateSRQ returns an empty shared receive queue.
-func (pd *PD) CreateSRQ(attr SRQAttr) (*SRQ, error) {
+func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
+	if !pd.made() {
+		return nil, failed("create SRQ", errNoPD)
+	}
 	d := pd.dev
-	attr.MaxSGE = cmp.Or(attr.MaxSGE, 1)
-	s := &SRQ{pd: pd, attr: attr}
+	cfg.MaxSGE = cmp.Or(cfg.MaxSGE, 1)
+	s := &SRQ{pd: pd, cfg: cfg}
 	err := cmp.Or(
-		inRange("MaxWR", attr.MaxWR, 1, "MaxSRQWR", d.cfg.Limits.MaxSRQWR),
-		inRange("MaxSGE", attr.MaxSGE, 0, "MaxSRQSGE", d.cfg.Limits.MaxSRQSGE),
-		s.checkLimit(attr.Limit),
+		inRange("MaxWR", cfg.MaxWR, 1, "MaxSRQWR", d.cfg.Limits.MaxSRQWR),
+		inRange("MaxSGE", cfg.MaxSGE, 0, "MaxSRQSGE", d.cfg.Limits.MaxSRQSGE),
+		s.checkLimit(cfg.Limit),
 	)
 	if err == nil {
-		s.inner = d.qps.NewSRQ(s, pd.id, abi.Caps{RecvWR: attr.MaxWR, RecvSGE: attr.MaxSGE}, d.raiser(Event{SRQ: s}))
-		s.inner.SetLimit(attr.Limit)
+		err = d.objects.admits(&d.objects.srqs, &pd.object)
+	}
+	if err == nil {
+		s.inner = d.qps.NewSRQ(s, pd.id, abi.Caps{RecvWR: cfg.MaxWR, RecvSGE: cfg.MaxSGE}, d.raiser(Event{SRQ: s}))
+		s.inner.SetLimit(cfg.Limit)
 		err = d.objects.add(&s.object, s, &d.objects.srqs, &pd.object)
 	}
 	if err != nil {
@@ -52,20 +58,35 @@ func (pd *PD) CreateSRQ(attr SRQAttr) (*SRQ, error) {
 }
 
 func (s *SRQ) checkLimit(n int) error {
-	if n < 0 || n > s.attr.MaxWR {
-		return errs.Invalid.Errorf("the limit is %d, not between 0 and the SRQ's MaxWR of %d", n, s.attr.MaxWR)
+	if n < 0 || n > s.cfg.MaxWR {
+		return errs.Invalid.Errorf("the limit is %d, not between 0 and the SRQ's MaxWR of %d", n, s.cfg.MaxWR)
 	}
 	return nil
 }
 
 // String returns the name that errors give the SRQ.
-func (s *SRQ) String() string { return fmt.Sprintf("SRQ %d", s.object.serial) }
+func (s *SRQ) String() string {
+	if !s.made() {
+		return "no SRQ"
+	}
+	return fmt.Sprintf("SRQ %d", s.object.serial)
+}
+
+func (s *SRQ) device() *Device {
+	if !s.made() {
+		return nil
+	}
+	return s.pd.dev
+}
 
 func (s *SRQ) errClosed() error { return errs.Closed.Errorf("%v is closed", s) }
 
 // SetLimit has [EventSRQLimitReached] raised, once, when a QP takes a receive
 // and leaves fewer than n. The limit is then 0, which is none.
 func (s *SRQ) SetLimit(n int) error {
+	if !s.made() {
+		return failed("set SRQ limit", errNoSRQ)
+	}
 	err := s.checkLimit(n)
 	if s.object.closed.Load() {
 		err = s.errClosed()
@@ -76,18 +97,24 @@ func (s *SRQ) SetLimit(n int) error {
 	return failed("set SRQ limit", err)
 }
 
-// Query returns the SRQ's attributes, with the limit as it is now.
-func (s *SRQ) Query() (SRQAttr, error) {
-	if s.object.closed.Load() {
-		return SRQAttr{}, failed("query SRQ", s.errClosed())
+// Query returns the SRQ's configuration, with defaults filled in and the limit as it is now.
+func (s *SRQ) Query() (SRQConfig, error) {
+	if !s.made() {
+		return SRQConfig{}, failed("query SRQ", errNoSRQ)
 	}
-	attr := s.attr
-	attr.Limit = s.inner.Limit()
-	return attr, nil
+	if s.object.closed.Load() {
+		return SRQConfig{}, failed("query SRQ", s.errClosed())
+	}
+	cfg := s.cfg
+	cfg.Limit = s.inner.Limit()
+	return cfg, nil
 }
 
 // PostRecv is [QP.PostRecv] for the shared queue.
 func (s *SRQ) PostRecv(wrs ...RecvWR) error {
+	if !s.made() {
+		return &PostError{Err: errNoSRQ}
+	}
 	return recvQueueFull.postError(s.inner.Post(len(wrs), func(i int, w *abi.Recv) error {
 		return s.pd.writeRecv(&wrs[i], w, "SRQ's MaxSGE")
 	}))
@@ -95,6 +122,11 @@ func (s *SRQ) PostRecv(wrs ...RecvWR) error {
 
 // Close frees the SRQ, whose receives end without completions. It fails with
 // [ErrBusy] while a QP uses it.
-func (s *SRQ) Close() error { return s.pd.dev.objects.close(&s.object, nil) }
+func (s *SRQ) Close() error {
+	if !s.made() {
+		return failed("close", errNoSRQ)
+	}
+	return s.pd.dev.objects.close(&s.object, nil)
+}
 
 func (s *SRQ) release() { s.inner.Stop(s.errClosed()) }

@@ -13,7 +13,7 @@ import (
 
 // sharing returns two senders, and their receivers on an SRQ in a PD of its own,
 // with a region of that PD.
-func sharing(t *testing.T, net rig.Net, o rig.Options, attr verbs.SRQAttr) (from, to [2]*rig.End, srq *verbs.SRQ, m *verbs.MR) {
+func sharing(t *testing.T, net rig.Net, o rig.Options, attr verbs.SRQConfig) (from, to [2]*rig.End, srq *verbs.SRQ, m *verbs.MR) {
 	a, b := rig.NewEnd(t, net, o), rig.NewEnd(t, net, o)
 	pd := b.NewPD()
 	srq, m = must(pd.CreateSRQ(attr)), must(pd.RegMR(b.Buf, verbs.AccessLocalWrite))
@@ -37,7 +37,7 @@ func slot(m *verbs.MR, id uint64) verbs.RecvWR {
 func TestSRQServesEveryType(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		for typ, header := range map[verbs.QPType]int{verbs.RC: 0, verbs.UC: 0, verbs.UD: verbs.GRHSize} {
-			from, to, srq, m := sharing(t, net, rig.Options{QP: verbs.QPConfig{Type: typ}}, verbs.SRQAttr{MaxWR: 2})
+			from, to, srq, m := sharing(t, net, rig.Options{QP: verbs.QPConfig{Type: typ}}, verbs.SRQConfig{MaxWR: 2})
 			for round := range 3 {
 				require.NoError(t, srq.PostRecv(slot(m, 0), slot(m, 1)))
 				for id := range uint64(2) {
@@ -59,7 +59,7 @@ func TestSRQServesEveryType(t *testing.T) {
 
 func TestSRQBuffersAreInItsOwnPD(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
-		from, to, srq, _ := sharing(t, net, rig.Options{}, verbs.SRQAttr{MaxWR: 1})
+		from, to, srq, _ := sharing(t, net, rig.Options{}, verbs.SRQConfig{MaxWR: 1})
 		require.NoError(t, srq.PostRecv(slot(to[0].MR, 0)))
 		fails(from[0], from[0].WR(0, verbs.OpSend, 1, to[0]), verbs.StatusRemoteOperation)
 		assert.ErrorIs(t, to[0].Expect(0, verbs.StatusLocalProtection).Err(), verbs.ErrWrongPD)
@@ -68,7 +68,7 @@ func TestSRQBuffersAreInItsOwnPD(t *testing.T) {
 
 func TestSRQLimitFiresOnce(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
-		from, to, srq, m := sharing(t, net, rig.Options{}, verbs.SRQAttr{MaxWR: 4, Limit: 3})
+		from, to, srq, m := sharing(t, net, rig.Options{}, verbs.SRQConfig{MaxWR: 4, Limit: 3})
 		require.NoError(t, srq.PostRecv(slot(m, 0), slot(m, 1), slot(m, 2), slot(m, 3)))
 		take := func(id uint64) {
 			run(from[0], from[0].WR(0, verbs.OpSend, 0, to[0]))
@@ -76,7 +76,7 @@ func TestSRQLimitFiresOnce(t *testing.T) {
 		}
 		take(0)
 		to[0].NoEvent()
-		assert.Equal(t, verbs.SRQAttr{MaxWR: 4, MaxSGE: 1, Limit: 3}, must(srq.Query()))
+		assert.Equal(t, verbs.SRQConfig{MaxWR: 4, MaxSGE: 1, Limit: 3}, must(srq.Query()))
 		take(1)
 		assert.Same(t, srq, to[0].Event(verbs.EventSRQLimitReached).SRQ)
 		assert.Zero(t, must(srq.Query()).Limit)
@@ -93,7 +93,7 @@ func TestQPHoldsItsReceiveInMidMessage(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, plain rig.Net) {
 		for _, end := range []verbs.State{verbs.StateRTS, verbs.StateError, verbs.StateReset} {
 			net, faults := plain.Faulty(1)
-			from, to, srq, m := sharing(t, net, rig.Options{}, verbs.SRQAttr{MaxWR: 3})
+			from, to, srq, m := sharing(t, net, rig.Options{}, verbs.SRQConfig{MaxWR: 3})
 			require.NoError(t, srq.PostRecv(slot(m, 0), slot(m, 1), slot(m, 2)))
 			stall := faults.Add(fault.Rule{Match: fault.Match{Kind: fault.Send}, Skip: 1, Do: fault.Drop()})
 			from[0].Post(from[0].WR(5, verbs.OpSend, 9000, to[0]))
@@ -121,7 +121,7 @@ func TestQPHoldsItsReceiveInMidMessage(t *testing.T) {
 
 func TestClosingAQPGivesBackItsSRQSlots(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
-		from, to, srq, m := sharing(t, net, rig.Options{}, verbs.SRQAttr{MaxWR: 1})
+		from, to, srq, m := sharing(t, net, rig.Options{}, verbs.SRQConfig{MaxWR: 1})
 		for i := range to {
 			require.NoError(t, srq.PostRecv(slot(m, 0)))
 			run(from[i], from[i].WR(0, verbs.OpSend, 0, to[i]))
@@ -136,7 +136,7 @@ func TestClosingAQPGivesBackItsSRQSlots(t *testing.T) {
 }
 
 func TestOverrunDoesNotLeakSRQSlots(t *testing.T) {
-	from, to, srq, m := sharing(t, rig.Sim(), rig.Options{}, verbs.SRQAttr{MaxWR: 2})
+	from, to, srq, m := sharing(t, rig.Sim(), rig.Options{}, verbs.SRQConfig{MaxWR: 2})
 	require.NoError(t, to[0].CQ.Resize(1))
 	require.NoError(t, srq.PostRecv(slot(m, 0), slot(m, 1)))
 	run(from[0], from[0].WR(0, verbs.OpSend, 0, to[0]))

@@ -36,11 +36,17 @@ type MW struct {
 
 // AllocMW returns a window that is not bound.
 func (pd *PD) AllocMW(typ MWType) (*MW, error) {
+	if !pd.made() {
+		return nil, failed("allocate MW", errNoPD)
+	}
 	d := pd.dev
 	w := &MW{dev: d, typ: typ}
 	w.self = w
 	err := errs.Invalid.Errorf("the type is %d, not MWType1 or MWType2", typ)
 	if typ == MWType1 || typ == MWType2 {
+		err = d.objects.admits(&d.objects.mws, &pd.object)
+	}
+	if err == nil {
 		w.handle, err = d.keys.Alloc(pd.id, keyop.Kind(typ), 0)
 	}
 	if err == nil {
@@ -54,11 +60,19 @@ func (pd *PD) AllocMW(typ MWType) (*MW, error) {
 }
 
 // String returns the name that errors give the MW.
-func (w *MW) String() string { return fmt.Sprintf("MW %v", w.RKey()) }
+func (w *MW) String() string {
+	if !w.made() {
+		return "no MW"
+	}
+	return fmt.Sprintf("MW %v", w.RKey())
+}
 
 // State returns the window's key and whether it is bound, as the requests that
 // have run so far have left them.
 func (w *MW) State() (key Key, bound bool) {
+	if !w.made() {
+		return 0, false
+	}
 	r, bound := w.handle.Region()
 	return Key(r.Key()), bound
 }
@@ -70,7 +84,12 @@ func (w *MW) RKey() Key {
 }
 
 // Close frees the window, bound or not. Once it returns no byte moves through it.
-func (w *MW) Close() error { return w.dev.objects.close(&w.object, nil) }
+func (w *MW) Close() error {
+	if !w.made() {
+		return failed("close", errNoMW)
+	}
+	return w.dev.objects.close(&w.object, nil)
+}
 
 func (w *MW) release() {
 	r, _ := w.handle.Region()
@@ -95,6 +114,9 @@ type Bind struct {
 // window will have: the [Key.Next] of the last that a bind on any QP was given.
 // If the request fails or is flushed, the old key stays. An error is a [*PostError].
 func (q *QP) BindMW(id uint64, flags SendFlags, bind Bind) (Key, error) {
+	if !q.made() {
+		return 0, &PostError{Err: errNoQP}
+	}
 	wr := SendWR{ID: id, Op: OpBindMW, Flags: flags, Bind: bind}
 	err := sendQueueFull.postError(q.inner.PostSend(1, func(_ int, w *abi.Send) error {
 		if bind.MW != nil && bind.MW.self != nil {

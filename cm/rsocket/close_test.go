@@ -19,7 +19,7 @@ import (
 )
 
 // oneConnection are the limits of a device with room for just one.
-var oneConnection = verbs.DeviceAttr{MaxPD: 1, MaxMR: 2, MaxCQ: 1, MaxQP: 1}
+var oneConnection = verbs.Limits{MaxPD: 1, MaxMR: 2, MaxCQ: 1, MaxQP: 1}
 
 func TestDeviceMayCloseRightAfterClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -27,10 +27,10 @@ func TestAddresses(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			fabric := sim.New(nil)
-			l, err := rsocket.Listen(openDevice(t, rig.Net{Network: fabric, Addr: c.server}, verbs.DeviceAttr{}), 80, nil)
+			l, err := rsocket.Listen(openDevice(t, rig.Net{Network: fabric, Addr: c.server}, verbs.Limits{}), 80, nil)
 			require.NoError(t, err)
 			defer l.Close()
-			a, err := rsocket.Dial(t.Context(), openDevice(t, rig.Net{Network: fabric, Addr: c.client}, verbs.DeviceAttr{}), c.addr, nil)
+			a, err := rsocket.Dial(t.Context(), openDevice(t, rig.Net{Network: fabric, Addr: c.client}, verbs.Limits{}), c.addr, nil)
 			require.NoError(t, err)
 			b, err := l.Accept()
 			require.NoError(t, err)
@@ -153,10 +153,10 @@ func TestClosingAListener(t *testing.T) {
 }
 
 func TestServerOutOfResourcesRefusesAndGoesOn(t *testing.T) {
-	for _, limits := range []verbs.DeviceAttr{{MaxPD: 1}, {MaxMR: 2}, {MaxMR: 3}, {MaxCQ: 1}, {MaxQP: 1}} {
+	for _, limits := range []verbs.Limits{{MaxPD: 1}, {MaxMR: 2}, {MaxMR: 3}, {MaxCQ: 1}, {MaxQP: 1}} {
 		simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
 			s := newLimitedSite(t, n, nil, limits)
-			s.dialer.Device = openDevice(t, n, verbs.DeviceAttr{})
+			s.dialer.Device = openDevice(t, n, verbs.Limits{})
 			for range 2 {
 				a, _ := s.pair()
 				_, err := s.dial()
@@ -172,7 +172,7 @@ func TestClosingTheDeviceEndsAListenerWithAFullBacklog(t *testing.T) {
 	for _, waiting := range []int{0, 2} {
 		synctest.Test(t, func(t *testing.T) { // which fails if a goroutine is left
 			n := rig.Sim()
-			server, client := openDevice(t, n, verbs.DeviceAttr{}), openDevice(t, n, verbs.DeviceAttr{})
+			server, client := openDevice(t, n, verbs.Limits{}), openDevice(t, n, verbs.Limits{})
 			cfg := &rsocket.Config{Backlog: 1, PeerUDPPort: server.Addr().Port()}
 			l, err := rsocket.Listen(server, 0, cfg)
 			require.NoError(t, err)

@@ -28,7 +28,7 @@ type site struct {
 	dialer rsocket.Dialer
 }
 
-func openDevice(t testing.TB, n rig.Net, limits verbs.DeviceAttr) *verbs.Device {
+func openDevice(t testing.TB, n rig.Net, limits verbs.Limits) *verbs.Device {
 	dev, err := verbs.Open(n.Addr, &verbs.Config{Network: n.Network, Limits: limits})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
@@ -36,10 +36,10 @@ func openDevice(t testing.TB, n rig.Net, limits verbs.DeviceAttr) *verbs.Device 
 }
 
 func newSite(t testing.TB, n rig.Net, cfg *rsocket.Config) *site {
-	return newLimitedSite(t, n, cfg, verbs.DeviceAttr{})
+	return newLimitedSite(t, n, cfg, verbs.Limits{})
 }
 
-func newLimitedSite(t testing.TB, n rig.Net, cfg *rsocket.Config, limits verbs.DeviceAttr) *site {
+func newLimitedSite(t testing.TB, n rig.Net, cfg *rsocket.Config, limits verbs.Limits) *site {
 	s := &site{t: t, server: openDevice(t, n, limits)}
 	var err error
 	s.l, err = rsocket.Listen(s.server, 0, cfg)

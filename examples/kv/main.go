@@ -17,7 +17,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"os"
 	"os/signal"
@@ -27,13 +26,13 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-const usage = "usage: kv [-addr IP:PORT] serve | get KEY | put KEY VALUE | del KEY | incr KEY"
+const usage = "usage: kv [-addr HOST:PORT] serve | get KEY | put KEY VALUE | del KEY | incr KEY"
 
 // cmPort is the connection manager's port of every server.
 const cmPort = 7379
 
 func main() {
-	addr := flag.String("addr", "127.0.0.1:4791", "the server's IP `address` and UDP port (for serve, port 0 picks one)")
+	addr := flag.String("addr", "127.0.0.1:4791", "the server's `host` and UDP port (for serve, port 0 picks one)")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, usage)
 		flag.PrintDefaults()
@@ -53,9 +52,9 @@ func run(ctx context.Context, addr string, args []string, out io.Writer) error {
 	if len(args) == 0 || len(args) != words[args[0]] {
 		return fmt.Errorf("%q is not a command\n%s", args, usage)
 	}
-	server, err := netip.ParseAddrPort(addr)
+	server, err := verbs.LookupAddr(ctx, addr)
 	if err != nil {
-		return fmt.Errorf("-addr is %q, not an IP address and a UDP port such as 127.0.0.1:4791", addr)
+		return fmt.Errorf("-addr: %w", err)
 	}
 	if args[0] == "serve" {
 		return runServer(ctx, server, out)
@@ -110,11 +109,9 @@ func runClient(ctx context.Context, server netip.AddrPort, args []string, out io
 
 // openToward opens a device on a free port of the address that reaches server.
 func openToward(server netip.AddrPort) (*verbs.Device, error) {
-	route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(server)) // sends nothing
+	local, err := verbs.SourceFor(server.Addr())
 	if err != nil {
 		return nil, err
 	}
-	defer route.Close()
-	local := route.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
 	return verbs.Open(netip.AddrPortFrom(local, 0).String(), nil)
 }

@@ -52,5 +52,5 @@ func TestCommandLine(t *testing.T) {
 		}
 		assert.Equal(t, step.out, out.String(), step.command)
 	}
-	assert.ErrorContains(t, run(ctx, "nowhere", []string{"serve"}, io.Discard), `-addr is "nowhere"`)
+	assert.ErrorContains(t, run(ctx, "10.0.0.256", []string{"serve"}, io.Discard), `-addr: verbs: look up "10.0.0.256"`)
 }

@@ -159,7 +159,7 @@ func TestALockHoldsUpWritersAlone(t *testing.T) {
 }
 
 func TestAFullServerSaysWhy(t *testing.T) {
-	s := startStore(t, verbs.Config{Limits: verbs.DeviceAttr{MaxQP: 1}})
+	s := startStore(t, verbs.Config{Limits: verbs.Limits{MaxQP: 1}})
 	s.dial()
 	_, err := s.tryDial()
 	assert.ErrorIs(t, err, cm.ErrRejected)

@@ -68,7 +68,7 @@ func (p *player) createQP(pd *verbs.PD) (err error) {
 		cfg.MTU = p.opt.mtu
 	}
 	if p.opt.kind.srq {
-		if cfg.SRQ, err = pd.CreateSRQ(verbs.SRQAttr{MaxWR: 1}); err != nil {
+		if cfg.SRQ, err = pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1}); err != nil {
 			return err
 		}
 	}

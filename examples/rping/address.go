@@ -14,7 +14,8 @@ import (
 // rocePort is the only UDP port that Linux and cards send to.
 const rocePort = 4791
 
-// resolve looks up an ADDR, and reports whether it names its UDP port.
+// resolve looks up an ADDR, and reports whether it names its UDP port. Unlike
+// verbs.LookupAddr it takes a wildcard, as the stock rping does.
 func resolve(addr string) (_ netip.AddrPort, hasPort bool, _ error) {
 	_, _, err := net.SplitHostPort(addr)
 	if hasPort = err == nil; !hasPort {
@@ -63,7 +64,9 @@ func expand(addr netip.AddrPort) (all []netip.AddrPort, _ error) {
 // like its device, and whether the user has chosen that UDP port.
 func clientAddr(source string, server netip.AddrPort) (local netip.AddrPort, chosen bool, err error) {
 	if source == "" {
-		local, err = routeTo(server)
+		var ip netip.Addr
+		ip, err = verbs.SourceFor(server.Addr())
+		local = netip.AddrPortFrom(ip, rocePort)
 	} else if local, chosen, err = resolve(source); err != nil {
 		err = fmt.Errorf("-I: %w", err)
 	}
@@ -73,16 +76,6 @@ func clientAddr(source string, server netip.AddrPort) (local netip.AddrPort, cho
 		local = netip.AddrPortFrom(local.Addr(), 0)
 	}
 	return local, chosen, err
-}
-
-// routeTo returns the address from which this host reaches server, with rocePort.
-func routeTo(server netip.AddrPort) (netip.AddrPort, error) {
-	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(server)) // sends nothing
-	if err != nil {
-		return netip.AddrPort{}, fmt.Errorf("find the route to the server: %w", err)
-	}
-	defer conn.Close()
-	return netip.AddrPortFrom(conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), rocePort), nil
 }
 
 func openClient(opt options, server netip.AddrPort, out *log.Logger) (*verbs.Device, error) {

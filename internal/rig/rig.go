@@ -101,7 +101,7 @@ func Unwatched(t *testing.T, test func(*testing.T, Net)) {
 // Options shape an [End]. The zero value suits most tests.
 type Options struct {
 	DeferKeyErrors bool
-	Limits         verbs.DeviceAttr
+	Limits         verbs.Limits
 	PD             verbs.PDConfig
 	Size           int // of the buffer; 64 KiB if zero
 	CQDepth        int // 256 if zero

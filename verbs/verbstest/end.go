@@ -52,7 +52,7 @@ func (e *End) keep(object fmt.Stringer, err error) {
 // Sibling returns an end with its own CQ and QP, on e's device and memory.
 func (e *End) Sibling() *End {
 	e.Net.t.Helper()
-	s, cfg, limits := *e, e.Net.opts.QP, e.Dev.Attr()
+	s, cfg, limits := *e, e.Net.opts.QP, e.Dev.Limits()
 	slots, sges := min(32, limits.MaxWR), min(2, limits.MaxSGE)
 	cfg.Type, cfg.MaxInline = cmp.Or(cfg.Type, verbs.RC), cmp.Or(cfg.MaxInline, min(64, limits.MaxInline))
 	cfg.MaxSendWR, cfg.MaxRecvWR = cmp.Or(cfg.MaxSendWR, slots), cmp.Or(cfg.MaxRecvWR, slots)

@@ -35,7 +35,7 @@ func TestFailCall(t *testing.T) {
 			verbstest.CreateCQ:          func() error { return closing(a.Dev.CreateCQ(1, nil)) },
 			verbstest.CreateCompChannel: func() error { return closing(a.Dev.CreateCompChannel()) },
 			verbstest.CreateQP:          func() error { return closing(a.PD.CreateQP(a.QP.Config())) },
-			verbstest.CreateSRQ:         func() error { return closing(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1})) },
+			verbstest.CreateSRQ:         func() error { return closing(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 1})) },
 			verbstest.CreateAH:          func() error { return closing(a.PD.CreateAH(group)) },
 			verbstest.Modify:            func() error { return a.QP.Modify(verbs.QPAttr{}, 0) },
 			verbstest.PostSend:          func() error { return a.QP.PostSend(a.WR(1, verbs.OpSend, 0, b)) },

@@ -82,7 +82,7 @@ func TestSendBufferMayChange(t *testing.T) {
 func TestRegionClosedUnderPostedWork(t *testing.T) {
 	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		a, _ := verbstest.NewPair(t, opts)
-		srq := check(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1}))
+		srq := check(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 1}))
 		defer srq.Close()
 		defer check(a.PD.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ, SRQ: srq})).Close()
 		for owner, post := range map[string]func(...verbs.RecvWR) error{"QP": a.QP.PostRecv, "SRQ": srq.PostRecv} {
@@ -279,7 +279,7 @@ func TestDatagramsMayShareAHeaderArea(t *testing.T) {
 func TestUnusedSRQHoldsNoRegion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := verbstest.NewPair(t, nil)
-		srq := check(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 1}))
+		srq := check(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 1}))
 		m := check(a.PD.RegMR(make([]byte, 8), verbs.AccessLocalWrite))
 		require.NoError(t, srq.PostRecv(verbs.RecvWR{SGL: []verbs.SGE{m.SGE(0, 8)}}))
 		require.NoError(t, m.Close())

@@ -54,7 +54,7 @@ type Config struct {
 
 	// These are as in verbs.Config.
 	DeferKeyErrors bool
-	Limits         verbs.DeviceAttr
+	Limits         verbs.Limits
 	Logger         *slog.Logger
 
 	// BufSize is the length of an end's buffer. Zero means 64 KiB.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/goroce/goroce/internal/address"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mailbox"
 	"github.com/goroce/goroce/internal/stats"
@@ -38,7 +39,7 @@ type Peer struct {
 func (n *Net) NewPeer(target verbs.Endpoint) *Peer {
 	n.t.Helper()
 	p := &Peer{Target: target, QPN: 0x77, net: n, inbox: mailbox.New(func(wire.Packet) bool { return false })}
-	addr, err := link.ParseAddr(n.NextAddr())
+	addr, err := address.Parse(n.NextAddr())
 	n.must(err)
 	p.link, err = n.network.Attach(link.Request{Addr: addr, Counters: &p.counters})
 	n.must(err)

@@ -29,7 +29,7 @@ func TestAuditKeepsStepWithRandomCalls(t *testing.T) {
 				frs[i] = check(e.PD.AllocMR(4))
 				cfg := e.QP.Config()
 				if r.IntN(2) == 0 && typ != verbs.UC {
-					srqs[i] = check(e.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 4, MaxSGE: 2}))
+					srqs[i] = check(e.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 4, MaxSGE: 2}))
 					cfg.SRQ, cfg.MaxRecvWR, cfg.MaxRecvSGE = srqs[i], 0, 0
 				}
 				if r.IntN(4) == 0 {

@@ -78,7 +78,7 @@ func TestTimeoutSaysWhatIsStuck(t *testing.T) {
 			_ = q.PostSend(verbs.SendWR{Op: verbs.OpSend, To: verbs.Dest{Addr: netip.MustParseAddrPort("10.9.9.9:0"), QPN: 5}})
 		},
 		`5ms\n.*, SRQ 1: RECV 1 \(posted at wait_test.go:\d+\) is waiting for a message \(as are the 1 after it\)\n$`: func(a, _ end) {
-			srq := check(a.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 2}))
+			srq := check(a.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 2}))
 			for range 2 {
 				check(a.PD.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ, SRQ: srq}))
 			}

@@ -1,7 +1,6 @@
 package verbs
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"sync/atomic"
@@ -9,38 +8,6 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/mr"
 )
-
-// PDConfig holds the options of a protection domain.
-type PDConfig struct {
-	// LocalDMAKey lets the PD's requests name memory that is not registered,
-	// in [SGE.Data], as a kernel's do under lkey 0. No peer can use that key.
-	LocalDMAKey bool
-}
-
-// A PD is a protection domain: its QPs can use its keys and no others.
-type PD struct {
-	object object
-	dev    *Device
-	id     mr.PD
-	cfg    PDConfig
-}
-
-// AllocPD returns a new protection domain. cfg may be nil.
-func (d *Device) AllocPD(cfg *PDConfig) (*PD, error) {
-	pd := &PD{dev: d, id: d.keys.NewPD(), cfg: *cmp.Or(cfg, &PDConfig{})}
-	if err := d.objects.add(&pd.object, pd, &d.objects.pds); err != nil {
-		return nil, failed("allocate PD", err)
-	}
-	return pd, nil
-}
-
-// String returns the name that errors give the PD.
-func (pd *PD) String() string { return fmt.Sprintf("PD %d", pd.id) }
-
-// Close frees the PD. It fails with [ErrBusy] while anything made in it is open.
-func (pd *PD) Close() error { return pd.dev.objects.close(&pd.object, nil) }
-
-func (pd *PD) release() {}
 
 // An MR is a registered region of memory.
 type MR struct {
@@ -60,26 +27,37 @@ type MR struct {
 // The region gets a page-aligned address far from zero and apart from the
 // others, so that an offset used as an address fails as it would on a card.
 func (pd *PD) RegMR(buf []byte, access Access) (*MR, error) {
-	return pd.adoptRegion(pd.register(buf, access))
+	if !pd.made() {
+		return nil, failed("register MR", errNoPD)
+	}
+	if err := pd.admitsRegion(buf); err != nil {
+		return nil, err
+	}
+	return pd.adoptRegion(pd.dev.keys.Register(pd.id, buf, mr.Access(access)))
 }
 
 // RegMRIOVA is [PD.RegMR] with iova as the address of buf's first byte.
 func (pd *PD) RegMRIOVA(buf []byte, iova uint64, access Access) (*MR, error) {
-	if err := pd.dev.checkMRSize(int64(len(buf))); err != nil {
-		return pd.adoptRegion(nil, err)
+	if !pd.made() {
+		return nil, failed("register MR", errNoPD)
+	}
+	if err := pd.admitsRegion(buf); err != nil {
+		return nil, err
 	}
 	return pd.adoptRegion(pd.dev.keys.RegisterAt(pd.id, buf, iova, mr.Access(access)))
 }
 
-func (pd *PD) register(buf []byte, access Access) (*mr.Region, error) {
-	if err := pd.dev.checkMRSize(int64(len(buf))); err != nil {
-		return nil, err
+func (pd *PD) admitsRegion(buf []byte) error {
+	d := pd.dev
+	err := d.checkMRSize(buf)
+	if err == nil {
+		err = d.objects.admits(&d.objects.mrs, &pd.object)
 	}
-	return pd.dev.keys.Register(pd.id, buf, mr.Access(access))
+	return failed("register MR", err)
 }
 
-func (d *Device) checkMRSize(size int64) error {
-	return inRange("the size", size, 0, "MaxMRSize", d.cfg.Limits.MaxMRSize)
+func (d *Device) checkMRSize(buf []byte) error {
+	return inRange("the size", int64(len(buf)), 0, "MaxMRSize", d.cfg.Limits.MaxMRSize)
 }
 
 func (pd *PD) adoptRegion(region *mr.Region, err error) (*MR, error) {
@@ -102,6 +80,9 @@ func (pd *PD) adopt(m *MR) error {
 // closing it and calling [PD.RegMR] would: it gets a new key and a new address,
 // and the old key is dead when Rereg returns. After an error it is unchanged.
 func (m *MR) Rereg(pd *PD, buf []byte, access Access) error {
+	if !m.made() {
+		return failed("reregister", errNoMR)
+	}
 	return failed("reregister "+m.String(), m.rereg(pd, buf, access))
 }
 
@@ -114,7 +95,10 @@ func (m *MR) rereg(pd *PD, buf []byte, access Access) error {
 	case pd.dev != m.dev:
 		return m.dev.checkOwner("pd", pd.dev)
 	}
-	spare, err := pd.register(buf, access)
+	if err := m.dev.checkMRSize(buf); err != nil {
+		return err
+	}
+	spare, err := m.dev.keys.Register(pd.id, buf, mr.Access(access))
 	if err != nil {
 		return err
 	}
@@ -133,7 +117,12 @@ func (m *MR) rereg(pd *PD, buf []byte, access Access) error {
 }
 
 // String returns the name that errors give the MR.
-func (m *MR) String() string { return fmt.Sprintf("MR %v", m.LKey()) }
+func (m *MR) String() string {
+	if !m.made() {
+		return "no MR"
+	}
+	return fmt.Sprintf("MR %v", m.LKey())
+}
 
 func (m *MR) current() (r *mr.Region, valid bool) {
 	if m.handle != nil {
@@ -146,6 +135,9 @@ func (m *MR) current() (r *mr.Region, valid bool) {
 // [PD.AllocMR] they are as the requests that have run so far have left them, so
 // after a flush State says where to go on from.
 func (m *MR) State() (key Key, valid bool) {
+	if !m.made() {
+		return 0, false
+	}
 	r, valid := m.current()
 	return Key(r.Key()), valid
 }
@@ -161,6 +153,9 @@ func (m *MR) RKey() Key { return m.LKey() }
 
 // Addr returns the address of the region's first byte.
 func (m *MR) Addr() uint64 {
+	if !m.made() {
+		return 0
+	}
 	r, _ := m.current()
 	return r.Addr()
 }
@@ -168,6 +163,9 @@ func (m *MR) Addr() uint64 {
 // SGE names length bytes of the region, from offset on. A range that is not in
 // the region gives an SGE that fails when it is used.
 func (m *MR) SGE(offset, length int) SGE {
+	if !m.made() {
+		return SGE{}
+	}
 	r, _ := m.current()
 	return SGE{Addr: r.Addr() + uint64(offset), Length: uint32(min(uint64(length), math.MaxUint32)), LKey: Key(r.Key())}
 }
@@ -178,7 +176,15 @@ func (m *MR) SGE(offset, length int) SGE {
 //
 // f holds up the device, and on a fabric every device, so keep it short. The
 // only verbs it may call are posts; any other may deadlock, Do included.
+// If f is nil, Do only lends its goroutine.
 func (m *MR) Do(f func()) {
+	if f == nil {
+		f = func() {}
+	}
+	if !m.made() { // no device moves its bytes
+		f()
+		return
+	}
 	l := m.dev.link
 	l.Poll()
 	l.Lock()
@@ -192,7 +198,12 @@ func (m *MR) Do(f func()) {
 // or unmapped; requests that still name the key fail. The key stays dead for
 // at least a million later registrations. Close fails with [ErrBusy] while a
 // window is bound to the region.
-func (m *MR) Close() error { return m.dev.objects.close(&m.object, m.deregister) }
+func (m *MR) Close() error {
+	if !m.made() {
+		return failed("close", errNoMR)
+	}
+	return m.dev.objects.close(&m.object, m.deregister)
+}
 
 // deregister kills the key, or names the windows that keep it alive. The
 // registry's lock is held.

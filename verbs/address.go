@@ -1,0 +1,51 @@
+package verbs
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/goroce/goroce/internal/address"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// LookupAddr reads the address of a device as a person might type it: an IP address
+// or a host name, and a UDP port that is 4791 if left out. It blocks only to look a
+// name up, until ctx ends; of several addresses it takes the first of IPv4. Text
+// that is no address gives [ErrInvalid], and an unknown name a *net.DNSError.
+func LookupAddr(ctx context.Context, addr string) (netip.AddrPort, error) {
+	op := fmt.Sprintf("look up %q", addr)
+	if ctx == nil {
+		return netip.AddrPort{}, failed(op, errNilContext)
+	}
+	found, err := address.Lookup(ctx, addr)
+	return found, failed(op, err)
+}
+
+// SourceFor returns the address from which this host reaches dest: the one at which
+// a client should [Open] its device. It asks the routing table, sends nothing, and
+// fails if there is no route.
+func SourceFor(dest netip.Addr) (netip.Addr, error) {
+	op := fmt.Sprint("find the route to ", dest)
+	if !dest.IsValid() || dest.Unmap().WithZone("").IsUnspecified() {
+		return netip.Addr{}, failed(op, errs.Invalid.Errorf("dest is not the address of a host"))
+	}
+	route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(dest, wire.Port)))
+	if err != nil {
+		return netip.Addr{}, failed(op, err)
+	}
+	defer route.Close()
+	return route.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
+}
+
+// localAddr reads the argument of Open. A test's network, which is any but plain
+// UDP, looks nothing up.
+func localAddr(addr string, cfg *Config) (netip.AddrPort, error) {
+	if _, plain := cfg.network().(*udp.Network); plain {
+		return address.Lookup(context.Background(), addr)
+	}
+	return address.Parse(addr)
+}

@@ -1,0 +1,53 @@
+package verbs
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/goroce/goroce/mr"
+)
+
+// PDConfig holds the options of a protection domain.
+type PDConfig struct {
+	// LocalDMAKey lets the PD's requests name memory that is not registered,
+	// in [SGE.Data], as a kernel's do under lkey 0. No peer can use that key.
+	LocalDMAKey bool
+}
+
+// A PD is a protection domain: its QPs can use its keys and no others.
+type PD struct {
+	object object
+	dev    *Device
+	id     mr.PD
+	cfg    PDConfig
+}
+
+// AllocPD returns a new protection domain. cfg may be nil.
+func (d *Device) AllocPD(cfg *PDConfig) (*PD, error) {
+	if !d.made() {
+		return nil, failed("allocate PD", errNoDevice)
+	}
+	pd := &PD{dev: d, id: d.keys.NewPD(), cfg: *cmp.Or(cfg, &PDConfig{})}
+	if err := d.objects.add(&pd.object, pd, &d.objects.pds); err != nil {
+		return nil, failed("allocate PD", err)
+	}
+	return pd, nil
+}
+
+// String returns the name that errors give the PD.
+func (pd *PD) String() string {
+	if !pd.made() {
+		return "no PD"
+	}
+	return fmt.Sprintf("PD %d", pd.id)
+}
+
+// Close frees the PD. It fails with [ErrBusy] while anything made in it is open.
+func (pd *PD) Close() error {
+	if !pd.made() {
+		return failed("close", errNoPD)
+	}
+	return pd.dev.objects.close(&pd.object, nil)
+}
+
+func (pd *PD) release() {}

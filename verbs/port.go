@@ -1,0 +1,42 @@
+package verbs
+
+import (
+	"net/netip"
+
+	"github.com/goroce/goroce/transport/wire"
+)
+
+// An MTU is the most bytes of payload in one packet.
+type MTU int
+
+// The MTUs.
+const (
+	MTU256  MTU = 256
+	MTU512  MTU = 512
+	MTU1024 MTU = 1024
+	MTU2048 MTU = 2048
+	MTU4096 MTU = 4096
+)
+
+// PortAttr describes a device's port.
+type PortAttr struct {
+	// Active is false only while package verbstest has the port down.
+	Active bool
+	GID    netip.Addr
+	// ActiveMTU is the largest that the port's network interface carries:
+	// 1024 on ordinary Ethernet, 4096 with jumbo frames and on loopback.
+	ActiveMTU  MTU
+	MaxMessage uint32 // bytes
+	PKey       uint16 // of the only partition
+}
+
+// Port returns the attributes of the device's only port, whose number is 1.
+func (d *Device) Port() PortAttr {
+	if !d.made() {
+		return PortAttr{}
+	}
+	return PortAttr{
+		Active: !d.qps.Down(), GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU),
+		MaxMessage: uint32(d.cfg.Limits.MaxMessage), PKey: wire.DefaultPKey,
+	}
+}
