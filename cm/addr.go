@@ -38,6 +38,9 @@ func (a Addr) String() string { return fmt.Sprintf("%v/%d", a.Device, a.Port) }
 
 // MarshalText returns a's text form. It fails if that could not be read back.
 func (a Addr) MarshalText() ([]byte, error) {
+	if !a.Device.IsValid() {
+		return nil, failed(errs.Invalid.Errorf("Device is not set"), "write address")
+	}
 	text := a.String()
 	if _, err := readAddr(text, address.Parse); err != nil {
 		return nil, failed(err, "write address %q", text)

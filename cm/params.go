@@ -130,7 +130,7 @@ func paramsOf(m *mad.Message) Params {
 func (o *offer) peerAddr(to Addr) (Addr, error) {
 	to.Device = link.Canonical(to.Device)
 	if to.Port == 0 {
-		return to, errs.Invalid.Errorf("the address has no Port")
+		return to, errs.Invalid.Errorf("to.Port is 0")
 	}
-	return to, abi.CheckPeer(o.port.Info().Addr.Addr(), to.Device.Addr())
+	return to, abi.CheckPeer("to.Device", o.port.Info().Addr.Addr(), to.Device.Addr())
 }

@@ -63,7 +63,7 @@ func (h *Handle) Map(bufs [][]byte, addr uint64, pageSize int, most uint64) (n i
 	clear(h.pages)
 	h.pages, h.pageShift, h.addr, h.length = h.pages[:0], 0, addr, 0
 	if pageSize < smallest || pageSize > largest || pageSize&(pageSize-1) != 0 {
-		return 0, errs.Invalid.Errorf("the page size is %d, not a power of two from %d to 2^30", pageSize, smallest)
+		return 0, errs.Invalid.Errorf("pageSize is %d, not a power of two from %d to 2^30", pageSize, smallest)
 	}
 	for size := uint64(pageSize); n < len(bufs); n++ {
 		b, at := bufs[n], (addr+h.length)%size

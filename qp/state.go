@@ -137,13 +137,13 @@ func (q *QP) checkValues(state abi.State, c *abi.Change) error {
 		return errs.Invalid.Errorf("PKeyIndex is %d, but the only partition is 0", c.PKeyIndex)
 	case has(abi.AttrPort) && c.Port != 1:
 		return errs.Invalid.Errorf("Port is %d, but the only port is 1", c.Port)
-	case has(abi.AttrDest) && abi.CheckPeer(local, dest) != nil:
-		return abi.CheckPeer(local, dest)
+	case has(abi.AttrDest) && abi.CheckPeer("Dest", local, dest) != nil:
+		return abi.CheckPeer("Dest", local, dest)
 	case has(abi.AttrDestQPN) && !abi.OrdinaryQPN(c.DestQPN):
-		return errs.Invalid.Errorf("the destination QPN %#x is not in %#x..%#x", c.DestQPN, abi.MinQPN, abi.MaxQPN)
+		return abi.CheckQPN("DestQPN", c.DestQPN)
 	}
 	if has(abi.AttrPathMTU) {
-		if err := abi.CheckMTU(c.PathMTU, q.e.info.MTU); err != nil {
+		if err := abi.CheckMTU("PathMTU", c.PathMTU, q.e.info.MTU); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -47,11 +48,17 @@ func (q *QP) planConnect(state abi.State, peer Endpoint, cfg *ConnectConfig) ([]
 	case cfg.Deny&^remote != 0:
 		return nil, errs.Invalid.Errorf("Deny has %v, which is not a remote right", cfg.Deny&^remote)
 	case peer.ReadDepth < 0:
-		return nil, errs.Invalid.Errorf("the peer's ReadDepth is negative (%d)", peer.ReadDepth)
+		return nil, errs.Invalid.Errorf("peer.ReadDepth is negative (%d)", peer.ReadDepth)
 	}
 	self := q.endpoint()
 	mtu := cmp.Or(peer.MTU, self.MTU)
-	if err := cmp.Or(abi.CheckPatience(cfg.Timeout), abi.CheckMTU(int(mtu), wire.MaxPayload)); err != nil {
+	err := cmp.Or(
+		abi.CheckPatience(cfg.Timeout),
+		abi.CheckPeer("peer.Addr", self.Addr.Addr(), link.Canonical(peer.Addr).Addr()),
+		abi.CheckQPN("peer.QPN", uint32(peer.QPN)),
+		abi.CheckMTU("peer.MTU", int(mtu), wire.MaxPayload),
+	)
+	if err != nil {
 		return nil, err
 	}
 	return q.planWalk(state, &QPAttr{

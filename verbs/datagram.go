@@ -53,7 +53,7 @@ func (pd *PD) CreateAH(addr netip.AddrPort) (*AH, error) {
 	d := pd.dev
 	ah := &AH{pd: pd, addr: link.Canonical(addr)}
 	ah.self = ah
-	err := d.checkDest(ah.addr.Addr())
+	err := d.checkDest("addr", ah.addr.Addr())
 	if err == nil {
 		err = d.objects.add(&ah.object, ah, &d.objects.ahs, &pd.object)
 	}
@@ -63,14 +63,8 @@ func (pd *PD) CreateAH(addr netip.AddrPort) (*AH, error) {
 	return ah, nil
 }
 
-func (d *Device) checkDest(ip netip.Addr) error {
-	switch local := d.Addr().Addr(); {
-	case !ip.IsValid(), ip.IsUnspecified():
-		return errs.Invalid.Errorf("the destination (%v) is not the address of a device or a group", ip)
-	case ip.Is4() != local.Is4():
-		return errs.Invalid.Errorf("the destination %v and the device's address %v differ in IP version", ip, local)
-	}
-	return nil
+func (d *Device) checkDest(name string, ip netip.Addr) error {
+	return abi.CheckDest(name, d.info.Addr.Addr(), ip)
 }
 
 // String returns the name that errors give the AH.
@@ -107,9 +101,11 @@ func (q *QP) writeDest(to *Dest, w *abi.Send) error {
 		}
 	}
 	ip := w.To.Addr.Addr()
-	switch err := q.pd.dev.checkDest(ip); {
+	switch err := q.pd.dev.checkDest("To.Addr", ip); {
+	case !ip.IsValid():
+		return errs.Invalid.Errorf("To has neither an AH nor an Addr")
 	case err != nil:
-		return fmt.Errorf("in To: %w", err)
+		return err
 	case to.QPN == 0 || to.QPN > MulticastQPN:
 		return errs.Invalid.Errorf("To.QPN is %v, not in 0x1..%v", to.QPN, MulticastQPN)
 	case ip.IsMulticast() != (to.QPN == MulticastQPN):

@@ -66,6 +66,9 @@ func (e Endpoint) String() string {
 
 // MarshalText returns e's text form. It fails if that could not be read back.
 func (e Endpoint) MarshalText() ([]byte, error) {
+	if !e.Addr.IsValid() {
+		return nil, failed("write endpoint", errs.Invalid.Errorf("Addr is not set"))
+	}
 	text := e.String()
 	if _, err := parseEndpoint(text); err != nil {
 		return nil, failed(fmt.Sprintf("write endpoint %q", text), err)

@@ -204,10 +204,10 @@ func TestPostSendExplainsABadDestination(t *testing.T) {
 	addr := netip.MustParseAddrPort("10.0.0.9:4791")
 	explainPosts(t, []postMistake{
 		{name: "unspecified", post: func(m *mistake) refusedPost {
-			return refusedPost{toAddr(m, "0.0.0.0:1", 2), "in To: the destination (0.0.0.0) is not the address of a device or a group"}
+			return refusedPost{toAddr(m, "0.0.0.0:1", 2), "To.Addr is the wildcard 0.0.0.0, not the address of a device"}
 		}},
 		{name: "IP version", post: func(m *mistake) refusedPost {
-			return refusedPost{toAddr(m, "[fd00::1]:1", 2), "in To: the destination fd00::1 and the device's address 10.0.0.1 differ in IP version"}
+			return refusedPost{toAddr(m, "[fd00::1]:1", 2), "To.Addr (fd00::1) and the device's address 10.0.0.1 differ in IP version"}
 		}},
 		{name: "QPN", post: func(m *mistake) refusedPost {
 			return refusedPost{toAddr(m, "10.0.0.9:1", 1<<24), "To.QPN is 0x1000000, not in 0x1..0xffffff"}

@@ -115,7 +115,7 @@ func TestMapRefuses(t *testing.T) {
 	m, page := must(a.PD.AllocMR(2)), a.Buf[:4096]
 	assert.Equal(t, 2, must(m.Map([][]byte{page, page, page}, 0, 4096)), "as many as fit")
 	for text, try := range map[string]func() (int, error){
-		"page size is 1000":   func() (int, error) { return m.Map(nil, 0, 1000) },
+		"pageSize is 1000":    func() (int, error) { return m.Map(nil, 0, 1000) },
 		"region's 2 pages":    func() (int, error) { return m.Map([][]byte{a.Buf[:8192]}, 1, 4096) },
 		"past the end":        func() (int, error) { return m.Map([][]byte{page, page}, 1<<64-4096, 4096) },
 		"is not from AllocMR": func() (int, error) { return a.MR.Map(nil, 0, 4096) },

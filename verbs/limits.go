@@ -60,7 +60,7 @@ func (a Limits) withDefaults() (Limits, error) {
 		}
 		given.Field(i).SetInt(max(0, cmp.Or(v, most)))
 	}
-	return a, abi.CheckMTU(int(a.MaxMTU), int(MTU4096))
+	return a, abi.CheckMTU("Limits.MaxMTU", int(a.MaxMTU), int(MTU4096))
 }
 
 // Limits returns the device's limits, with the defaults filled in.

@@ -36,11 +36,11 @@ func (q *QP) Attach(group netip.AddrPort) error {
 	}
 	d := q.pd.dev
 	a := &attachment{qp: q, group: link.Canonical(group)}
-	err := d.checkDest(a.group.Addr())
+	err := d.checkDest("group", a.group.Addr())
 	switch {
 	case q.cfg.Type != UD:
 		err = errs.Invalid.Errorf("it is %v, and only UD has multicast", q.cfg.Type)
-	case !a.group.Addr().IsMulticast():
+	case err == nil && !a.group.Addr().IsMulticast():
 		err = errs.Invalid.Errorf("%v is not a multicast address", a.group.Addr())
 	case err == nil:
 		err = d.objects.add(&a.object, a, &d.objects.attachments, &q.object)

@@ -144,7 +144,7 @@ func (d *Device) checkQPConfig(cfg *QPConfig) error {
 		inRange("MaxRecvSGE", cfg.MaxRecvSGE, 0, "MaxSGE", limits.MaxSGE),
 		inRange("MaxInline", cfg.MaxInline, 0, "MaxInline", limits.MaxInline),
 		inRange("ReadDepth", cfg.ReadDepth, 0, "MaxReadDepth", limits.MaxReadDepth),
-		abi.CheckMTU(int(cfg.MTU), d.info.MTU),
+		abi.CheckMTU("MTU", int(cfg.MTU), d.info.MTU),
 		abi.CheckQKey(cfg.QKey),
 	)
 }

@@ -112,7 +112,7 @@ func (s *DeviceSet) Remove(name string) error {
 	defer s.mu.Unlock()
 	d := s.find(name)
 	if d == nil {
-		return failed(op, errs.NoDevice.Errorf("the set has no such device"))
+		return failed(op, errs.NoDevice.Errorf("the set has no device of that name"))
 	}
 	err := d.unplug(errs.Removed.Errorf("device %q has been removed", name))
 	s.forget(d)

@@ -123,10 +123,10 @@ func TestModifyRefusesBadValuesAndChangesNothing(t *testing.T) {
 		"Port is 0":             {verbs.StateInit, func(a *verbs.QPAttr) { a.Port = 0 }},
 		"PKeyIndex is 1":        {verbs.StateInit, func(a *verbs.QPAttr) { a.PKeyIndex = 1 }},
 		"Access has 0x400":      {verbs.StateInit, func(a *verbs.QPAttr) { a.Access |= 0x400 }},
-		"not the address of":    {verbs.StateRTR, func(a *verbs.QPAttr) { a.Dest = netip.AddrPort{} }},
-		"(224.0.0.1)":           {verbs.StateRTR, func(a *verbs.QPAttr) { a.Dest = netip.MustParseAddrPort("224.0.0.1:1") }},
+		"Dest is not set":       {verbs.StateRTR, func(a *verbs.QPAttr) { a.Dest = netip.AddrPort{} }},
+		"the group 224.0.0.1":   {verbs.StateRTR, func(a *verbs.QPAttr) { a.Dest = netip.MustParseAddrPort("224.0.0.1:1") }},
 		"differ in IP version":  {verbs.StateRTR, func(a *verbs.QPAttr) { a.Dest = netip.MustParseAddrPort("[::1]:1") }},
-		"QPN 0x1000000":         {verbs.StateRTR, func(a *verbs.QPAttr) { a.DestQPN = 1 << 24 }},
+		"DestQPN is 0x1000000":  {verbs.StateRTR, func(a *verbs.QPAttr) { a.DestQPN = 1 << 24 }},
 		"MTU is 1500":           {verbs.StateRTR, func(a *verbs.QPAttr) { a.PathMTU = 1500 }},
 		"MinRNRTimer is 32":     {verbs.StateRTR, func(a *verbs.QPAttr) { a.MinRNRTimer = 32 }},
 		"DestReadAtomic is 129": {verbs.StateRTR, func(a *verbs.QPAttr) { a.MaxDestReadAtomic = 129 }},
@@ -160,8 +160,8 @@ func TestModifyChecksTheMask(t *testing.T) {
 func TestFailedConnectChangesNothing(t *testing.T) {
 	a := rig.NewEnd(t, rig.Sim(), rig.Options{})
 	for text, spoil := range map[string]func(*verbs.Endpoint, *verbs.ConnectConfig){
-		"not the address":       func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { *e = verbs.Endpoint{} },
-		"QPN 0x0":               func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { e.QPN = 0 },
+		"peer.Addr is not set":  func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { *e = verbs.Endpoint{} },
+		"QPN is 0x0":            func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { e.QPN = 0 },
 		"MTU is 9000":           func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { e.MTU = 9000 },
 		"ReadDepth is negative": func(e *verbs.Endpoint, _ *verbs.ConnectConfig) { e.ReadDepth = -1 },
 		"Timeout is -1ns":       func(_ *verbs.Endpoint, c *verbs.ConnectConfig) { c.Timeout = -1 },

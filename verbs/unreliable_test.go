@@ -260,7 +260,7 @@ func TestBadDestinationsAndQKeys(t *testing.T) {
 			other = netip.MustParseAddrPort("127.0.0.1:1")
 		}
 		for text, to := range map[string]verbs.Dest{
-			"not the address of":   {QPN: 2},
+			"neither an AH nor":    {QPN: 2},
 			"differ in IP version": {Addr: other, QPN: 2},
 			"To.QPN is 0x0":        {Addr: self},
 			"go together":          {Addr: self, QPN: verbs.MulticastQPN},

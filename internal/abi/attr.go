@@ -15,12 +15,12 @@ import (
 const MaxMessage = 1 << 31
 
 // CheckMTU tests a path MTU against the largest that the port carries.
-func CheckMTU(mtu, active int) error {
+func CheckMTU(name string, mtu, active int) error {
 	switch {
 	case mtu < 256 || mtu > 4096 || mtu&(mtu-1) != 0:
-		return errs.Invalid.Errorf("the MTU is %d, not 256, 512, 1024, 2048 or 4096", mtu)
+		return errs.Invalid.Errorf("%s is %d, not 256, 512, 1024, 2048 or 4096", name, mtu)
 	case mtu > active:
-		return errs.Limit.Errorf("the MTU is %d, more than the port's ActiveMTU of %d, which its interface and MaxMTU bound", mtu, active)
+		return errs.Limit.Errorf("%s is %d, more than the port's ActiveMTU of %d, which its interface and MaxMTU bound", name, mtu, active)
 	}
 	return nil
 }
@@ -34,15 +34,34 @@ const (
 // OrdinaryQPN reports whether n is one of those.
 func OrdinaryQPN(n uint32) bool { return n >= MinQPN && n <= MaxQPN }
 
-// CheckPeer tests that a device at local can connect to dest.
-func CheckPeer(local, dest netip.Addr) error {
-	switch {
-	case !dest.IsValid(), dest.IsUnspecified(), dest.IsMulticast():
-		return errs.Invalid.Errorf("the destination (%v) is not the address of one device", dest)
-	case dest.Is4() != local.Is4():
-		return errs.Invalid.Errorf("the destination %v and the device's address %v differ in IP version", dest, local)
+// CheckQPN tests that, and calls n by name.
+func CheckQPN(name string, n uint32) error {
+	if !OrdinaryQPN(n) {
+		return errs.Invalid.Errorf("%s is %#x, not in %#x..%#x", name, n, MinQPN, MaxQPN)
 	}
 	return nil
+}
+
+// CheckDest tests that a device at local can send to dest, a device or a group.
+// The error calls dest by name.
+func CheckDest(name string, local, dest netip.Addr) error {
+	switch {
+	case !dest.IsValid():
+		return errs.Invalid.Errorf("%s is not set", name)
+	case dest.IsUnspecified():
+		return errs.Invalid.Errorf("%s is the wildcard %v, not the address of a device", name, dest)
+	case dest.Is4() != local.Is4():
+		return errs.Invalid.Errorf("%s (%v) and the device's address %v differ in IP version", name, dest, local)
+	}
+	return nil
+}
+
+// CheckPeer is [CheckDest] for a connection, which cannot be to a group.
+func CheckPeer(name string, local, dest netip.Addr) error {
+	if dest.IsMulticast() {
+		return errs.Invalid.Errorf("%s is the group %v, not the address of one device", name, dest)
+	}
+	return CheckDest(name, local, dest)
 }
 
 // CheckQKey tests a Q_Key that is to be a QP's own.
