@@ -44,11 +44,10 @@ func dial(ctx context.Context, dev *verbs.Device, pd *verbs.PD, to cm.Addr) (_ *
 // take asks for a ticket. After an error the client can only be closed.
 func (c *client) take(ctx context.Context) (uint64, error) {
 	c.tag++
-	request := binary.BigEndian.AppendUint64(nil, c.tag)
 	if err := c.qp.PostRecv(verbs.RecvWR{SGL: []verbs.SGE{{Data: c.reply[:]}}}); err != nil {
 		return 0, err
 	}
-	if err := c.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, SGL: []verbs.SGE{{Data: request}}}); err != nil {
+	if err := c.send(binary.BigEndian.AppendUint64(nil, c.tag)); err != nil {
 		return 0, err
 	}
 	var wc [1]verbs.WC
@@ -64,6 +63,10 @@ func (c *client) take(ctx context.Context) (uint64, error) {
 		return 0, fmt.Errorf("got the reply to request %d, want that to %d", tag, c.tag)
 	}
 	return binary.BigEndian.Uint64(c.reply[requestSize:]), nil
+}
+
+func (c *client) send(request []byte) error {
+	return c.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, SGL: []verbs.SGE{{Data: request}}})
 }
 
 // close disconnects without waiting.

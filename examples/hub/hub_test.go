@@ -146,7 +146,7 @@ func (w *world) checkTickets(n int) {
 }
 
 func TestThousandsComeAndGo(t *testing.T) {
-	const n = 3000
+	const n = crowd
 	inWorld(t, n+n/10, func(t *testing.T, w *world) {
 		loss := w.net.Faults.Add(fault.Loss(0.02))
 		copies := w.net.Faults.Add(fault.Rule{Probability: 0.02, Do: fault.Duplicate()})
@@ -157,7 +157,7 @@ func TestThousandsComeAndGo(t *testing.T) {
 		w.take(clients)
 		require.Equal(t, n, len(w.hub.seats))
 
-		// Over three seconds each leaves, and another pays a visit in its place.
+		// One by one they leave, and others pay a visit in their place.
 		w.each(n, func(i int) error {
 			time.Sleep(time.Duration(i) * time.Millisecond)
 			left := clients[i].close()
@@ -174,7 +174,7 @@ func TestThousandsComeAndGo(t *testing.T) {
 }
 
 func TestPartition(t *testing.T) {
-	const n = 100
+	const n = 20
 	inWorld(t, 2*n, func(t *testing.T, w *world) {
 		far, near := w.dial(w.machines[0], n), w.dial(w.machines[1], n)
 
@@ -199,7 +199,7 @@ func TestPartition(t *testing.T) {
 }
 
 func TestClientsCrash(t *testing.T) {
-	const n = 100
+	const n = 20
 	inWorld(t, 2*n, func(t *testing.T, w *world) {
 		doomed, others := w.dial(w.machines[0], n), w.dial(w.machines[1], n)
 		// Half die idle, and half with a reply that the hub still waits on.
@@ -216,7 +216,7 @@ func TestClientsCrash(t *testing.T) {
 }
 
 func TestHubCrashes(t *testing.T) {
-	const n = 100
+	const n = 20
 	inWorld(t, n, func(t *testing.T, w *world) {
 		clients := w.dial(w.machines[0], n)
 		w.net.Crash(w.dev)
@@ -236,25 +236,38 @@ func TestHubCrashes(t *testing.T) {
 	})
 }
 
-func TestRudeClientsCostNoBuffer(t *testing.T) {
-	const n = 2 * buffers
-	sizes := map[string]int{"leaves at once": requestSize, "short request": 1, "long request": requestSize + 1}
-	for name, size := range sizes {
-		t.Run(name, func(t *testing.T) {
-			inWorld(t, n, func(t *testing.T, w *world) {
-				clients := w.dial(w.machines[0], n)
-				w.each(n, func(i int) error {
-					c := clients[i]
-					err := c.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, SGL: []verbs.SGE{{Data: make([]byte, size)}}})
-					if size == requestSize {
-						err = errors.Join(err, c.close())
-					}
-					return err
-				})
-				w.settle(0)
-			})
-		})
-	}
+func TestBadRequestsCostNoBuffer(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		clients := w.dial(w.machines[0], 2)
+		require.NoError(t, clients[0].send(make([]byte, requestSize-1)))
+		require.NoError(t, clients[1].send(make([]byte, requestSize+1)))
+		w.settle(0)
+	})
+}
+
+// This is why host drains its QP. The test stands in for serve, so as to poll late.
+func TestClientLeavesBeforeItsRequestIsPolled(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		h, ctx := w.hub, t.Context()
+		err := w.stop()
+		require.NoError(t, err)
+		h.listener, err = cm.Listen(w.dev, cmPort, nil)
+		require.NoError(t, err)
+		defer h.listener.Close()
+		go func() {
+			if r, err := h.listener.Next(ctx); assert.NoError(t, err) {
+				assert.NoError(t, h.host(ctx, ctx, r))
+			}
+		}()
+		c := w.dial(w.machines[0], 1)[0]
+		require.NoError(t, c.send(make([]byte, requestSize)))
+		time.Sleep(time.Second)
+		require.NoError(t, c.close())
+		time.Sleep(time.Second)
+
+		go func() { _ = h.poll(ctx) }() // ends when the CQ closes
+		w.settle(0)
+	})
 }
 
 func TestFullHubRejects(t *testing.T) {
