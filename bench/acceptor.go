@@ -59,7 +59,7 @@ func (a *acceptor) accept(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	number := binary.BigEndian.Uint32(r.Params().Data)
+	number := binary.BigEndian.Uint32(r.PeerParams().Data)
 	if number >= uint32(len(a.conns)) || a.conns[number].qp != nil {
 		return fmt.Errorf("%w: a request for connection %d, which is not one still to come", errWrongData, number)
 	}

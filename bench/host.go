@@ -86,7 +86,7 @@ func (h *host) furnish() (err error) {
 func (h *host) createQP(number int) (*verbs.QP, error) {
 	return h.pd.CreateQP(verbs.QPConfig{
 		Type: qpTypes[h.spec.Type], SendCQ: h.cq, RecvCQ: h.cq, SRQ: h.srq,
-		MaxSendWR: min(h.spec.Count, mostUnanswered), SignalAll: true, Context: number,
+		MaxSendWR: min(h.spec.Count, mostUnanswered), SignalAll: true, UserData: number,
 	})
 }
 
@@ -108,7 +108,7 @@ func (h *host) postSend(b uint64, n uint32) error {
 
 // take verifies and counts a message that has arrived.
 func (h *host) take(wc *verbs.WC) error {
-	n, on := wc.Imm, wc.Context.(int)
+	n, on := wc.Imm, wc.UserData.(int)
 	c := &h.conns[on]
 	switch {
 	case h.connectionOf(n) != on:

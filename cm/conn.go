@@ -14,10 +14,11 @@ import (
 
 // A Conn is a connection between two QPs. It is safe for concurrent use.
 //
-// It ends when either side disconnects, when the peer falls silent, and when its
-// QP fails or is reset or closed. Whichever it is, the peer is told, the QP is
-// flushed with the cause, and the Conn needs no further call. The QP stays the
-// program's, to close or to reset and use again.
+// It ends when either side disconnects, when a request or a probe (see
+// [Params.KeepAlive]) goes unanswered, and when its QP fails or is reset or closed.
+// Whichever it is, the peer is told, the QP is flushed with the cause, and the Conn
+// needs no further call; a program that watches its QP need not even keep the Conn.
+// The QP stays the program's, to close or to reset and use again.
 type Conn struct{ id *id }
 
 // Context returns a context that ends with the connection. Its context.Cause
@@ -28,6 +29,14 @@ func (c *Conn) Context() context.Context {
 		return ended(errNoConn)
 	}
 	return c.id.ctx
+}
+
+// String returns the two addresses.
+func (c *Conn) String() string {
+	if !c.made() {
+		return "no connection"
+	}
+	return fmt.Sprintf("connection from %v to %v", c.id.local, c.id.peer)
 }
 
 // LocalAddr returns this side's address.
@@ -46,9 +55,9 @@ func (c *Conn) RemoteAddr() Addr {
 	return c.id.peer
 }
 
-// Params returns what the peer asked for, with its private data. The QP's Query
+// PeerParams returns what the peer asked for, with its private data. The QP's Query
 // shows what was agreed.
-func (c *Conn) Params() Params {
+func (c *Conn) PeerParams() Params {
 	if !c.made() {
 		return Params{}
 	}
@@ -74,7 +83,7 @@ func (c *Conn) Established(ctx context.Context) error {
 
 // Close disconnects without waiting: the device goes on telling the peer for as
 // long as it is open. Requests that have not completed are flushed on both sides,
-// so first wait for those that matter.
+// so first wait for those that matter. A second call does nothing.
 func (c *Conn) Close() error {
 	if !c.made() {
 		return failed(errNoConn, "close")

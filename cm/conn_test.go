@@ -161,7 +161,7 @@ func TestStaleConnection(t *testing.T) {
 		reset(t, l.client.QP)
 		l.server = l.server.Sibling()
 		_, second := l.connect(&cm.Params{Data: []byte("again")}, nil)
-		assert.Equal(t, padded("again", cm.MaxConnectData), second.Params().Data)
+		assert.Equal(t, padded("again", cm.MaxConnectData), second.PeerParams().Data)
 		assert.ErrorContains(t, cause(t, server), "stale")
 		assert.Equal(t, 1, counter(t, l.server, "cm_sent_rej"))
 		l.exchange()

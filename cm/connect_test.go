@@ -25,8 +25,8 @@ func TestConnectExchangeDisconnect(t *testing.T) {
 			ask, grant := strings.Repeat("q", cm.MaxConnectData), strings.Repeat("a", cm.MaxAcceptData)
 			for _, serverLeaves := range []bool{false, true} { // and the QPs serve again
 				client, server := l.connect(&cm.Params{Data: []byte(ask)}, &cm.Params{Data: []byte(grant)})
-				assert.Equal(t, ask, string(server.Params().Data))
-				assert.Equal(t, grant, string(client.Params().Data))
+				assert.Equal(t, ask, string(server.PeerParams().Data))
+				assert.Equal(t, grant, string(client.PeerParams().Data))
 				assert.Equal(t, l.listener.Addr(), client.RemoteAddr())
 				assert.Equal(t, l.listener.Addr(), server.LocalAddr())
 				assert.Equal(t, client.LocalAddr(), server.RemoteAddr())
@@ -61,9 +61,9 @@ func TestConnectToTheSameDevice(t *testing.T) {
 
 func TestNegotiation(t *testing.T) {
 	virtually(t, rc, func(t *testing.T, l *lab) {
-		client, server := l.connect(&cm.Params{InitiatorDepth: 9, ResponderResources: -1, RNRRetry: 2}, &cm.Params{ResponderResources: 4, RNRRetry: -1})
-		assert.Equal(t, cm.Params{Data: padded("", 56), InitiatorDepth: 9, ResponderResources: -1, RNRRetry: 2}, server.Params())
-		assert.Equal(t, cm.Params{Data: padded("", 196), InitiatorDepth: -1, ResponderResources: 4, RNRRetry: -1}, client.Params())
+		client, server := l.connect(&cm.Params{InitiatorDepth: 9, ResponderResources: -1, RNRLimit: 2}, &cm.Params{ResponderResources: 4, RNRLimit: -1})
+		assert.Equal(t, cm.Params{Data: padded("", 56), InitiatorDepth: 9, ResponderResources: -1, RNRLimit: 2}, server.PeerParams())
+		assert.Equal(t, cm.Params{Data: padded("", 196), InitiatorDepth: -1, ResponderResources: 4, RNRLimit: -1}, client.PeerParams())
 		a, b := must(l.client.QP.Query()), must(l.server.QP.Query())
 		assert.Equal(t, []int{4, 0, 0, 4}, []int{a.MaxReadAtomic, a.MaxDestReadAtomic, b.MaxReadAtomic, b.MaxDestReadAtomic})
 		assert.Equal(t, []uint8{0, 2}, []uint8{a.RNRRetry, b.RNRRetry}, "each side sets the other's")
@@ -114,7 +114,7 @@ func TestRejection(t *testing.T) {
 	everywhere(t, rc, func(t *testing.T, l *lab) {
 		result := l.dial(t.Context(), l.client.QP, &cm.Params{Data: []byte("who")})
 		r := l.next()
-		assert.Equal(t, padded("who", cm.MaxConnectData), r.Params().Data)
+		assert.Equal(t, padded("who", cm.MaxConnectData), r.PeerParams().Data)
 		require.NoError(t, r.Reject([]byte("not you")))
 		err := (<-result).err
 		assert.Equal(t, padded("not you", cm.MaxRejectData), requireRejected(t, err, cm.ReasonConsumer))
@@ -263,7 +263,7 @@ func TestBadArguments(t *testing.T) {
 			"149 bytes, and there is room for 148":  r.Reject(make([]byte, 149)),
 			"InitiatorDepth is 129, not in -1..128": connect(qp, to, &cm.Params{InitiatorDepth: 129}),
 			"ResponderResources is -2":              connect(qp, to, &cm.Params{ResponderResources: -2}),
-			"RNRRetry is 8":                         connect(qp, to, &cm.Params{RNRRetry: 8}),
+			"RNRLimit is 8":                         connect(qp, to, &cm.Params{RNRLimit: 8}),
 			"Timeout is -1ns":                       connect(qp, to, &cm.Params{Timeout: -1}),
 			"KeepAlive is negative":                 connect(qp, to, &cm.Params{KeepAlive: -1}),
 			"only the side that accepts":            connect(other(l.client, verbs.UC), to, &cm.Params{KeepAlive: 1}),

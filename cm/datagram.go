@@ -16,7 +16,7 @@ import (
 
 // QKey is the Q_Key of rdma_cm's datagram QPs. [Resolve], [Request.Answer] and
 // [Join] take a UD QP in RESET or INIT to RTS, and give it this unless it has another.
-const QKey uint32 = 0x01234567
+const QKey verbs.QKey = 0x01234567
 
 // Resolve asks the UD listener at to where its datagrams should go, and returns
 // that and the private data of its answer. qp is the UD QP that will send them.
@@ -31,7 +31,7 @@ func Resolve(ctx context.Context, qp *verbs.QP, to Addr, params *Params) (verbs.
 	if err != nil {
 		return verbs.Dest{}, nil, failed(err, "resolve %v", to)
 	}
-	return verbs.Dest{Addr: c.peer.Device, QPN: verbs.QPN(c.heard.QPN), QKey: c.heard.QKey}, c.heard.Data, nil
+	return verbs.Dest{Addr: c.peer.Device, QPN: verbs.QPN(c.heard.QPN), QKey: verbs.QKey(c.heard.QKey)}, c.heard.Data, nil
 }
 
 // ready takes a UD QP to RTS if it has not left INIT.
@@ -45,7 +45,7 @@ func (o *offer) ready() error {
 		return nil
 	}
 	o.qkey = cmp.Or(o.qkey, QKey)
-	return o.qp.Walk(abi.Attr{State: abi.RTS, QKey: o.qkey, SendPSN: o.qp.FirstPSN()})
+	return o.qp.Walk(abi.Attr{State: abi.RTS, QKey: uint32(o.qkey), SendPSN: o.qp.FirstPSN()})
 }
 
 func (c *id) sendSIDRReq() error {
@@ -101,7 +101,7 @@ func (r *Request) Answer(qp *verbs.QP, data []byte) error {
 				return err
 			}
 			m := c.message(mad.SIDRRep)
-			m.ServiceID, m.QPN, m.QKey, m.Data = c.heard.ServiceID, o.qp.Num(), o.qkey, slices.Clone(data)
+			m.ServiceID, m.QPN, m.QKey, m.Data = c.heard.ServiceID, o.qp.Num(), uint32(o.qkey), slices.Clone(data)
 			c.trace("icm_send_sidr_rep")
 			c.conclude(*m, errAnswered)
 			return nil

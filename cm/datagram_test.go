@@ -41,7 +41,7 @@ func TestResolve(t *testing.T) {
 		ask, answer := strings.Repeat("q", cm.MaxResolveData), strings.Repeat("a", cm.MaxAnswerData)
 		result := l.resolve(to, ask)
 		r := l.next()
-		assert.Equal(t, cm.Params{Data: []byte(ask)}, r.Params())
+		assert.Equal(t, cm.Params{Data: []byte(ask)}, r.PeerParams())
 		assert.ErrorContains(t, second(r.Accept(l.server.QP, nil)), "call Answer")
 		assert.ErrorIs(t, r.Answer(l.server.QP, []byte(answer+"!")), verbs.ErrLimit)
 		assert.ErrorIs(t, r.Reject([]byte(answer+"!")), verbs.ErrLimit)

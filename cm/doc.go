@@ -12,8 +12,12 @@
 //	c, err := cm.Connect(ctx, qp, cm.Addr{Device: server, Port: 7471}, nil)
 //
 // Both QPs are then in RTS. [Conn.Context] ends, with the reason, when the
-// connection does. For datagrams, [Resolve] finds the QP behind a port and [Join]
-// joins a multicast group.
+// connection does; to learn of a peer that dies while idle, set [Params.KeepAlive].
+// For datagrams, [Resolve] finds the QP behind a port and [Join] joins a multicast
+// group. [LookupAddr] reads an address as a person types it.
+//
+// Only the calls that take a context block. Handles that are nil, zero or closed
+// give the errors that they do in package verbs.
 //
 // There is no event loop to run. The device answers and repeats messages by
 // itself, with no goroutine or timer for each connection, and it does so in

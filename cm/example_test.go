@@ -36,7 +36,7 @@ func Example() {
 	}()
 
 	c := must(cm.Connect(ctx, newQP(client), cm.Addr{Device: server.Addr(), Port: 7471}, nil))
-	fmt.Printf("%s\n", bytes.TrimRight(c.Params().Data, "\x00"))
+	fmt.Printf("%s\n", bytes.TrimRight(c.PeerParams().Data, "\x00"))
 	if err := c.Disconnect(ctx); err != nil {
 		log.Fatal(err)
 	}

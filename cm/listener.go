@@ -34,7 +34,8 @@ type Listener struct {
 }
 
 // Listen listens on a port of dev; port 0 picks a free one. If the port is taken,
-// the error matches verbs.ErrAddrInUse. cfg may be nil.
+// the error matches verbs.ErrAddrInUse. cfg may be nil. The listener lasts until
+// it or dev is closed.
 func Listen(dev *verbs.Device, port uint16, cfg *ListenConfig) (*Listener, error) {
 	const defaultBacklog = 4096
 	l := &Listener{cfg: *cmp.Or(cfg, &ListenConfig{}), wake: make(chan struct{}, 1)}

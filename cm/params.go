@@ -28,24 +28,27 @@ const (
 // In the Params of a peer, the numbers are what it sent, and Timeout and
 // KeepAlive, which are not sent, are zero.
 type Params struct {
-	// Data is private data for the peer's program. Its length is not sent: the
-	// peer gets as many bytes as there is room for, padded with zeros.
+	// Data is private data for the peer's program, and is copied during the call.
+	// Its length is not sent: the peer gets as many bytes as there is room for,
+	// padded with zeros.
 	Data []byte
 
 	// InitiatorDepth is the most READs and atomics that this side wants to have
 	// outstanding, and ResponderResources the most that it takes. Zero means the
-	// QP's ReadDepth and -1 none. Each way, the smaller offer wins.
+	// QP's ReadDepth and -1 none. Each way, the smaller offer wins, and becomes the
+	// QP's MaxReadAtomic or MaxDestReadAtomic.
 	InitiatorDepth, ResponderResources int
-	// RNRRetry, up to 6, is how often the peer resends a message for which this
+	// RNRLimit, up to 6, is how often the peer resends a message for which this
 	// side has no receive. Zero means without limit and -1 never.
-	RNRRetry int
+	RNRLimit int
 
 	// Timeout is how long the peer may be silent: while connecting and
 	// disconnecting, with a request outstanding, or when probed. Zero means 30 s.
 	Timeout time.Duration
 	// KeepAlive, if set, has the peer probed once it has been silent for a whole
 	// such period, so that a side that only waits learns when the other is gone. On
-	// UC only the side that accepts can ask for it.
+	// UC only the side that accepts can ask for it. A server should set it: without,
+	// an idle connection to a client that has crashed lasts for ever.
 	KeepAlive time.Duration
 }
 
@@ -56,7 +59,7 @@ type offer struct {
 	qp   qp1.QP
 	port qp1.Port
 	cfg  verbs.QPConfig
-	qkey uint32
+	qkey verbs.QKey
 }
 
 func management(dev *verbs.Device) (qp1.Port, error) {
@@ -79,7 +82,7 @@ func newOffer(q *verbs.QP, params *Params, room int) (*offer, error) {
 		abi.CheckPatience(o.Timeout),
 		fillIn("InitiatorDepth", &o.InitiatorDepth, o.cfg.ReadDepth, most),
 		fillIn("ResponderResources", &o.ResponderResources, o.cfg.ReadDepth, most),
-		fillIn("RNRRetry", &o.RNRRetry, abi.MostRetries, abi.MostRetries-1),
+		fillIn("RNRLimit", &o.RNRLimit, abi.MostRetries, abi.MostRetries-1),
 	)
 	if err == nil && o.KeepAlive < 0 {
 		err = errs.Invalid.Errorf("KeepAlive is negative (%v)", o.KeepAlive)
@@ -110,7 +113,7 @@ func fillIn(name string, v *int, usual, most int) error {
 // describe sets the fields that a REQ and a REP have in common.
 func (o *offer) describe(m *mad.Message) {
 	m.QPN, m.PSN = o.qp.Num(), o.qp.FirstPSN()
-	m.InitiatorDepth, m.ResponderResources, m.RNRRetry = uint8(o.InitiatorDepth), uint8(o.ResponderResources), uint8(o.RNRRetry)
+	m.InitiatorDepth, m.ResponderResources, m.RNRRetry = uint8(o.InitiatorDepth), uint8(o.ResponderResources), uint8(o.RNRLimit)
 	if o.cfg.SRQ != nil {
 		m.SRQ = 1
 	}
@@ -121,7 +124,7 @@ func paramsOf(m *mad.Message) Params {
 	p := Params{Data: slices.Clone(m.Data)}
 	if m.Kind == mad.REQ || m.Kind == mad.REP {
 		p.InitiatorDepth, p.ResponderResources = cmp.Or(int(m.InitiatorDepth), -1), cmp.Or(int(m.ResponderResources), -1)
-		p.RNRRetry = cmp.Or(int(m.RNRRetry), -1) % abi.MostRetries
+		p.RNRLimit = cmp.Or(int(m.RNRRetry), -1) % abi.MostRetries
 	}
 	return p
 }

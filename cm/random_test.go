@@ -96,7 +96,7 @@ func TestRandomCalls(t *testing.T) {
 								_ = c.Disconnect(ctx)
 							case k == 14 && c != nil:
 								_ = c.Established(ctx)
-								c.Params()
+								c.PeerParams()
 							case k == 15 && seed%7 == 0 && r.IntN(20) == 0:
 								_ = devs[i].Close()
 							case k == 15 && r.IntN(20) == 0:

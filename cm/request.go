@@ -20,8 +20,8 @@ type Request struct {
 	qpType verbs.QPType
 }
 
-// Params returns what the client asks for, with its private data.
-func (r *Request) Params() Params {
+// PeerParams returns what the client asks for, with its private data.
+func (r *Request) PeerParams() Params {
 	if !r.made() {
 		return Params{}
 	}
@@ -73,7 +73,8 @@ func (r *Request) Accept(qp *verbs.QP, params *Params) (*Conn, error) {
 }
 
 // Reject refuses the request. The client's [RejectError] has [ReasonConsumer] and
-// data, which may be nil.
+// a copy of data, which may be nil. Reject fails if data is too long, which leaves
+// the request unanswered, if it has been answered, and if the client has given up.
 func (r *Request) Reject(data []byte) error {
 	if !r.made() {
 		return failed(errNoRequest, "reject")

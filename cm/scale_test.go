@@ -54,7 +54,7 @@ func TestManyConnectionsUnderEveryFault(t *testing.T) {
 		for _, qp := range bareQPs(t, l.server, n) {
 			var i int
 			r := l.next()
-			must(fmt.Sscan(string(r.Params().Data), &i))
+			must(fmt.Sscan(string(r.PeerParams().Data), &i))
 			servers[i] = must(r.Accept(qp, nil))
 		}
 		wg.Wait()

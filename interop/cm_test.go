@@ -64,14 +64,14 @@ func (s *cmSide) withCMPeer(r role, params cm.Params) *cmPeer {
 		p.wait, p.seen = s.startCMPeer("accept", port, acceptData), event("CONNECT_REQUEST", 0, connectData)
 		params.Data = []byte(connectData)
 		p.conn = s.connect(p.qp, port, &params)
-		assert.Equal(s.t, acceptData, string(p.conn.Params().Data))
+		assert.Equal(s.t, acceptData, string(p.conn.PeerParams().Data))
 		return p
 	}
 	l := s.listen(port, verbs.RC)
 	p.wait, p.seen = s.startCMPeer("connect", port, connectData), event("ESTABLISHED", 0, acceptData)
 	params.Data = []byte(acceptData)
 	p.conn = s.accept(l, p.qp, &params)
-	assert.Equal(s.t, connectData, string(p.conn.Params().Data))
+	assert.Equal(s.t, connectData, string(p.conn.PeerParams().Data))
 	return p
 }
 

@@ -1,7 +1,6 @@
 package qp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -66,8 +65,8 @@ func (d *Device) NewQP(cfg abi.QPConfig, sendCQ, recvCQ *cq.Queue, srq *SRQ) *QP
 	q.button.Owner, q.timer.Owner = q, q.onTimer
 	q.sq.entries, q.sq.cq = newSendEntries(cfg.Service, cfg.Caps), sendCQ
 	q.rq.entries, q.rq.cq = newRecvEntries(cfg.Caps.RecvWR, cfg.Caps.RecvSGE), recvCQ
-	q.sq.source = abi.Source{Context: cfg.Context, Freed: &q.sq.freed}
-	q.rq.source = abi.Source{Context: cfg.Context, Freed: &q.rq.freed, Receive: true}
+	q.sq.source = abi.Source{UserData: cfg.UserData, Freed: &q.sq.freed}
+	q.rq.source = abi.Source{UserData: cfg.UserData, Freed: &q.rq.freed, Receive: true}
 	if s := q.srq; s != nil {
 		q.rq.source.Freed, q.held.SGL = &s.queue.freed, make([]abi.SGE, 0, s.maxSGE)
 	}
@@ -108,7 +107,7 @@ func (q *QP) drawPSN() { q.firstPSN.Store(q.e.rand.Uint32N(1 << 24)) }
 // State returns the QP's state.
 func (q *QP) State() abi.State { return abi.State(q.state.Load()) }
 
-// Close discards the QP's work and its unpolled completions.
+// Close discards the QP's work and its unpolled completions, but for an SRQ's.
 func (q *QP) Close() {
 	q.lockAll()
 	defer q.unlockAll()
@@ -175,8 +174,12 @@ func (q *QP) unlockAll() {
 
 // reset makes the QP as new.
 func (q *QP) reset() {
+	cause := q.gone
+	if cause == nil {
+		cause = errs.State.Errorf("QP %#x was moved to RESET", q.num)
+	}
 	if q.owner != nil {
-		q.disown(cmp.Or(q.gone, errs.State.Errorf("QP %#x was moved to RESET", q.num)))
+		q.disown(cause)
 	}
 	if q.peer != nil {
 		// A peer that is still on the old connection would take the same
@@ -187,11 +190,11 @@ func (q *QP) reset() {
 	q.leavePeer()
 	q.sq.reset()
 	q.view.Reset()
-	q.discardReceives()
+	q.discardReceives(cause)
 	q.attr, q.req, q.resp, q.overrun = abi.Attr{}, requester{}, responder{}, nil
 	q.failure.Store(nil)
 	q.dest.Store(nil)
-	q.setState(abi.Reset, nil)
+	q.setState(abi.Reset, q.gone)
 }
 
 func (q *QP) onDoorbell() {

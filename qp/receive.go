@@ -60,11 +60,13 @@ func (q *QP) flushReceives(cause error) {
 	}
 }
 
-func (q *QP) discardReceives() {
-	q.rq.reset()
-	if q.holding {
-		q.holding = false
-		q.srq.queue.freed.Add(1)
+// discardReceives ends the QP's own receives without completions. Those that it took
+// from an SRQ complete, or the program could never tell which buffers are free again.
+func (q *QP) discardReceives(cause error) {
+	if q.srq == nil {
+		q.rq.reset()
+	} else if q.holding {
+		_ = q.completeReceive(&abi.Completion{Status: abi.Flushed, Cause: cause}) // the CQ reports its own overrun
 	}
 }
 

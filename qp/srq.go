@@ -64,7 +64,14 @@ func (s *SRQ) Stop(err error) {
 // SetLimit has an event raised, once, when taking a receive leaves fewer than n.
 func (s *SRQ) SetLimit(n int) { s.limit.Store(int32(n)) }
 
-// Limit returns that number, or zero once the event has been raised.
+// Len returns the number of slots that are taken.
+func (s *SRQ) Len() int {
+	s.queue.mu.Lock()
+	defer s.queue.mu.Unlock()
+	return int(s.queue.taken - s.queue.freed.Load())
+}
+
+// Limit returns what SetLimit set, or zero once the event has been raised.
 func (s *SRQ) Limit() int { return int(s.limit.Load()) }
 
 // take moves the oldest receive into dst. QPs finish their messages in any

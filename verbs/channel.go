@@ -16,7 +16,8 @@ type CompChannel struct {
 	fired  *mailbox.Box[*CQ]
 }
 
-// CreateCompChannel returns a channel for [CQConfig.Channel].
+// CreateCompChannel returns a channel for [CQConfig.Channel]. It fails as
+// [Device.AllocPD] does.
 func (d *Device) CreateCompChannel() (*CompChannel, error) {
 	if !d.made() {
 		return nil, failed("create completion channel", errNoDevice)
@@ -65,7 +66,8 @@ func (ch *CompChannel) release() { ch.fired.Close(errs.Closed.Errorf("the channe
 // Those already in it do not count, so arm first and poll afterwards.
 //
 // With solicitedOnly, it fires only for a message sent with [SendSolicited] or
-// for a failure. That does not narrow an arming for any completion.
+// for a failure. That does not narrow an arming for any completion. Arm fails if the
+// CQ has no channel, has overrun or is closed.
 func (c *CQ) Arm(solicitedOnly bool) error {
 	if !c.made() {
 		return failed("arm CQ", errNoCQ)

@@ -76,6 +76,7 @@ func (q *QP) planWalk(from abi.State, attr *QPAttr) ([]abi.Change, error) {
 
 // Init takes a QP from RESET to INIT, where it accepts receives. Post them before
 // connecting if the peer may send at once: on UC a message that finds none is lost.
+// In INIT it does nothing, and in a later state it fails with [ErrState].
 func (q *QP) Init() error {
 	if !q.made() {
 		return failed("init", errNoQP)
@@ -87,7 +88,7 @@ func (q *QP) Init() error {
 }
 
 // Ready takes a UD QP from RESET or INIT to RTS, with the Q_Key of its
-// [QP.Endpoint].
+// [QP.Endpoint]. In a later state it fails with [ErrState].
 func (q *QP) Ready() error {
 	if !q.made() {
 		return failed("ready", errNoQP)

@@ -19,8 +19,8 @@ type CQConfig struct {
 	NoBackOff bool
 	// Channel is where the CQ fires; see [CQ.Arm].
 	Channel *CompChannel
-	// Context comes back from [CQ.Context], to tell the CQs of a channel apart.
-	Context any
+	// UserData comes back from [CQ.UserData], to tell the CQs of a channel apart.
+	UserData any
 }
 
 // A CQ is a completion queue.
@@ -37,7 +37,8 @@ type CQ struct {
 	cfg    CQConfig
 }
 
-// CreateCQ returns a CQ that holds depth completions. cfg may be nil.
+// CreateCQ returns a CQ that holds depth completions. cfg may be nil. It fails with
+// [ErrInvalid] or [ErrLimit] for a bad depth, and as [Device.AllocPD] does.
 func (d *Device) CreateCQ(depth int, cfg *CQConfig) (*CQ, error) {
 	if !d.made() {
 		return nil, failed("create CQ", errNoDevice)
@@ -73,12 +74,12 @@ func (c *CQ) String() string {
 	return fmt.Sprintf("CQ %d", c.object.serial)
 }
 
-// Context returns the CQ's [CQConfig.Context].
-func (c *CQ) Context() any {
+// UserData returns the CQ's [CQConfig.UserData].
+func (c *CQ) UserData() any {
 	if !c.made() {
 		return nil
 	}
-	return c.cfg.Context
+	return c.cfg.UserData
 }
 
 // Depth returns the number of completions that the CQ can hold.
@@ -117,7 +118,8 @@ var errNoRoom = errs.Invalid.Errorf("wcs is empty, so no completion fits")
 
 // Poll moves the oldest completions into wcs and returns their number, which
 // may be zero. On Linux it does the device's receiving too, which makes a loop
-// on Poll the quickest way to a completion.
+// on Poll the quickest way to a completion. A request that has failed is a completion
+// like any other; Poll itself fails with [ErrOverrun] or [ErrClosed].
 //
 // So that such a loop lets other goroutines and virtual time advance, Poll
 // backs off when it is called without a pause while the whole device is idle:
@@ -141,7 +143,8 @@ func (c *CQ) Poll(wcs []WC) (int, error) {
 
 // Wait is [CQ.Poll] that blocks until it has at least one completion. It
 // returns an error instead if ctx ends, the CQ has overrun or it is closed.
-// There is nothing to arm or to acknowledge.
+// There is nothing to arm or to acknowledge. If several goroutines wait, each
+// completion goes to one of them.
 func (c *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 	if !c.made() {
 		return 0, failed("wait on CQ", errNoCQ)

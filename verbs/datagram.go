@@ -7,18 +7,20 @@ import (
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/transport/wire"
 )
+
+// A QKey is a Q_Key: the number that a datagram must bear for a UD QP to take it.
+type QKey uint32
 
 const (
 	// GRHSize is the number of bytes that a UD receive has before the message:
 	// the IPv6 header, or 20 zeros and the IPv4 header.
-	GRHSize = abi.GRHSize
+	GRHSize = 40
 	// MulticastQPN is the QPN in the [Dest] of a multicast group.
-	MulticastQPN QPN = wire.MulticastQP
+	MulticastQPN QPN = 0xffffff
 	// OwnQKey, or any Q_Key with its top bit set, stands in a [Dest] for the
 	// Q_Key of the QP that sends.
-	OwnQKey uint32 = 1 << 31
+	OwnQKey QKey = 1 << 31
 )
 
 // A Dest is where a datagram goes. To answer one, use its completion's
@@ -30,7 +32,7 @@ type Dest struct {
 
 	QPN QPN
 	// QKey must be that of the QP that receives, or it drops the datagram.
-	QKey uint32
+	QKey QKey
 }
 
 // Dest returns the destination of datagrams for e's QP.
@@ -45,7 +47,9 @@ type AH struct {
 	addr   netip.AddrPort
 }
 
-// CreateAH returns a handle for addr, in which port 0 means 4791.
+// CreateAH returns a handle for addr, in which port 0 means 4791. It sends nothing.
+// It fails with [ErrInvalid] for an address that the device cannot send to, and as
+// [Device.AllocPD] does.
 func (pd *PD) CreateAH(addr netip.AddrPort) (*AH, error) {
 	if !pd.made() {
 		return nil, failed("create AH", errNoPD)
@@ -87,7 +91,7 @@ func (ah *AH) release() {}
 
 // writeDest addresses a datagram, whose length is in w.
 func (q *QP) writeDest(to *Dest, w *abi.Send) error {
-	*w.To = abi.Dest{Addr: link.Canonical(to.Addr), QPN: uint32(to.QPN), QKey: to.QKey}
+	*w.To = abi.Dest{Addr: link.Canonical(to.Addr), QPN: uint32(to.QPN), QKey: uint32(to.QKey)}
 	if to.AH != nil {
 		switch ah := to.AH.self; {
 		case ah == nil, w.To.Addr.IsValid():

@@ -186,6 +186,14 @@ func (d *Device) Addr() netip.AddrPort {
 	return d.info.Addr
 }
 
+// String returns the name that errors give the device.
+func (d *Device) String() string {
+	if !d.made() {
+		return "no device"
+	}
+	return fmt.Sprint("device ", d.info.Addr)
+}
+
 // Name returns the name that a [DeviceSet] gave the device, or "".
 func (d *Device) Name() string {
 	if !d.made() {
@@ -194,7 +202,7 @@ func (d *Device) Name() string {
 	return d.name
 }
 
-// Counters returns the device's counters by name. Those that Linux's rxe has
+// Counters returns a copy of the device's counters, by name. Those that Linux's rxe has
 // too bear its names, such as "sent_pkts"; each reason to drop a packet has one
 // that begins with "drop_". docs/counters.md lists them.
 func (d *Device) Counters() map[string]uint64 {

@@ -31,7 +31,7 @@ func TestOpenReadsAddresses(t *testing.T) {
 		dev, err := verbs.Open(text, &verbs.Config{Network: sim.New(nil)})
 		require.NoError(t, err)
 		assert.Equal(t, want, dev.Addr().String())
-		assert.Equal(t, verbs.PortAttr{Active: true, GID: dev.Addr().Addr(), ActiveMTU: 4096, MaxMessage: 1 << 31, PKey: 0xffff}, dev.Port())
+		assert.Equal(t, verbs.PortAttr{Active: true, GID: dev.Addr().Addr(), ActiveMTU: 4096, PKey: 0xffff}, dev.Port())
 		require.NoError(t, dev.Close())
 	}
 }

@@ -20,11 +20,24 @@
 // request that fails after its post completes with a [Status] and a cause; see
 // [WC.Err].
 //
+// A handle that is nil or a zero value gives [ErrInvalid], and one that is closed
+// [ErrClosed]; a method that cannot fail returns zero for the former.
+//
+// # Ownership
+//
+// Whoever makes an object closes it. Close fails with [ErrBusy] while another object
+// uses it, and does nothing the second time. [Device.Close] closes them all.
+//
+// Options are copied during the call. Those passed by pointer have a zero value
+// that works, and nil stands for that. [Limits] has every limit of a device.
+//
 // # Concurrency
 //
-// Every handle is safe for concurrent use. Closing one twice does nothing.
-// Options are structs whose zero value works, and a nil pointer to one stands
-// for that.
+// Every handle is safe for concurrent use, Close included, which wakes those who
+// wait on it. Only a call that takes a context waits for a peer or for another
+// goroutine's progress. The others at most wait out the batch of packets in hand.
+//
+// # Security
 //
 // RoCE has no authentication or encryption. Whoever can reach a device's
 // address and guess a QP number, a PSN and a key can use that key.

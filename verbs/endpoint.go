@@ -31,7 +31,7 @@ type Endpoint struct {
 	// ReadDepth is the most outstanding READs and atomics that the QP takes.
 	// Zero means 1.
 	ReadDepth int
-	QKey      uint32 // for datagrams
+	QKey      QKey // for datagrams
 }
 
 // Endpoint returns the QP's endpoint, for the peer's [QP.Connect]. Its PSN is
@@ -45,7 +45,7 @@ func (q *QP) Endpoint() Endpoint {
 	e := q.endpoint()
 	if q.cfg.Type == UD {
 		if qkey, set := q.inner.QKey(); set {
-			e.QKey = qkey
+			e.QKey = QKey(qkey)
 		}
 	}
 	return e
@@ -126,6 +126,6 @@ func parseEndpoint(text string) (Endpoint, error) {
 	}
 	return Endpoint{
 		Addr: addr, QPN: QPN(values["qpn"]), PSN: PSN(values["psn"]),
-		MTU: MTU(values["mtu"]), ReadDepth: int(values["reads"]), QKey: uint32(values["qkey"]),
+		MTU: MTU(values["mtu"]), ReadDepth: int(values["reads"]), QKey: QKey(values["qkey"]),
 	}, nil
 }

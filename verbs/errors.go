@@ -20,7 +20,7 @@ var (
 	ErrQueueFull error = errs.QueueFull
 	// ErrBusy is the closing or changing of something in use (EBUSY).
 	ErrBusy error = errs.Busy
-	// ErrClosed is the use of a closed handle (EINVAL, and fs.ErrClosed).
+	// ErrClosed is the use of a closed handle (EINVAL, fs.ErrClosed and net.ErrClosed).
 	ErrClosed error = errs.Closed
 	// ErrRemoved is the use of a device that [DeviceSet.Remove] has unplugged (ENODEV).
 	ErrRemoved error = errs.Removed

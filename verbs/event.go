@@ -15,31 +15,31 @@ type EventType uint8
 // The events.
 const (
 	// EventCQError is the overrun of a CQ.
-	EventCQError = EventType(abi.CQError)
+	EventCQError EventType = 0
 	// EventQPFatal is a QP that has failed because its CQ overran.
-	EventQPFatal = EventType(abi.QPFatal)
+	EventQPFatal EventType = 1
 	// EventQPRequestError is a QP that has failed on an invalid request from
 	// its peer, with no receive to report that.
-	EventQPRequestError = EventType(abi.QPRequestError)
+	EventQPRequestError EventType = 2
 	// EventQPAccessError is the same for a request that its rkey did not allow.
-	EventQPAccessError = EventType(abi.QPAccessError)
+	EventQPAccessError EventType = 3
 	// EventCommEstablished is the first packet to reach an RC or UC QP, if
 	// that is in RTR.
-	EventCommEstablished = EventType(abi.CommEstablished)
+	EventCommEstablished EventType = 4
 	// EventSQDrained is a QP in SQD that has finished the requests it had
 	// begun. See [QPAttr.NotifyDrained].
-	EventSQDrained = EventType(abi.SQDrained)
+	EventSQDrained EventType = 5
 	// EventDeviceFatal is the removal of the device from its [DeviceSet].
-	EventDeviceFatal = EventType(abi.DeviceFatal)
+	EventDeviceFatal EventType = 8
 	// EventPortError is a port that package verbstest has taken down, and
 	// EventPortActive its return.
-	EventPortError  = EventType(abi.PortError)
-	EventPortActive = EventType(abi.PortActive)
+	EventPortError  EventType = 10
+	EventPortActive EventType = 9
 	// EventSRQLimitReached is an SRQ that has fallen below its limit.
-	EventSRQLimitReached = EventType(abi.SRQLimitReached)
+	EventSRQLimitReached EventType = 15
 	// EventLastWQEReached is a QP in the error state that will take no more
 	// receives from its SRQ, and has completed those that it took.
-	EventLastWQEReached = EventType(abi.LastWQEReached)
+	EventLastWQEReached EventType = 16
 )
 
 // String returns the name that libibverbs gives t, such as "CQ_ERR".

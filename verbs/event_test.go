@@ -127,7 +127,7 @@ func TestArming(t *testing.T) {
 		a, b := rig.NewEnd(t, net, rig.Options{}), rig.NewEnd(t, net, rig.Options{})
 		assert.ErrorContains(t, b.CQ.Arm(false), "has no Channel")
 		ch := must(b.Dev.CreateCompChannel())
-		b.CQ = must(b.Dev.CreateCQ(64, &verbs.CQConfig{Channel: ch, Context: "mine"}))
+		b.CQ = must(b.Dev.CreateCQ(64, &verbs.CQConfig{Channel: ch, UserData: "mine"}))
 		b.QP = b.NewQP()
 		rig.Connect(t, a.QP, b.QP)
 		fired := func() bool {
@@ -158,7 +158,7 @@ func TestArming(t *testing.T) {
 		}
 		check(b.CQ.Arm(true))
 		b.Post(verbs.SendWR{Op: verbs.OpRead, SGL: b.SGL(0, 1)})
-		assert.Equal(t, "mine", must(ch.Next(t.Context())).Context(), "a failure counts as solicited")
+		assert.Equal(t, "mine", must(ch.Next(t.Context())).UserData(), "a failure counts as solicited")
 
 		assert.ErrorContains(t, ch.Close(), "completion channel 1 is in use by CQ 2")
 		require.NoError(t, b.Dev.Close())

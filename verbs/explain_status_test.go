@@ -203,7 +203,7 @@ func namedStatuses(t *testing.T) (all []verbs.Status) {
 func statusConstants(t *testing.T) (names []string) {
 	source, err := os.ReadFile("wc.go")
 	require.NoError(t, err)
-	for _, match := range regexp.MustCompile(`(?m)^\t(Status\w+) +=`).FindAllStringSubmatch(string(source), -1) {
+	for _, match := range regexp.MustCompile(`(?m)^\t(Status\w+) Status =`).FindAllStringSubmatch(string(source), -1) {
 		names = append(names, match[1])
 	}
 	return names

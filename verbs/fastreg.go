@@ -10,7 +10,7 @@ import (
 )
 
 // AllocMR returns a region for fast registration, with room for maxPages pages.
-// Its key is not valid yet. Each use of it is:
+// It fails as [PD.RegMR] does. Its key is not valid yet. Each use of it is:
 //
 //	n, err := m.Map(bufs, iova, 4096)
 //	next := key.Next()

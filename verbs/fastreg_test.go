@@ -84,7 +84,7 @@ func TestPageListServesEveryOperation(t *testing.T) {
 		b.Post(register(1, m, key))
 		must(m.Map([][]byte{b.Buf[:1]}, 0, 512)) // the post has taken a snapshot
 		b.Done(1)
-		assertState(t, key, true, m.State)
+		assertState(t, key, true, m.KeyState)
 		assert.EqualValues(t, start, m.Addr())
 
 		run(a, through(a, verbs.OpWrite, size, start, key))
@@ -276,7 +276,7 @@ func TestStaleInvalidationTellsItsStory(t *testing.T) {
 			run(senders[i], verbs.SendWR{Op: verbs.OpWrite, Flags: verbs.SendSignaled})
 		}
 		for i, m := range pool {
-			assertState(t, stale[i][0].InvalidateKey.Next(), true, m.State)
+			assertState(t, stale[i][0].InvalidateKey.Next(), true, m.KeyState)
 			assert.EqualError(t, senders[i%4].QP.PostSend(stale[i]...), stories[i], "the same once all has completed")
 		}
 	})
@@ -302,7 +302,7 @@ func TestKeyOperationsRunInQueueOrder(t *testing.T) {
 
 			a.Done(1)
 			a.Await("rcvd_rnr_err", 3) // the SEND is being resent under the old key
-			assertState(t, old, true, m.State)
+			assertState(t, old, true, m.KeyState)
 			requirePostError(t, other.QP.PostSend(send(0, next)), 0, verbs.ErrStaleKey)
 			b.Recv(7, b.MR.SGE(0, 9000))
 			b.Recv(8, b.MR.SGE(20000, 9000))
@@ -329,12 +329,12 @@ func TestFlushedKeyOperationNeverTakesEffect(t *testing.T) {
 			for id := uint64(2); id <= 4 && end == verbs.StateError; id++ {
 				a.Expect(id, verbs.StatusFlushed)
 			}
-			assertState(t, key, true, m.State)
+			assertState(t, key, true, m.KeyState)
 			a.Move(verbs.StateReset)
 			rig.Connect(t, a.QP, b.NewQP())
 			run(a, invalidate(5, key), register(6, m, key.Next()))
 			require.NoError(t, m.Close())
-			assertState(t, key.Next(), false, m.State)
+			assertState(t, key.Next(), false, m.KeyState)
 		}
 	})
 }

@@ -20,17 +20,17 @@ type Access uint32
 // The rights. On a region, the remote rights to change it need AccessLocalWrite
 // too. A peer needs its right in both the key and the QP.
 const (
-	AccessLocalWrite   = Access(mr.LocalWrite)  // for receives, and the results of READs and atomics
-	AccessRemoteWrite  = Access(mr.RemoteWrite) // for OpAtomicWrite too
-	AccessRemoteRead   = Access(mr.RemoteRead)
-	AccessRemoteAtomic = Access(mr.RemoteAtomic)
-	AccessBind         = Access(mr.Bind) // lets windows be bound to the region
+	AccessLocalWrite   Access = 1 << 0 // for receives, and the results of READs and atomics
+	AccessRemoteWrite  Access = 1 << 1 // for OpAtomicWrite too
+	AccessRemoteRead   Access = 1 << 2
+	AccessRemoteAtomic Access = 1 << 3
+	AccessBind         Access = 1 << 4 // lets windows be bound to the region
 	// AccessZeroBased gives an ordinary region or a type 2 window address 0.
-	AccessZeroBased   = Access(mr.ZeroBased)
-	AccessFlushGlobal = Access(mr.FlushGlobal) // for OpFlush
+	AccessZeroBased   Access = 1 << 5
+	AccessFlushGlobal Access = 1 << 8 // for OpFlush
 	// AccessFlushPersistent is for OpFlush to a peer with persistent memory.
 	// No region here can have it.
-	AccessFlushPersistent = Access(mr.FlushPersistent)
+	AccessFlushPersistent Access = 1 << 9
 )
 
 // String returns the rights in a, joined by "|".

@@ -104,7 +104,7 @@ func TestSendWithInvalidateToTheSameDevice(t *testing.T) {
 			assert.Zero(t, bytes.Count(a.Buf[:9000], []byte{1}))
 		}
 		wg.Wait()
-		assertState(t, m.LKey(), false, m.State)
+		assertState(t, m.LKey(), false, m.KeyState)
 	})
 }
 

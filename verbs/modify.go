@@ -13,13 +13,13 @@ type State uint8
 
 // The states.
 const (
-	StateReset = State(abi.Reset) // takes no posts
-	StateInit  = State(abi.Init)  // queues receives
-	StateRTR   = State(abi.RTR)   // ready to receive: serves the peer's requests
-	StateRTS   = State(abi.RTS)   // ready to send
-	StateSQD   = State(abi.SQD)   // finishes the requests begun, and holds back the rest
-	StateSQE   = State(abi.SQE)   // after a send error on UC or UD: flushes sends, and still receives
-	StateError = State(abi.Error) // flushes all requests
+	StateReset State = 0 // takes no posts
+	StateInit  State = 1 // queues receives
+	StateRTR   State = 2 // ready to receive: serves the peer's requests
+	StateRTS   State = 3 // ready to send
+	StateSQD   State = 4 // finishes the requests begun, and holds back the rest
+	StateSQE   State = 5 // after a send error on UC or UD: flushes sends, and still receives
+	StateError State = 6 // flushes all requests
 )
 
 // String returns the name that libibverbs gives s, such as "RTS".
@@ -37,7 +37,7 @@ type QPAttr struct {
 	Access    Access
 	PKeyIndex uint16 // must be 0
 	Port      uint8  // must be 1
-	QKey      uint32 // for datagrams
+	QKey      QKey   // for datagrams
 
 	// Dest is the peer's device. Port 0 means 4791.
 	Dest    netip.AddrPort
@@ -77,24 +77,24 @@ type AttrMask uint32
 
 // The bits of an AttrMask.
 const (
-	AttrState             = AttrMask(abi.AttrState)
-	AttrCurState          = AttrMask(abi.AttrCurState)
-	AttrNotifyDrained     = AttrMask(abi.AttrNotifyDrained)
-	AttrAccess            = AttrMask(abi.AttrAccess)
-	AttrPKeyIndex         = AttrMask(abi.AttrPKeyIndex)
-	AttrPort              = AttrMask(abi.AttrPort)
-	AttrQKey              = AttrMask(abi.AttrQKey)
-	AttrDest              = AttrMask(abi.AttrDest)
-	AttrDestQPN           = AttrMask(abi.AttrDestQPN)
-	AttrPathMTU           = AttrMask(abi.AttrPathMTU)
-	AttrRecvPSN           = AttrMask(abi.AttrRecvPSN)
-	AttrSendPSN           = AttrMask(abi.AttrSendPSN)
-	AttrTimeout           = AttrMask(abi.AttrTimeout)
-	AttrRetryCount        = AttrMask(abi.AttrRetryCount)
-	AttrRNRRetry          = AttrMask(abi.AttrRNRRetry)
-	AttrMinRNRTimer       = AttrMask(abi.AttrMinRNRTimer)
-	AttrMaxReadAtomic     = AttrMask(abi.AttrMaxReadAtomic)
-	AttrMaxDestReadAtomic = AttrMask(abi.AttrMaxDestReadAtomic)
+	AttrState             AttrMask = 1 << 0
+	AttrCurState          AttrMask = 1 << 1
+	AttrNotifyDrained     AttrMask = 1 << 2
+	AttrAccess            AttrMask = 1 << 3
+	AttrPKeyIndex         AttrMask = 1 << 4
+	AttrPort              AttrMask = 1 << 5
+	AttrQKey              AttrMask = 1 << 6
+	AttrDest              AttrMask = 1 << 7
+	AttrDestQPN           AttrMask = 1 << 20
+	AttrPathMTU           AttrMask = 1 << 8
+	AttrRecvPSN           AttrMask = 1 << 12
+	AttrSendPSN           AttrMask = 1 << 16
+	AttrTimeout           AttrMask = 1 << 9
+	AttrRetryCount        AttrMask = 1 << 10
+	AttrRNRRetry          AttrMask = 1 << 11
+	AttrMinRNRTimer       AttrMask = 1 << 15
+	AttrMaxReadAtomic     AttrMask = 1 << 13
+	AttrMaxDestReadAtomic AttrMask = 1 << 17
 )
 
 // String returns the names of the bits in m, joined by "|".
@@ -113,8 +113,9 @@ func (m AttrMask) String() string { return abi.Mask(m).String() }
 // place of AttrAccess, and after that only AttrSendPSN.
 //
 // Timeouts and retry counts given here are followed exactly. The move to ERR
-// flushes all requests. The move to RESET discards them, and the QP's unpolled
-// completions.
+// flushes all requests. The move to RESET discards them and the QP's unpolled
+// completions, as [QP.Close] does. Modify sends nothing and does not wait for the peer.
+// A move that the state table lacks gives [ErrState].
 func (q *QP) Modify(attr QPAttr, mask AttrMask) error {
 	if !q.made() {
 		return failed("modify", errNoQP)
@@ -143,7 +144,7 @@ func (q *QP) Query() (QPAttr, error) {
 	a, err := q.inner.Query()
 	return QPAttr{
 		State: State(a.State), CurState: State(a.CurState), Access: Access(a.Access),
-		PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: a.QKey,
+		PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: QKey(a.QKey),
 		Dest: a.Dest, DestQPN: QPN(a.DestQPN), PathMTU: MTU(a.PathMTU), RecvPSN: PSN(a.RecvPSN), SendPSN: PSN(a.SendPSN),
 		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,
 		MaxReadAtomic: a.MaxReadAtomic, MaxDestReadAtomic: a.MaxDestReadAtomic, Draining: a.Draining,
@@ -153,7 +154,7 @@ func (q *QP) Query() (QPAttr, error) {
 func (a *QPAttr) internal() abi.Attr {
 	return abi.Attr{
 		State: abi.State(a.State), CurState: abi.State(a.CurState), Access: mr.Access(a.Access),
-		PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: a.QKey,
+		PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: uint32(a.QKey),
 		Dest: a.Dest, DestQPN: uint32(a.DestQPN), PathMTU: int(a.PathMTU),
 		RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
 		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,

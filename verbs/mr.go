@@ -22,7 +22,8 @@ type MR struct {
 }
 
 // RegMR registers buf, which may be empty and may overlap other regions. The
-// device holds on to buf until the MR is closed.
+// device holds on to buf until the MR is closed. RegMR fails with [ErrInvalid] for
+// rights that do not go together, and as [Device.AllocPD] does.
 //
 // The region gets a page-aligned address far from zero and apart from the
 // others, so that an offset used as an address fails as it would on a card.
@@ -131,10 +132,10 @@ func (m *MR) current() (r *mr.Region, valid bool) {
 	return m.region.Load(), !m.object.closed.Load()
 }
 
-// State returns the region's key and whether that is valid. For a region from
+// KeyState returns the region's key and whether that is valid. For a region from
 // [PD.AllocMR] they are as the requests that have run so far have left them, so
-// after a flush State says where to go on from.
-func (m *MR) State() (key Key, valid bool) {
+// after a flush it says where to go on from.
+func (m *MR) KeyState() (key Key, valid bool) {
 	if !m.made() {
 		return 0, false
 	}
@@ -142,9 +143,9 @@ func (m *MR) State() (key Key, valid bool) {
 	return Key(r.Key()), valid
 }
 
-// LKey returns the key for local requests: that from [MR.State].
+// LKey returns the key for local requests: that from [MR.KeyState].
 func (m *MR) LKey() Key {
-	key, _ := m.State()
+	key, _ := m.KeyState()
 	return key
 }
 
@@ -176,7 +177,7 @@ func (m *MR) SGE(offset, length int) SGE {
 //
 // f holds up the device, and on a fabric every device, so keep it short. The
 // only verbs it may call are posts; any other may deadlock, Do included.
-// If f is nil, Do only lends its goroutine.
+// f may be nil.
 func (m *MR) Do(f func()) {
 	if f == nil {
 		f = func() {}

@@ -29,7 +29,8 @@ func (a *attachment) String() string { return fmt.Sprintf("its attachment to gro
 // Attach has a UD QP receive the datagrams sent to a multicast group: an IP
 // address and a UDP port, where 0 means 4791 whatever port the device has. The
 // QP gets one copy of each, its own included, however often it attaches. Sending
-// to a group needs no attachment.
+// to a group needs no attachment. Attach fails with [ErrLimit] beyond MaxGroups or
+// MaxGroupQPs, and if the system will not join the group.
 func (q *QP) Attach(group netip.AddrPort) error {
 	if !q.made() {
 		return failed("attach", errNoQP)
@@ -81,7 +82,8 @@ func (a *attachment) join() (bool, error) {
 	return true, nil
 }
 
-// Detach undoes [QP.Attach]. A QP cannot be closed while it is attached.
+// Detach undoes [QP.Attach], or fails with [ErrInvalid] if there is nothing to undo.
+// A QP cannot be closed while it is attached.
 func (q *QP) Detach(group netip.AddrPort) error {
 	if !q.made() {
 		return failed("detach", errNoQP)

@@ -22,7 +22,10 @@ type PD struct {
 	cfg    PDConfig
 }
 
-// AllocPD returns a new protection domain. cfg may be nil.
+// AllocPD returns a new protection domain. cfg may be nil. Like every call that makes
+// an object, it fails with [ErrLimit] if the device has its most of that kind open,
+// and with [ErrClosed] or [ErrRemoved] if the device, or something that the object
+// would use, is gone.
 func (d *Device) AllocPD(cfg *PDConfig) (*PD, error) {
 	if !d.made() {
 		return nil, failed("allocate PD", errNoDevice)
@@ -32,6 +35,14 @@ func (d *Device) AllocPD(cfg *PDConfig) (*PD, error) {
 		return nil, failed("allocate PD", err)
 	}
 	return pd, nil
+}
+
+// Device returns the device that the PD was made on.
+func (pd *PD) Device() *Device {
+	if !pd.made() {
+		return nil
+	}
+	return pd.dev
 }
 
 // String returns the name that errors give the PD.

@@ -25,9 +25,8 @@ type PortAttr struct {
 	GID    netip.Addr
 	// ActiveMTU is the largest that the port's network interface carries:
 	// 1024 on ordinary Ethernet, 4096 with jumbo frames and on loopback.
-	ActiveMTU  MTU
-	MaxMessage uint32 // bytes
-	PKey       uint16 // of the only partition
+	ActiveMTU MTU
+	PKey      uint16 // of the only partition
 }
 
 // Port returns the attributes of the device's only port, whose number is 1.
@@ -37,6 +36,6 @@ func (d *Device) Port() PortAttr {
 	}
 	return PortAttr{
 		Active: !d.qps.Down(), GID: d.info.Addr.Addr(), ActiveMTU: MTU(d.info.MTU),
-		MaxMessage: uint32(d.cfg.Limits.MaxMessage), PKey: wire.DefaultPKey,
+		PKey: wire.DefaultPKey,
 	}
 }

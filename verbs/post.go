@@ -17,8 +17,10 @@ import (
 // Local keys, and keys to register, bind or invalidate, are checked here without
 // a lock, as they will stand once the requests before them on this QP have run.
 // So a registration and a request that uses it pass as one chain. A QP that is
-// flushing refuses no key; see also [Config.DeferKeyErrors].
-// An error is a [*PostError].
+// flushing refuses no key: the post succeeds, and the request completes with
+// [StatusFlushed]. See also [Config.DeferKeyErrors].
+//
+// An error is a [*PostError]. [ErrQueueFull] in it says to poll, and post the rest again.
 func (q *QP) PostSend(wrs ...SendWR) error {
 	if !q.made() {
 		return &PostError{Err: errNoQP}

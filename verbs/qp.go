@@ -55,8 +55,9 @@ type QPConfig struct {
 	// ignored.
 	SRQ *SRQ
 
-	// The sizes of the queues. As on a card, a slot is free again once its
-	// completion, or a later one of that queue, has been polled.
+	// The sizes of the queues; with zero, every post fails. As on a card, a slot
+	// is free again once its completion, or a later one of that queue, has been
+	// polled. A reply can arrive before the send that it answers has completed.
 	MaxSendWR, MaxRecvWR int
 	// The most SGEs in a request. Zero means 1.
 	MaxSendSGE, MaxRecvSGE int
@@ -72,10 +73,10 @@ type QPConfig struct {
 	ReadDepth int
 
 	// QKey is the Q_Key that [QP.Ready] gives a UD QP. Its top bit must be 0.
-	QKey uint32
+	QKey QKey
 
-	// Context comes back in each of the QP's completions.
-	Context any
+	// UserData comes back in each of the QP's completions, to tell the QPs of a CQ apart.
+	UserData any
 }
 
 // A QP is a queue pair: a send queue, a receive queue, and their connection.
@@ -86,7 +87,9 @@ type QP struct {
 	inner  *qp.QP
 }
 
-// CreateQP returns a QP in the RESET state.
+// CreateQP returns a QP in the RESET state, which keeps its PD, CQs and SRQ from
+// closing. It fails with [ErrInvalid] or [ErrLimit] for a bad field, and as
+// [Device.AllocPD] does.
 func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	if !pd.made() {
 		return nil, failed("create QP", errNoPD)
@@ -106,7 +109,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	inner := abi.QPConfig{
 		Service: services[cfg.Type], PD: pd.id,
 		Caps:  abi.Caps{SendWR: cfg.MaxSendWR, RecvWR: cfg.MaxRecvWR, SendSGE: cfg.MaxSendSGE, RecvSGE: cfg.MaxRecvSGE, Inline: cfg.MaxInline},
-		Raise: d.raiser(Event{QP: q}), Context: cfg.Context,
+		Raise: d.raiser(Event{QP: q}), UserData: cfg.UserData,
 	}
 	uses := []*object{&pd.object, &cfg.SendCQ.object, &cfg.RecvCQ.object}
 	var srq *qp.SRQ
@@ -145,7 +148,7 @@ func (d *Device) checkQPConfig(cfg *QPConfig) error {
 		inRange("MaxInline", cfg.MaxInline, 0, "MaxInline", limits.MaxInline),
 		inRange("ReadDepth", cfg.ReadDepth, 0, "MaxReadDepth", limits.MaxReadDepth),
 		abi.CheckMTU("MTU", int(cfg.MTU), d.info.MTU),
-		abi.CheckQKey(cfg.QKey),
+		abi.CheckQKey(uint32(cfg.QKey)),
 	)
 }
 
@@ -191,7 +194,8 @@ func (q *QP) State() State {
 
 // Drain moves the QP to the error state, which flushes its requests, and waits
 // until its last completion has been polled or ctx ends. Some other goroutine
-// must do that polling. Afterwards the QP can be closed with nothing lost.
+// must do that polling. Afterwards the QP can be closed with nothing lost. In RESET
+// Drain leaves the state alone; on a closed QP it fails with [ErrClosed].
 func (q *QP) Drain(ctx context.Context) error {
 	if !q.made() {
 		return failed("drain", errNoQP)
@@ -203,9 +207,10 @@ func (q *QP) Drain(ctx context.Context) error {
 }
 
 // Close frees the QP. Its outstanding requests end without completions, and as
-// on a card, those of its completions that have not been polled are removed.
-// The peer is not told. Close fails with [ErrBusy] while the QP is attached to a
-// multicast group.
+// on a card, those of its completions that have not been polled are removed;
+// receives from an [SRQ] are the exception. Once Close returns, the requests' memory
+// is the program's again. The peer is told only if package cm made the connection.
+// Close fails with [ErrBusy] while the QP is attached to a multicast group.
 func (q *QP) Close() error {
 	if !q.made() {
 		return failed("close", errNoQP)

@@ -23,6 +23,10 @@ type SRQConfig struct {
 // An SRQ is a receive queue that QPs share; see [QPConfig.SRQ]. A receive
 // completes on the RecvCQ of the QP that took it. Its memory must be in the
 // SRQ's PD, which need not be the QP's.
+//
+// A receive that a QP has taken always completes, even if the QP is reset or closed
+// before that is polled. So a server that posts each buffer again when it completes
+// loses none, however its clients leave.
 type SRQ struct {
 	object object
 	pd     *PD
@@ -30,7 +34,8 @@ type SRQ struct {
 	inner  *qp.SRQ
 }
 
-// CreateSRQ returns an empty shared receive queue.
+// CreateSRQ returns an empty shared receive queue. It fails with [ErrInvalid] or
+// [ErrLimit] for a bad size, and as [Device.AllocPD] does.
 func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
 	if !pd.made() {
 		return nil, failed("create SRQ", errNoPD)
@@ -108,6 +113,15 @@ func (s *SRQ) Query() (SRQConfig, error) {
 	cfg := s.cfg
 	cfg.Limit = s.inner.Limit()
 	return cfg, nil
+}
+
+// Len returns the number of receives that have been posted and whose completions have
+// not been polled. While that is below MaxWR there is room for another.
+func (s *SRQ) Len() int {
+	if !s.made() || s.object.closed.Load() {
+		return 0
+	}
+	return s.inner.Len()
 }
 
 // PostRecv is [QP.PostRecv] for the shared queue.

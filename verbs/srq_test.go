@@ -2,6 +2,7 @@ package verbs_test
 
 import (
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -109,6 +110,8 @@ func TestQPHoldsItsReceiveInMidMessage(t *testing.T) {
 				assert.Same(t, to[0].QP, to[0].Event(verbs.EventLastWQEReached).QP)
 				to[0].Expect(0, verbs.StatusFlushed)
 				to[0].Move(verbs.StateError)
+			case verbs.StateReset:
+				assert.ErrorContains(t, to[0].Expect(0, verbs.StatusFlushed).Err(), "was moved to RESET")
 			}
 			to[0].Quiet()
 			to[0].NoEvent()
@@ -119,13 +122,19 @@ func TestQPHoldsItsReceiveInMidMessage(t *testing.T) {
 	})
 }
 
-func TestClosingAQPGivesBackItsSRQSlots(t *testing.T) {
+func TestAReceiveFromAnSRQOutlivesItsQP(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		from, to, srq, m := sharing(t, net, rig.Options{}, verbs.SRQConfig{MaxWR: 1})
 		for i := range to {
 			require.NoError(t, srq.PostRecv(slot(m, 0)))
-			run(from[i], from[i].WR(0, verbs.OpSend, 0, to[i]))
+			run(from[i], from[i].WR(0, verbs.OpSend, 3, to[i]))
+			if i == 0 {
+				to[i].Move(verbs.StateReset)
+			}
 			require.NoError(t, to[i].QP.Close())
+			assert.Equal(t, 1, srq.Len())
+			assert.EqualValues(t, 3, to[i].Done(0).ByteLen)
+			assert.Zero(t, srq.Len())
 		}
 		require.NoError(t, srq.Close())
 		_, err := srq.Query()
@@ -143,4 +152,18 @@ func TestOverrunDoesNotLeakSRQSlots(t *testing.T) {
 	from[0].Post(from[0].WR(1, verbs.OpSend, 0, to[0]))
 	from[0].Expect(1, verbs.StatusRemoteOperation)
 	requirePostError(t, srq.PostRecv(slot(m, 0), slot(m, 1)), 1, verbs.ErrQueueFull)
+}
+
+func TestClosingAQPFlushesTheReceiveThatItIsFilling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		net, faults := rig.Sim().Faulty(1)
+		from, to, srq, m := sharing(t, net, rig.Options{QP: verbs.QPConfig{MTU: verbs.MTU256}}, verbs.SRQConfig{MaxWR: 1})
+		require.NoError(t, srq.PostRecv(verbs.RecvWR{ID: 7, SGL: []verbs.SGE{m.SGE(0, 300)}}))
+		faults.Add(fault.Rule{Match: fault.Match{From: from[0].Dev.Addr()}, Skip: 1, Do: fault.Drop()})
+		from[0].Post(from[0].WR(0, verbs.OpSend, 300, to[0]))
+		to[0].Quiet()
+		require.NoError(t, to[0].QP.Close())
+		assert.ErrorIs(t, to[0].Expect(7, verbs.StatusFlushed).Err(), verbs.ErrClosed)
+		assert.Zero(t, srq.Len())
+	})
 }

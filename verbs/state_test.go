@@ -72,7 +72,7 @@ func TestErrorStateFlushesInOrder(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		type owner struct{ name string }
 		me := &owner{"me"}
-		a, _ := rig.NewPair(t, net, rig.Options{QP: verbs.QPConfig{Context: me}})
+		a, _ := rig.NewPair(t, net, rig.Options{QP: verbs.QPConfig{UserData: me}})
 		for id := range uint64(5) {
 			a.Post(verbs.SendWR{ID: id, Op: verbs.OpSend})
 			a.Recv(id)
@@ -83,7 +83,7 @@ func TestErrorStateFlushesInOrder(t *testing.T) {
 			wc := a.Next()
 			assert.Equal(t, verbs.StatusFlushed, wc.Status)
 			assert.Equal(t, next[wc.Queue], wc.ID)
-			assert.Same(t, me, wc.Context)
+			assert.Same(t, me, wc.UserData)
 			next[wc.Queue]++
 		}
 		assert.Equal(t, map[verbs.Queue]uint64{verbs.SendQueue: 5, verbs.RecvQueue: 5}, next)

@@ -13,37 +13,37 @@ type Status uint8
 // The statuses. Any but success moves the QP to the error state, or if it is that
 // of a send on UC or UD, to SQE.
 const (
-	StatusSuccess = Status(abi.Success)
+	StatusSuccess Status = 0
 	// StatusLocalLength is a message longer than its receive, a datagram
 	// longer than the MTU, or an atomic whose buffer is not 8 bytes.
-	StatusLocalLength = Status(abi.LocalLength)
+	StatusLocalLength Status = 1
 	// StatusLocalOperation is an OpRegMR that its region does not allow, or an
 	// operation that the QP's type lacks.
-	StatusLocalOperation = Status(abi.LocalOperation)
+	StatusLocalOperation Status = 2
 	// StatusLocalProtection is an SGE that its lkey does not allow.
-	StatusLocalProtection = Status(abi.LocalProtection)
+	StatusLocalProtection Status = 4
 	// StatusFlushed is a request that the QP's error state cut off. It may
 	// have run in part or in full.
-	StatusFlushed = Status(abi.Flushed)
+	StatusFlushed Status = 5
 	// StatusBind is a bind or an OpLocalInv that its keys do not allow.
-	StatusBind = Status(abi.Bind)
+	StatusBind Status = 6
 	// StatusBadResponse is an answer that does not fit its request.
-	StatusBadResponse = Status(abi.BadResponse)
+	StatusBadResponse Status = 7
 	// StatusLocalAccess is a receive used by a WRITE with immediate that its
 	// rkey did not allow.
-	StatusLocalAccess = Status(abi.LocalAccess)
+	StatusLocalAccess Status = 8
 	// StatusRemoteInvalidRequest is a request that the peer's QP does not
 	// allow, or one of the wrong length or alignment.
-	StatusRemoteInvalidRequest = Status(abi.RemoteInvalidRequest)
+	StatusRemoteInvalidRequest Status = 9
 	// StatusRemoteAccess is a request that its rkey does not allow.
-	StatusRemoteAccess = Status(abi.RemoteAccess)
+	StatusRemoteAccess Status = 10
 	// StatusRemoteOperation is a request that failed through the peer's own
 	// fault, such as a receive with a bad lkey.
-	StatusRemoteOperation = Status(abi.RemoteOperation)
+	StatusRemoteOperation Status = 11
 	// StatusRetryExceeded is a peer that does not answer.
-	StatusRetryExceeded = Status(abi.RetryExceeded)
+	StatusRetryExceeded Status = 12
 	// StatusRNRRetryExceeded is a peer that posted no receive in time.
-	StatusRNRRetryExceeded = Status(abi.RNRRetryExceeded)
+	StatusRNRRetryExceeded Status = 13
 )
 
 // Error returns s in words.
@@ -69,7 +69,7 @@ func (q Queue) String() string {
 	return fmt.Sprintf("Queue(%d)", uint8(q))
 }
 
-// A WC is a work completion. ID, Status, Queue, QPN, Context and Cause are always
+// A WC is a work completion. ID, Status, Queue, QPN, UserData and Cause are always
 // valid; the other fields are zero unless the request succeeded.
 type WC struct {
 	ID     uint64 // of the request
@@ -88,8 +88,8 @@ type WC struct {
 	// From is the sender of a datagram, ready to be the To of the answer.
 	From Dest
 
-	QPN     QPN // of the local QP
-	Context any // that QP's QPConfig.Context
+	QPN      QPN // of the local QP
+	UserData any // from that QP's QPConfig
 	// Cause says why the request failed: which key and which check, and the
 	// peer's side too if its device is in this process.
 	Cause error
@@ -98,9 +98,9 @@ type WC struct {
 func (wc *WC) set(e *abi.Completion) {
 	wc.ID, wc.Status, wc.Queue, wc.Op = e.ID, Status(e.Status), SendQueue, Op(e.Op)
 	wc.HasImm, wc.ByteLen, wc.Imm = e.HasImm, e.Length, e.Imm
-	wc.QPN, wc.Context, wc.Cause = QPN(e.Source.QPN), e.Source.Context, e.Cause
+	wc.QPN, wc.UserData, wc.Cause = QPN(e.Source.QPN), e.Source.UserData, e.Cause
 	wc.Invalidated, wc.From.AH = Key(e.Invalidated), nil
-	wc.From.Addr, wc.From.QPN, wc.From.QKey = e.From, QPN(e.FromQPN), e.QKey
+	wc.From.Addr, wc.From.QPN, wc.From.QKey = e.From, QPN(e.FromQPN), QKey(e.QKey)
 	if e.Source.Receive {
 		wc.Queue = RecvQueue
 	}

@@ -18,11 +18,14 @@ type MWType uint8
 const (
 	// MWType1 is bound with [QP.BindMW], again and again, and serves every QP
 	// of its PD. A bind of length zero unbinds it.
-	MWType1 = MWType(keyop.Window1)
+	MWType1 MWType = 1
 	// MWType2 is bound with [OpBindMW], and serves only the QP that bound it.
 	// [OpLocalInv] or a peer's [OpSendInv] on that QP frees it for the next bind.
-	MWType2 = MWType(keyop.Window2)
+	MWType2 MWType = 2
 )
+
+// String returns "type 1" or "type 2".
+func (t MWType) String() string { return fmt.Sprint("type ", uint8(t)) }
 
 // An MW is a memory window: an rkey for part of a region, with rights of its own.
 type MW struct {
@@ -34,7 +37,7 @@ type MW struct {
 	issued atomic.Uint32 // in its low byte, that of the last key from BindMW
 }
 
-// AllocMW returns a window that is not bound.
+// AllocMW returns a window that is not bound. It fails as [Device.AllocPD] does.
 func (pd *PD) AllocMW(typ MWType) (*MW, error) {
 	if !pd.made() {
 		return nil, failed("allocate MW", errNoPD)
@@ -67,9 +70,9 @@ func (w *MW) String() string {
 	return fmt.Sprintf("MW %v", w.RKey())
 }
 
-// State returns the window's key and whether it is bound, as the requests that
+// KeyState returns the window's key and whether it is bound, as the requests that
 // have run so far have left them.
-func (w *MW) State() (key Key, bound bool) {
+func (w *MW) KeyState() (key Key, bound bool) {
 	if !w.made() {
 		return 0, false
 	}
@@ -77,9 +80,9 @@ func (w *MW) State() (key Key, bound bool) {
 	return Key(r.Key()), bound
 }
 
-// RKey returns the key from [MW.State].
+// RKey returns the key from [MW.KeyState].
 func (w *MW) RKey() Key {
-	key, _ := w.State()
+	key, _ := w.KeyState()
 	return key
 }
 

@@ -59,7 +59,7 @@ func TestType1Window(t *testing.T) {
 		run(a, through(a, verbs.OpWrite, 1, m.Addr()+100, second))
 		third := must(b.QP.BindMW(3, verbs.SendSignaled, verbs.Bind{MW: w}))
 		b.Done(3)
-		assertState(t, third, false, w.State)
+		assertState(t, third, false, w.KeyState)
 		assert.ErrorContains(t, refused(a, b, through(a, verbs.OpWrite, 1, 0, third), verbs.ErrStaleKey), "not bound")
 		require.NoError(t, m.Close())
 	})
@@ -105,7 +105,7 @@ func TestWindowOnAFastRegistration(t *testing.T) {
 		run(b, invalidate(2, wr.Bind.Key), invalidate(3, key), register(4, m, key), wr)
 		b.Post(invalidate(5, key))
 		assert.ErrorIs(t, b.Expect(5, verbs.StatusBind).Err(), verbs.ErrBusy)
-		assertState(t, key, true, m.State)
+		assertState(t, key, true, m.KeyState)
 	})
 }
 
@@ -119,7 +119,7 @@ func TestRegionClosedBeforeTheBindRuns(t *testing.T) {
 		require.NoError(t, m.Close())
 		b.Recv(0)
 		assert.ErrorIs(t, a.Expect(0, verbs.StatusBind).Err(), verbs.ErrStaleKey)
-		_, bound := wr.Bind.MW.State()
+		_, bound := wr.Bind.MW.KeyState()
 		assert.False(t, bound)
 	})
 }

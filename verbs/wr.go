@@ -1,6 +1,11 @@
 package verbs
 
-import "github.com/goroce/goroce/internal/abi"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/goroce/goroce/internal/abi"
+)
 
 // An Op is an operation. Zero is none, so a forgotten Op is an error.
 type Op uint8
@@ -9,46 +14,46 @@ type Op uint8
 // operations, and RC has them all.
 const (
 	// OpSend puts the SGL's bytes in the peer's oldest receive.
-	OpSend = Op(abi.OpSend)
+	OpSend Op = 1
 	// OpSendImm is OpSend that also gives that receive Imm.
-	OpSendImm = Op(abi.OpSendImm)
+	OpSendImm Op = 2
 	// OpSendInv is OpSend that also invalidates the peer's InvalidateKey.
-	OpSendInv = Op(abi.OpSendInv)
+	OpSendInv Op = 3
 	// OpWrite puts the SGL's bytes at RemoteAddr, unnoticed by the peer.
-	OpWrite = Op(abi.OpWrite)
+	OpWrite Op = 4
 	// OpWriteImm is OpWrite that then completes a receive with Imm.
-	OpWriteImm = Op(abi.OpWriteImm)
+	OpWriteImm Op = 5
 	// OpRead fills the SGL from RemoteAddr.
-	OpRead = Op(abi.OpRead)
+	OpRead Op = 6
 	// OpFetchAdd adds Add to the integer at RemoteAddr, a multiple of 8, and
 	// puts the old value in the SGL's 8 bytes. Both are in native byte order.
-	OpFetchAdd = Op(abi.OpFetchAdd)
+	OpFetchAdd Op = 7
 	// OpCompareSwap is OpFetchAdd that stores Swap if the integer is Compare.
-	OpCompareSwap = Op(abi.OpCompareSwap)
+	OpCompareSwap Op = 8
 	// OpAtomicWrite puts the SGL's 8 bytes at RemoteAddr, a multiple of 8, in
 	// one step.
-	OpAtomicWrite = Op(abi.OpAtomicWrite)
+	OpAtomicWrite Op = 9
 	// OpFlush completes once the WRITEs before it have been placed as Flush asks.
-	OpFlush = Op(abi.OpFlush)
+	OpFlush Op = 10
 
 	// The key operations send nothing. Each runs once the requests before it
 	// have completed, fenced or not; one that is flushed has not run.
 
 	// OpRegMR makes Reg.Key valid; see [PD.AllocMR].
-	OpRegMR = Op(abi.OpRegMR)
+	OpRegMR Op = 11
 	// OpLocalInv invalidates InvalidateKey, which is that of a fast
 	// registration or a type 2 window. Once it has completed, no byte moves
 	// through the key. If a window is still bound to the region, it fails its
 	// completion and not its post.
-	OpLocalInv = Op(abi.OpLocalInv)
+	OpLocalInv Op = 12
 	// OpBindMW binds a type 2 window as Bind says.
-	OpBindMW = Op(abi.OpBindMW)
+	OpBindMW Op = 13
 
 	// OpRecv is the completion of a receive that took a SEND.
-	OpRecv = Op(abi.OpRecv)
+	OpRecv Op = 14
 	// OpRecvWriteImm is the completion of a receive that took the immediate
 	// value of a WRITE. Its own buffer is untouched.
-	OpRecvWriteImm = Op(abi.OpRecvWriteImm)
+	OpRecvWriteImm Op = 15
 )
 
 // String returns op's name, such as "WRITE_WITH_IMM".
@@ -73,6 +78,20 @@ const (
 	allSendFlags = SendFence | SendSignaled | SendSolicited | SendInline
 )
 
+// String returns the flags in f, joined by "|".
+func (f SendFlags) String() string {
+	var names []string
+	for i, name := range []string{"Fence", "Signaled", "Solicited", "Inline"} {
+		if f&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	if rest := f &^ allSendFlags; rest != 0 || f == 0 {
+		names = append(names, fmt.Sprintf("%#x", uint8(rest)))
+	}
+	return strings.Join(names, "|")
+}
+
 // A SendWR is a request for a send queue. Op says which fields count.
 type SendWR struct {
 	ID    uint64 // comes back in the completion
@@ -83,16 +102,19 @@ type SendWR struct {
 	// SGL is the local memory, up to 2 GiB in all. It may be empty.
 	SGL []SGE
 
+	// RemoteAddr and RKey name the peer's memory, for all but SENDs and key
+	// operations. The peer has them from [MR.Addr] and [MR.RKey].
 	RemoteAddr uint64
 	RKey       Key
 
-	Add, Compare, Swap uint64
+	Add           uint64 // for OpFetchAdd
+	Compare, Swap uint64 // for OpCompareSwap
 
-	InvalidateKey Key
-	Reg           FastReg
-	Bind          Bind
-	Flush         Flush
-	To            Dest // on UD
+	InvalidateKey Key     // for OpSendInv and OpLocalInv
+	Reg           FastReg // for OpRegMR
+	Bind          Bind    // for OpBindMW
+	Flush         Flush   // for OpFlush
+	To            Dest    // on UD
 }
 
 // A RecvWR is a request for a receive queue: room for one message.

@@ -71,7 +71,7 @@ func connect(ctx context.Context, dev *verbs.Device, to cm.Addr, cfg Config) (*C
 	var peer hello
 	link, err := cm.Connect(ctx, c.ep.qp, to, cfg.params(c.ep.hello()))
 	if err == nil {
-		peer, err = parseHello(link.Params().Data)
+		peer, err = parseHello(link.PeerParams().Data)
 	}
 	if err != nil {
 		c.ep.close() // which disconnects too

@@ -69,7 +69,7 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
 	}
 	e.out = make([]byte, cfg.SendBuffer)
 
-	if e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: w.channel, Context: c}); err != nil {
+	if e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: w.channel, UserData: c}); err != nil {
 		return err
 	}
 	e.owned = append(e.owned, e.cq)

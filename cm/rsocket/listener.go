@@ -88,7 +88,7 @@ func (l *Listener) awaitRoom(ctx context.Context, r *cm.Request) error {
 }
 
 func (l *Listener) answer(ctx context.Context, r *cm.Request) (*Conn, error) {
-	peer, err := parseHello(r.Params().Data)
+	peer, err := parseHello(r.PeerParams().Data)
 	if err != nil {
 		return nil, err
 	}

@@ -86,7 +86,7 @@ func (p *peer) params() *cm.Params { return &cm.Params{Data: encode(p.T, binary.
 func (p *peer) connect(s *site) (err error) {
 	to := cm.Addr{Device: s.server.Addr(), Port: uint16(s.l.Addr().(*net.TCPAddr).Port)}
 	if p.link, err = cm.Connect(p.T.Context(), p.QP, to, p.params()); err == nil {
-		_, err = binary.Decode(p.link.Params().Data, binary.BigEndian, &p.theirs)
+		_, err = binary.Decode(p.link.PeerParams().Data, binary.BigEndian, &p.theirs)
 	}
 	return err
 }

@@ -45,7 +45,7 @@ func (w *watcher) run() {
 		if err != nil {
 			break
 		}
-		cq.Context().(*Conn).onFired()
+		cq.UserData().(*Conn).onFired()
 	}
 	watchersMu.Lock()
 	defer watchersMu.Unlock()

@@ -46,5 +46,5 @@ func TestServesUntilStopped(t *testing.T) {
 }
 
 func TestBadAddress(t *testing.T) {
-	assert.ErrorIs(t, run(t.Context(), "nowhere", 0, io.Discard), verbs.ErrInvalid)
+	assert.ErrorIs(t, run(t.Context(), "127.0.0.1:70000", 0, io.Discard), verbs.ErrInvalid)
 }

@@ -39,7 +39,7 @@ type hub struct {
 	tickets  uint64        // handed out so far; belongs to poll
 }
 
-// A guest is the hub's side of one client, and the Context of its QP.
+// A guest is the hub's side of one client, and the UserData of its QP.
 type guest struct {
 	qp    *verbs.QP
 	evict func()
@@ -62,7 +62,7 @@ func newHub(dev *verbs.Device, maxClients int) (_ *hub, err error) {
 	if h.mr, err = h.pd.RegMR(h.memory, verbs.AccessLocalWrite); err != nil {
 		return nil, err
 	}
-	if h.srq, err = h.pd.CreateSRQ(verbs.SRQAttr{MaxWR: buffers}); err != nil {
+	if h.srq, err = h.pd.CreateSRQ(verbs.SRQConfig{MaxWR: buffers}); err != nil {
 		return nil, err
 	}
 	for id := range uint64(buffers) {
@@ -80,39 +80,39 @@ func (h *hub) postRecv(id uint64) error {
 	return h.srq.PostRecv(verbs.RecvWR{ID: id, SGL: []verbs.SGE{h.mr.SGE(int(id)*requestSize, requestSize)}})
 }
 
-// serve runs until ctx ends, which is no error, or the device fails. When it
+// serve runs until ctx is cancelled, which is no error, or the device fails. When it
 // returns, the listener and every client's QP are closed.
 func (h *hub) serve(ctx context.Context) error {
-	// Polling must outlast the clients, whose QPs drain only while it goes on.
-	polling, stopPolling := context.WithCancel(context.Background())
-	serving, stopServing := context.WithCancel(ctx)
-	polled := make(chan error, 1)
-	go func() {
-		defer stopServing()
-		defer stopPolling()
-		polled <- h.poll(polling)
-	}()
+	ctx, stop := context.WithCancel(ctx)
+	var pollErr error
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer stop()
+		pollErr = h.poll(ctx)
+	})
+	acceptErr := h.accept(ctx, &running)
+	stop()
+	_ = h.listener.Close()
+	running.Wait()
+	for _, err := range []error{pollErr, acceptErr} {
+		if !errors.Is(err, context.Canceled) {
+			return err
+		}
+	}
+	return nil
+}
 
-	var hosts sync.WaitGroup
+// accept gives each request a host, or turns it away, until ctx ends or the device fails.
+func (h *hub) accept(ctx context.Context, hosts *sync.WaitGroup) error {
 	for {
-		r, err := h.listener.Next(serving)
+		r, err := h.listener.Next(ctx)
 		if err != nil {
-			if serving.Err() != nil {
-				err = nil
-			}
-			stopServing()
-			_ = h.listener.Close()
-			hosts.Wait()
-			stopPolling()
-			if pollErr := <-polled; !errors.Is(pollErr, context.Canceled) {
-				return pollErr
-			}
 			return err
 		}
 		select {
 		case h.seats <- struct{}{}:
 			hosts.Go(func() {
-				if err := h.host(serving, polling, r); err != nil {
+				if err := h.host(ctx, r); err != nil {
 					reject(r, err.Error())
 				}
 				<-h.seats
@@ -128,30 +128,26 @@ func reject(r *cm.Request, why string) {
 }
 
 // host lasts as long as one client's connection. It fails only in making that.
-func (h *hub) host(serving, polling context.Context, r *cm.Request) (err error) {
-	serving, evict := context.WithCancel(serving)
+func (h *hub) host(ctx context.Context, r *cm.Request) (err error) {
+	ctx, evict := context.WithCancel(ctx)
 	defer evict()
 	g := &guest{evict: evict}
 	g.qp, err = h.pd.CreateQP(verbs.QPConfig{
 		Type: verbs.RC, SendCQ: h.cq, RecvCQ: h.cq, SRQ: h.srq,
-		MaxSendWR: 1, MaxInline: replySize, Context: g,
+		MaxSendWR: 1, MaxInline: replySize, UserData: g,
 	})
 	if err != nil {
 		return err
 	}
-	defer g.qp.Close()
+	defer g.qp.Close() // which disconnects; receives that it has taken still complete
 	conn, err := r.Accept(g.qp, &params)
 	if err != nil {
 		return err
 	}
 	select {
 	case <-conn.Context().Done():
-	case <-serving.Done():
-		_ = conn.Close()
+	case <-ctx.Done():
 	}
-	// Closing the QP discards its completions that have not been polled, and a
-	// receive among those would never return to the SRQ. So drain it first.
-	_ = g.qp.Drain(polling) // fails only once poll has, and serve reports that
 	return nil
 }
 
@@ -164,7 +160,7 @@ func (h *hub) poll(ctx context.Context) error {
 			return err
 		}
 		for _, wc := range wcs[:n] {
-			g := wc.Context.(*guest)
+			g := wc.UserData.(*guest)
 			if !h.complete(g, wc) {
 				g.evict()
 			}

@@ -89,7 +89,7 @@ func (w *world) dial(m machine, n int) []*client {
 	w.t.Helper()
 	clients := make([]*client, n)
 	w.each(n, func(i int) (err error) {
-		if clients[i], err = dial(w.t.Context(), m.dev, m.pd, w.hub.listener.Addr()); err == nil {
+		if clients[i], err = dial(w.t.Context(), m.pd, w.hub.listener.Addr()); err == nil {
 			w.t.Cleanup(func() { _ = clients[i].close() })
 		}
 		return err
@@ -131,7 +131,7 @@ func (w *world) settle(clients int) {
 	time.Sleep(giveUp)
 	synctest.Wait()
 	require.Equal(w.t, clients, len(w.hub.seats), "clients")
-	require.ErrorIs(w.t, w.hub.srq.PostRecv(verbs.RecvWR{}), verbs.ErrQueueFull, "a receive has not returned to the SRQ")
+	require.Equal(w.t, buffers, w.hub.srq.Len(), "a receive has not returned to the SRQ")
 }
 
 // checkTickets requires that the clients got the tickets 1 to n, once each.
@@ -162,7 +162,7 @@ func TestThousandsComeAndGo(t *testing.T) {
 			time.Sleep(time.Duration(i) * time.Millisecond)
 			left := clients[i].close()
 			m := w.machines[i%len(w.machines)]
-			tickets, err := visit(t.Context(), m.dev, m.pd, w.hub.listener.Addr())
+			tickets, err := visit(t.Context(), m.pd, w.hub.listener.Addr())
 			w.record(tickets...)
 			return errors.Join(left, err)
 		})
@@ -224,7 +224,7 @@ func TestHubCrashes(t *testing.T) {
 		require.ErrorIs(t, w.stop(), verbs.ErrClosed)
 
 		// The old clients get nothing from a new hub at the same address.
-		dev, err := verbs.Open(w.dev.Addr().String(), w.net.Config())
+		dev, err := verbs.Open(w.dev.Addr().String(), w.net.DeviceConfig())
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = dev.Close() })
 		w.dev = dev
@@ -245,7 +245,7 @@ func TestBadRequestsCostNoBuffer(t *testing.T) {
 	})
 }
 
-// This is why host drains its QP. The test stands in for serve, so as to poll late.
+// The test stands in for serve, so as to poll late.
 func TestClientLeavesBeforeItsRequestIsPolled(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		h, ctx := w.hub, t.Context()
@@ -256,7 +256,7 @@ func TestClientLeavesBeforeItsRequestIsPolled(t *testing.T) {
 		defer h.listener.Close()
 		go func() {
 			if r, err := h.listener.Next(ctx); assert.NoError(t, err) {
-				assert.NoError(t, h.host(ctx, ctx, r))
+				assert.NoError(t, h.host(ctx, r))
 			}
 		}()
 		c := w.dial(w.machines[0], 1)[0]
@@ -274,7 +274,7 @@ func TestFullHubRejects(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		m := w.machines[0]
 		w.dial(m, 1)
-		_, err := dial(t.Context(), m.dev, m.pd, w.hub.listener.Addr())
+		_, err := dial(t.Context(), m.pd, w.hub.listener.Addr())
 		var rejection *cm.RejectError
 		require.ErrorAs(t, err, &rejection)
 		assert.Contains(t, string(rejection.Data), "the hub is full")

@@ -62,7 +62,7 @@ func run(clients int, out io.Writer) error {
 	var visits sync.WaitGroup
 	for range clients {
 		visits.Go(func() {
-			if _, err := visit(ctx, dev, pd, h.listener.Addr()); err != nil {
+			if _, err := visit(ctx, pd, h.listener.Addr()); err != nil {
 				stop(err)
 			}
 		})
@@ -78,8 +78,8 @@ func run(clients int, out io.Writer) error {
 }
 
 // visit connects, takes some tickets, and leaves.
-func visit(ctx context.Context, dev *verbs.Device, pd *verbs.PD, to cm.Addr) (tickets []uint64, err error) {
-	c, err := dial(ctx, dev, pd, to)
+func visit(ctx context.Context, pd *verbs.PD, to cm.Addr) (tickets []uint64, err error) {
+	c, err := dial(ctx, pd, to)
 	if err != nil {
 		return nil, err
 	}

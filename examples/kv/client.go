@@ -41,7 +41,7 @@ func dial(ctx context.Context, dev *verbs.Device, server netip.AddrPort) (*clien
 	if err != nil {
 		return nil, err
 	}
-	_, err = binary.Decode(c.conn.Params().Data, binary.BigEndian, &c.layout)
+	_, err = binary.Decode(c.conn.PeerParams().Data, binary.BigEndian, &c.layout)
 	if err != nil || c.Magic != magic || c.Buckets == 0 {
 		c.conn.Close()
 		return nil, fmt.Errorf("%v is not a kv server", server)

@@ -177,11 +177,11 @@ type Caps struct{ SendWR, RecvWR, SendSGE, RecvSGE, Inline int }
 
 // A QPConfig describes a QP. It has been checked against the device's limits.
 type QPConfig struct {
-	Service wire.Service
-	PD      mr.PD
-	Caps    Caps
-	Raise   Raiser
-	Context any // comes back with each completion
+	Service  wire.Service
+	PD       mr.PD
+	Caps     Caps
+	Raise    Raiser
+	UserData any // comes back with each completion
 }
 
 // GRHSize is the room for the IP header at the start of a received datagram.

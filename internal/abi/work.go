@@ -182,9 +182,9 @@ type Recv struct {
 
 // A Source is a work queue as its completions see it.
 type Source struct {
-	QPN     uint32
-	Receive bool
-	Context any
+	QPN      uint32
+	Receive  bool
+	UserData any
 	// Freed counts the slots that polling has freed, in the queue that the
 	// requests were posted to.
 	Freed *atomic.Uint32

@@ -5,6 +5,7 @@ package errs
 import (
 	"fmt"
 	"io/fs"
+	"net"
 	"syscall"
 )
 
@@ -24,7 +25,7 @@ var (
 	State     = kind("wrong QP state", syscall.EINVAL)
 	QueueFull = kind("work queue is full", syscall.ENOMEM)
 	Busy      = kind("in use", syscall.EBUSY)
-	Closed    = kind("closed", fs.ErrClosed, syscall.EINVAL)
+	Closed    = kind("closed", fs.ErrClosed, net.ErrClosed, syscall.EINVAL)
 	Removed   = kind("device removed", syscall.ENODEV)
 	NoDevice  = kind("no such device", fs.ErrNotExist, syscall.ENODEV)
 	Privilege = kind("needs privilege", Invalid, syscall.EPERM)

@@ -162,14 +162,14 @@ func (tr *traffic) connect(t *testing.T, net rig.Net) {
 	options := rig.Options{QP: verbs.QPConfig{MTU: verbs.MTU2048}}
 	a, b, unwilling := rig.NewEnd(t, net, options), rig.NewEnd(t, net, options), rig.NewEnd(t, net, options)
 	tr.client, tr.server = a.QP.Endpoint(), b.QP.Endpoint()
-	params := &cm.Params{Data: []byte("request"), InitiatorDepth: 3, ResponderResources: 5, RNRRetry: 4}
+	params := &cm.Params{Data: []byte("request"), InitiatorDepth: 3, ResponderResources: 5, RNRLimit: 4}
 
 	_, err := cm.Connect(t.Context(), a.QP, serve(t, unwilling, verbs.RC, func(r *cm.Request) error { return r.Reject([]byte("refusal")) }), params)
 	require.ErrorIs(t, err, cm.ErrRejected)
 
 	c, err := cm.Connect(t.Context(), a.QP, serve(t, b, verbs.RC, func(r *cm.Request) error {
 		time.Sleep(10 * time.Second) // long enough for an MRA
-		_, err := r.Accept(b.QP, &cm.Params{Data: []byte("acceptance"), RNRRetry: 2})
+		_, err := r.Accept(b.QP, &cm.Params{Data: []byte("acceptance"), RNRLimit: 2})
 		return err
 	}), params)
 	require.NoError(t, err)

@@ -45,7 +45,7 @@ func TestAuditKeepsStepWithRandomCalls(t *testing.T) {
 				i := r.IntN(2)
 				e, p := es[i], es[1-i]
 				sgl := e.SGL(r.IntN(4096), []int{0, 8, 8, 200, 900}[r.IntN(5)])
-				key, _ := frs[i].State()
+				key, _ := frs[i].KeyState()
 				switch r.IntN(12) {
 				case 0:
 					sgl = []verbs.SGE{{Data: e.Buf[8 : 8+r.IntN(2)*8]}}
@@ -56,7 +56,7 @@ func TestAuditKeepsStepWithRandomCalls(t *testing.T) {
 				case k < 12:
 					wr := e.WR(uint64(r.IntN(3)), verbs.Op(1+r.IntN(10)), 8, p)
 					wr.SGL, wr.Flags = sgl, []verbs.SendFlags{0, verbs.SendSignaled, verbs.SendSignaled | verbs.SendFence}[r.IntN(3)]
-					wr.InvalidateKey, _ = frs[1-i].State()
+					wr.InvalidateKey, _ = frs[1-i].KeyState()
 					_ = e.QP.PostSend(wr, wr)
 				case k < 18 && srqs[i] != nil:
 					_ = srqs[i].PostRecv(verbs.RecvWR{ID: uint64(r.IntN(3)), SGL: sgl})
