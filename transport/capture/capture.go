@@ -21,7 +21,6 @@ package capture
 
 import (
 	"io"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +28,7 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/internal/wrap"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -49,7 +49,7 @@ type Config struct {
 type Network struct {
 	inner   transport.Network
 	cfg     Config
-	members sync.Map // the netip.AddrPort of each device opened on it
+	members wrap.Members
 
 	mu     sync.Mutex
 	stream *encoder
@@ -155,57 +155,5 @@ func (n *Network) Attach(req link.Request) (link.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &tappedLink{Link: inner, tap: tap{net: n, local: inner.Info().Addr}}
-	n.members.Store(l.tap.local, l)
-	return l, nil
-}
-
-// A tappedLink puts its tap between the engine and the real link.
-type tappedLink struct {
-	link.Link
-	tap tap
-}
-
-func (l *tappedLink) Start(e link.Engine) {
-	l.tap.Engine = e
-	l.Link.Start(&l.tap)
-}
-
-func (l *tappedLink) Close() error {
-	err := l.Link.Close()
-	l.tap.net.members.CompareAndDelete(l.tap.local, l)
-	return err
-}
-
-// RecordLoss implements link.LossRecorder.
-func (l *tappedLink) RecordLoss(flow wire.Flow, p *link.Packet) {
-	fate := droppedLeaving
-	if flow.Src != l.tap.local {
-		fate = droppedArriving
-	}
-	l.tap.net.record(flow, p, fate)
-}
-
-type tap struct {
-	link.Engine
-	net   *Network
-	local netip.AddrPort
-}
-
-func (t *tap) Fill(now link.Instant, out *link.Batch) bool {
-	more := t.Engine.Fill(now, out)
-	for i := range out.Packets {
-		p := &out.Packets[i]
-		t.net.record(wire.Flow{Src: t.local, Dst: p.To}, p, carried)
-	}
-	return more
-}
-
-func (t *tap) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) bool {
-	if _, member := t.net.members.Load(from); !member {
-		for i := range packets {
-			t.net.record(wire.Flow{Src: from, Dst: packets[i].To}, &packets[i], carried)
-		}
-	}
-	return t.Engine.Receive(now, from, packets)
+	return n.members.Wrap(inner, &tap{net: n}), nil
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/internal/wrap"
 )
 
 // A Network is a transport.Network with faults. It is safe for concurrent use.
@@ -28,7 +29,7 @@ type Network struct {
 	inner   transport.Network
 	seed    uint64
 	rules   atomic.Pointer[[]*Handle] // replaced, never changed
-	members sync.Map                  // the netip.AddrPort of each device opened on it
+	members wrap.Members
 
 	mu    sync.Mutex // held to replace rules
 	added uint64
@@ -98,35 +99,24 @@ func (n *Network) Attach(req link.Request) (link.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &faultyLink{Link: inner, filter: filter{net: n, local: inner.Info().Addr, counters: req.Counters}}
-	if r, ok := inner.(link.LossRecorder); ok {
-		l.filter.onLoss = r.RecordLoss
-	}
-	n.members.Store(l.filter.local, l)
-	return l, nil
+	f := &filter{net: n, counters: req.Counters}
+	l := n.members.Wrap(inner, f)
+	f.losses, f.admitter = l, f.admit
+	return faultyLink{l, f}, nil
 }
 
-// A faultyLink puts its filter between the engine and the real link.
 type faultyLink struct {
-	link.Link
-	filter filter
-}
-
-func (l *faultyLink) Start(e link.Engine) {
-	l.filter.Engine, l.filter.admitter = e, l.filter.admit
-	l.Link.Start(&l.filter)
+	*wrap.Link
+	filter *filter
 }
 
 // Close first sends what is held back: as the peers see it, that has left already.
 // A device that has crashed takes it along.
-func (l *faultyLink) Close() error {
+func (l faultyLink) Close() error {
 	l.Lock()
-	port, known := l.filter.Engine.(link.Port)
-	if l.filter.closing = !known || !port.Down(); l.filter.closing && l.filter.outbound.held > 0 {
+	if l.filter.closing = !l.filter.Down(); l.filter.closing && l.filter.outbound.held > 0 {
 		l.Flush()
 	}
 	l.Unlock()
-	err := l.Link.Close()
-	l.filter.net.members.CompareAndDelete(l.filter.local, l)
-	return err
+	return l.Link.Close()
 }

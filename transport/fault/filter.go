@@ -6,17 +6,17 @@ import (
 
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/transport/internal/wrap"
 	"github.com/goroce/goroce/transport/wire"
 )
 
 // A filter is an engine that applies the rules to another engine's packets.
 // The link's lock guards it, and the link's timer serves what it holds back.
 type filter struct {
-	link.Engine
+	wrap.Layer
 	net      *Network
-	local    netip.AddrPort
 	counters *stats.Set
-	onLoss   func(wire.Flow, *link.Packet) // may be nil
+	losses   link.LossRecorder
 
 	outbound, inbound lane
 	closing           bool
@@ -39,7 +39,7 @@ func (f *filter) Fill(now link.Instant, out *link.Batch) bool {
 	emit := func(_ wire.Flow, p *link.Packet) { *out.Add(p.To) = *p }
 	f.outbound.release(now, emit)
 	for i := range f.sent {
-		flow := wire.Flow{Src: f.local, Dst: f.sent[i].To}
+		flow := wire.Flow{Src: f.Local, Dst: f.sent[i].To}
 		f.apply(now, rules, &f.outbound, flow, &f.sent[i], emit)
 	}
 	for f.closing && f.outbound.held > 0 {
@@ -52,7 +52,7 @@ func (f *filter) Fill(now link.Instant, out *link.Batch) bool {
 
 func (f *filter) Receive(now link.Instant, from netip.AddrPort, packets []link.Packet) bool {
 	rules := f.net.current()
-	if _, member := f.net.members.Load(from); member || len(rules) == 0 {
+	if f.net.members.Has(from) || len(rules) == 0 {
 		return f.Engine.Receive(now, from, packets)
 	}
 	f.inbox.now = now
@@ -108,9 +108,7 @@ func (f *filter) Deadline() link.Instant {
 func (f *filter) apply(now link.Instant, rules []*Handle, l *lane, flow wire.Flow, p *link.Packet, emit sink) {
 	fate := f.judge(now, rules, l, flow, p)
 	if fate.lost || l.held >= mostHeld {
-		if f.onLoss != nil {
-			f.onLoss(flow, p)
-		}
+		f.losses.RecordLoss(flow, p)
 		return
 	}
 	for range 1 + fate.copies {
