@@ -39,7 +39,7 @@ func openVerbsAt(addr string, s spec, fabric transport.Network, limits verbs.Lim
 	}
 	var faults *fault.Network
 	if s.Loss > 0 {
-		faults = fault.New(network, lossSeed)
+		faults = fault.New(network, &fault.Config{Seed: lossSeed})
 		network = faults
 	}
 	dev, err := verbs.Open(addr, &verbs.Config{Network: network, Limits: limits})

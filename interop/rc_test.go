@@ -126,7 +126,7 @@ func TestTrafficSurvivesLossDuplicationAndReordering(t *testing.T) {
 	for _, with := range []setup{{family: ipv4, mtu: verbs.MTU1024}, {family: ipv6, mtu: verbs.MTU4096}} {
 		bothWays(t, fmt.Sprintf("%s/MTU_%d", with.family.name, with.mtu), with, func(t *testing.T, with setup) {
 			s := lossyScript(with)
-			faults := fault.New(udp.New(nil), 1)
+			faults := fault.New(udp.New(nil), &fault.Config{Seed: 1})
 			with.network, with.lossy = faults, true
 			rules := map[string]*fault.Handle{}
 			for _, from := range []netip.Addr{with.family.host, with.family.guest} {
@@ -182,7 +182,7 @@ func TestALostAnswerToAnEmptyReadIsReplayed(t *testing.T) {
 }
 
 func (s *script) runLosingOne(t *testing.T, with setup, kind fault.Kind, skip int) {
-	faults := fault.New(udp.New(nil), 1)
+	faults := fault.New(udp.New(nil), &fault.Config{Seed: 1})
 	with.network = faults
 	lost := faults.Add(fault.Rule{Match: fault.Match{Kind: kind}, Skip: skip, Count: 1, Do: fault.Drop()})
 	s.run(t, with, 1)

@@ -93,7 +93,7 @@ func TestClientOutlivesItsLostLastAck(t *testing.T) {
 	t.Parallel()
 	opt := onLoopback(t, "-n 1 -s 8")
 	addr, server := startServer(t, opt)
-	faults := fault.New(udp.New(nil), 1)
+	faults := fault.New(udp.New(nil), &fault.Config{Seed: 1})
 	opt.device.Network = faults
 	opt = calling(addr, opt)
 

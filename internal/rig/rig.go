@@ -52,7 +52,7 @@ func UDP6(t testing.TB, cfg udp.Config) Net {
 
 // Faulty wraps n.
 func (n Net) Faulty(seed uint64) (Net, *fault.Network) {
-	f := fault.New(n.Network, seed)
+	f := fault.New(n.Network, &fault.Config{Seed: seed})
 	n.Network = f
 	return n, f
 }

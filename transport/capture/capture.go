@@ -8,7 +8,7 @@
 //
 // It sees each packet once: as it leaves a device opened on the wrapper, or as it
 // arrives at one from elsewhere. To see faults, put it inside them, as in
-// fault.New(recorder, seed). It then records what is really on the wire, and the
+// fault.New(recorder, nil). It then records what is really on the wire, and the
 // packets that the rules drop too. One from elsewhere was on the wire before a rule
 // dropped it, so a file has it as both.
 //

@@ -1,12 +1,17 @@
 package fault
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
-// An Action is what a rule does to a packet.
+// An Action is what a rule does to a packet. The zero Action lets it pass. One
+// made of arguments out of range has its rule refused by [Network.Add].
 type Action struct {
 	effect      effect
 	least, most time.Duration
 	rate, queue int64
+	mistake     string // what is wrong with its arguments, if anything
 }
 
 type effect uint8
@@ -31,31 +36,49 @@ func Duplicate() Action { return Action{effect: duplicate} }
 // a millisecond if they do not come.
 func Reorder() Action { return Action{effect: reorder} }
 
-// Corrupt flips one bit of the packet after its ICRC has been computed.
+// Corrupt flips one bit of the packet after its ICRC has been computed, so its
+// receiver drops it, unless the bit is one of the eight that the ICRC leaves out.
 func Corrupt() Action { return Action{effect: corrupt} }
-
-// Delay holds the packet for d, or until its sender closes.
-func Delay(d time.Duration) Action { return Jitter(d, d) }
 
 // longestDelay keeps sums of delays from overflowing.
 const longestDelay = 365 * 24 * time.Hour
 
-// Jitter holds the packet for a time between least and most, which reorders those
-// that follow each other closely. A negative time counts as zero.
+// Delay holds the packet for d, from zero to a year, or until its sender closes.
+func Delay(d time.Duration) Action {
+	if d < 0 || d > longestDelay {
+		return mistaken("Delay's d is %v, not from zero to a year", d)
+	}
+	return Jitter(d, d)
+}
+
+// Jitter is [Delay] for a time between least and most, which reorders packets
+// that follow each other closely.
 func Jitter(least, most time.Duration) Action {
-	least, most = min(max(least, 0), longestDelay), min(max(most, 0), longestDelay)
-	return Action{effect: delay, least: min(least, most), most: max(least, most)}
+	switch {
+	case least < 0 || least > longestDelay:
+		return mistaken("Jitter's least is %v, not from zero to a year", least)
+	case most < least || most > longestDelay:
+		return mistaken("Jitter's most is %v, not from least (%v) to a year", most, least)
+	}
+	return Action{effect: delay, least: least, most: most}
 }
 
 // RateLimit puts the packet through a link that carries so many bytes of UDP
 // payload a second. A packet that finds more than queue bytes waiting for the link
-// is lost, as are all if the rate is not positive. Each device has such a link to
-// itself in each direction.
+// is lost. Each device has such a link to itself in each direction. The rate must
+// be positive, and queue not negative.
 func RateLimit(bytesPerSecond, queue int64) Action {
-	if bytesPerSecond <= 0 {
-		return Drop()
+	switch {
+	case bytesPerSecond <= 0:
+		return mistaken("RateLimit's bytesPerSecond is %d, not positive", bytesPerSecond)
+	case queue < 0:
+		return mistaken("RateLimit's queue is negative (%d)", queue)
 	}
-	return Action{effect: limit, rate: bytesPerSecond, queue: max(queue, 0)}
+	return Action{effect: limit, rate: bytesPerSecond, queue: queue}
+}
+
+func mistaken(format string, args ...any) Action {
+	return Action{mistake: fmt.Sprintf(format, args...)}
 }
 
 // transmission returns the time that n bytes take on a limited link.

@@ -90,3 +90,7 @@ func mix(h, v uint64) uint64 {
 
 // fraction turns a roll into a number from 0 up to 1.
 func fraction(roll uint64) float64 { return float64(roll>>11) / (1 << 53) }
+
+// happens rounds the probability down to what a roll can tell apart, so the smallest
+// is never.
+func happens(roll uint64, probability float64) bool { return roll>>11 < uint64(probability*(1<<53)) }

@@ -106,20 +106,16 @@ func TestSeedDecidesTheRun(t *testing.T) {
 	assert.NotEqual(t, run(1), run(2))
 }
 
-func TestWrappingNothing(t *testing.T) {
-	_, err := verbs.Open("10.0.0.1", &verbs.Config{Network: fault.New(nil, 0)})
-	require.ErrorIs(t, err, verbs.ErrInvalid)
-}
-
 func TestMatchByQPKindAndFunction(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := verbstest.NewPair(t, nil)
 		count := func(m fault.Match) *fault.Handle { return a.Net.Faults.Add(fault.Rule{Match: m}) }
 		want := map[*fault.Handle]int{
-			count(fault.Match{QPN: uint32(b.QP.QPN())}):                                             4,
-			count(fault.Match{QPN: uint32(a.QP.QPN())}):                                             2,
+			count(fault.Match{DestQP: uint32(b.QP.QPN())}):                                          4,
+			count(fault.Match{DestQP: uint32(a.QP.QPN())}):                                          2,
 			count(fault.Match{Kind: fault.Nak}):                                                     1,
 			count(fault.Match{Kind: fault.Ack}):                                                     2,
+			count(fault.Match{Kind: ^fault.CM}):                                                     6,
 			count(fault.Match{Kind: fault.CM}):                                                      0,
 			count(fault.Match{From: b.Dev.Addr(), To: a.Dev.Addr(), BothWays: true}):                6,
 			count(fault.Match{Func: func(_ wire.Flow, p wire.Packet) bool { return p.Op.First() }}): 4,
@@ -157,7 +153,7 @@ func arrivals(t *testing.T, n int, rules ...fault.Rule) (order []int, times []ti
 
 func TestDelaysAddUpAndKeepTheOrder(t *testing.T) {
 	order, times := arrivals(t, 4, fault.Rule{Do: fault.Delay(time.Second)}, fault.Rule{Skip: 1, Count: 1, Do: fault.Drop()},
-		fault.Rule{Skip: 2, Do: fault.Delay(30 * time.Second)}, fault.Rule{Do: fault.Delay(-1)})
+		fault.Rule{Skip: 2, Do: fault.Delay(30 * time.Second)}, fault.Rule{Do: fault.Delay(0)})
 	assert.Equal(t, []int{0, 2, 3}, order)
 	assert.Equal(t, []time.Duration{time.Second, time.Second, 31 * time.Second}, times)
 }
@@ -174,8 +170,8 @@ func TestRateLimit(t *testing.T) {
 	order, times := arrivals(t, 10, fault.Rule{Do: fault.RateLimit(1000, 2000)})
 	assert.Equal(t, []int{0, 1, 2}, order)
 	assert.Equal(t, []time.Duration{time.Second, 2 * time.Second, 3 * time.Second}, times)
-	order, _ = arrivals(t, 10, fault.Rule{Do: fault.RateLimit(0, 2000)})
-	assert.Empty(t, order)
+	order, _ = arrivals(t, 10, fault.Rule{Do: fault.RateLimit(1000, 0)})
+	assert.Equal(t, []int{0}, order)
 }
 
 func TestEveryActionOnEveryNetwork(t *testing.T) {

@@ -66,7 +66,7 @@ type Config struct {
 
 // A Net is one test's network.
 type Net struct {
-	// Faults acts on all its packets.
+	// Faults acts on all its packets. A rule that it refuses fails the test.
 	Faults *fault.Network
 
 	t        TB
@@ -88,7 +88,7 @@ func NewNet(t TB, opts *Config) *Net {
 	n.must(n.configure())
 	o := &n.opts
 	n.recorder = capture.New(o.Network, &capture.Config{To: o.Capture, StandardPort: true})
-	n.Faults, n.auditor = fault.New(n.recorder, o.Seed), audit.New(^audit.Check(o.Ignore))
+	n.Faults, n.auditor = fault.New(n.recorder, &fault.Config{Seed: o.Seed}), audit.New(^audit.Check(o.Ignore))
 	n.network = auditedNetwork{n.Faults, n.auditor}
 	t.Cleanup(n.finish)
 	return n

@@ -81,6 +81,9 @@ func (n *Net) timedOut(what string) {
 func (n *Net) finish() {
 	t := n.t
 	t.Helper()
+	if err := n.Faults.Err(); err != nil {
+		t.Errorf("verbstest: %v", err)
+	}
 	for _, err := range n.Misuse() {
 		t.Errorf("verbstest: misuse: %v", err)
 	}
