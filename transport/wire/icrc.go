@@ -8,30 +8,45 @@ import (
 	"sync"
 )
 
-// A Flow is the source and destination of a datagram, both IPv4 or both IPv6.
+// A Flow is the source and destination of a datagram, both IPv4 or both IPv6. An
+// IPv4-mapped address, as a dual-stack socket reports one, counts as IPv4.
+//
 // The ICRC covers the IP and UDP headers, which a UDP socket neither takes nor
 // gives; a Flow stands in for them. IPv4 headers are taken to have no options
 // and Don't Fragment set.
 type Flow struct{ Src, Dst netip.AddrPort }
 
+// settle unmaps f's addresses, and reports whether a datagram can have them.
+func (f *Flow) settle() bool { return f.Src.Addr().Is4() && f.Dst.Addr().Is4() || f.unmap() }
+
+func (f *Flow) unmap() bool {
+	src, dst := f.Src.Addr().Unmap(), f.Dst.Addr().Unmap()
+	f.Src, f.Dst = netip.AddrPortFrom(src, f.Src.Port()), netip.AddrPortFrom(dst, f.Dst.Port())
+	return src.IsValid() && src.BitLen() == dst.BitLen()
+}
+
 var le = binary.LittleEndian
 
 // Seal writes the ICRC into the last four bytes of b, a result of
 // [Packet.Append]. id is the IPv4 identification that the datagram will leave
-// with; IPv6 has none. Seal does nothing if no packet has b's length.
-func (f Flow) Seal(b []byte, id uint16) {
-	if plausible(b) {
-		le.PutUint32(b[len(b)-icrcSize:], f.icrc(b, id))
+// with; IPv6 has none. Seal leaves b alone and returns false if no packet has b's
+// length, or if f lacks an address or mixes IP versions.
+func (f Flow) Seal(b []byte, id uint16) (ok bool) {
+	if !plausible(b) || !f.settle() {
+		return false
 	}
+	le.PutUint32(b[len(b)-icrcSize:], f.icrc(b, id))
+	return true
 }
 
 // Verify reports whether the UDP payload b has a good ICRC, and for IPv4 the
 // identification that makes it so. A right guess at that only saves time.
+// Whatever [Flow.Seal] refuses is not good.
 //
 // Solving for the identification uses up 16 of the 32 bits, so on IPv4 one
 // random corruption in 65536 passes. No flip of one covered bit does.
 func (f Flow) Verify(b []byte, guess uint16) (id uint16, ok bool) {
-	if !plausible(b) {
+	if !plausible(b) || !f.settle() {
 		return 0, false
 	}
 	diff := le.Uint32(b[len(b)-icrcSize:]) ^ f.icrc(b, guess)
@@ -62,7 +77,7 @@ func (f *Flow) icrc(b []byte, id uint16) uint32 {
 	const udpHeader, protoUDP, dontFragment = 8, 17, 0x4000
 	udpLen := uint32(udpHeader + len(b))
 	crc := afterLRH
-	if src, dst := f.Src.Addr(), f.Dst.Addr(); src.Is4() && dst.Is4() {
+	if src, dst := f.Src.Addr(), f.Dst.Addr(); src.Is4() {
 		s, d := src.As4(), dst.As4()
 		crc = step(crc, 0x45ff<<16|(20+udpLen))
 		crc = step(crc, uint32(id)<<16|dontFragment)

@@ -107,6 +107,9 @@ type opInfo struct {
 var opcodes = buildOpcodes()
 
 func buildOpcodes() (t [256]opInfo) {
+	for op := range t {
+		t[op].header = bthSize
+	}
 	add := func(op Opcode, name string, kind Kind, traits trait) {
 		t[op] = opInfo{name, kind, traits, headerSize(traits)}
 	}
@@ -163,7 +166,8 @@ func headerSize(traits trait) uint8 {
 
 func (op Opcode) has(t trait) bool { return opcodes[op].traits&t != 0 }
 
-// On returns the opcode of the same operation on service s.
+// On returns the opcode of the same operation on service s, whether or not s has
+// that operation.
 func (op Opcode) On(s Service) Opcode { return op&0x1f | Opcode(s) }
 
 // Service returns the service that op belongs to.

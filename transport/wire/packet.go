@@ -1,9 +1,3 @@
-// Package wire encodes and decodes RoCEv2: the InfiniBand transport headers
-// that follow a UDP header, and the invariant CRC (ICRC) that ends them.
-//
-// A datagram is built with [Packet.Append] and [Flow.Seal], and taken apart
-// with [Flow.Verify] and [Packet.Parse]. None of the four allocates. The
-// package knows nothing of queue pairs.
 package wire
 
 import (
@@ -18,8 +12,8 @@ const (
 	Port = 4791
 	// MaxPayload is the largest path MTU.
 	MaxPayload = 4096
-	// MaxSize is the length of the longest packet: a WRITE Only with
-	// immediate that fills the largest MTU.
+	// MaxSize is the length of the longest packet of RC, UC and UD, as a UDP
+	// payload: a WRITE Only with immediate that fills the largest MTU.
 	MaxSize = bthSize + 16 + 4 + MaxPayload + icrcSize
 	// MulticastQP is the destination QP of a packet to a group.
 	MulticastQP = 0xffffff
@@ -30,7 +24,9 @@ const (
 	icrcSize = 4
 )
 
-// Errors from [Packet.Parse].
+var errNilPacket = errors.New("wire: the Packet to parse into is nil")
+
+// Errors from [Packet.Parse], which returns them unwrapped.
 var (
 	ErrLength  = errors.New("wire: length does not fit the opcode")
 	ErrVersion = errors.New("wire: unknown transport version")
@@ -45,10 +41,10 @@ type Packet struct {
 	Solicited  bool
 	MigReq     bool
 	AckReq     bool
-	Congestion uint8 // FECN in bit 7, BECN in bit 6
-	Syndrome   Syndrome
+	Congestion uint8    // FECN in bit 7, BECN in bit 6
+	Syndrome   Syndrome // of an acknowledgement or a READ response; not of this header
 	PKey       uint16
-	DestQP     uint32
+	DestQP     uint32 // 24 bits, like SrcQP and MSN
 	PSN        PSN
 
 	// The target of a WRITE, READ or atomic. Length is that of the whole
@@ -92,12 +88,19 @@ func bit(on bool, mask uint32) uint32 {
 
 // Size returns the length of p as a UDP payload.
 func (p *Packet) Size() int {
+	if p == nil {
+		return 0
+	}
 	return int(opcodes[p.Op].header) + len(p.Payload) + padding(len(p.Payload)) + icrcSize
 }
 
 // Append appends p to b as a UDP payload, with a zero ICRC for [Flow.Seal] to
-// fill in.
+// fill in. It checks nothing, so it can make packets that [Packet.Parse] refuses,
+// and of a number too large for its field it takes the low bits. A nil p adds nothing.
 func (p *Packet) Append(b []byte) []byte {
+	if p == nil {
+		return b
+	}
 	pad := padding(len(p.Payload))
 	b = be.AppendUint32(b, uint32(p.Op)<<24|bit(p.Solicited, 1<<23)|bit(p.MigReq, 1<<22)|uint32(pad)<<20|uint32(p.PKey))
 	b = be.AppendUint32(b, uint32(p.Congestion)<<24|p.DestQP&mask24)
@@ -140,6 +143,9 @@ func (p *Packet) Append(b []byte) []byte {
 // Parse sets p from the UDP payload b, which p.Payload then points into. It
 // does not check the ICRC. After an error p is unchanged.
 func (p *Packet) Parse(b []byte) error {
+	if p == nil {
+		return errNilPacket
+	}
 	if len(b) < bthSize+icrcSize || len(b)%4 != 0 {
 		return ErrLength
 	}
@@ -198,8 +204,8 @@ func (p *Packet) Parse(b []byte) error {
 	return nil
 }
 
-// String returns p's headers on one line, for people.
-func (p *Packet) String() string {
+// String returns p's headers on one line, for people. The form may change.
+func (p Packet) String() string {
 	var s strings.Builder
 	fmt.Fprintf(&s, "%v qp=%#x psn=%v", p.Op, p.DestQP, p.PSN)
 	for _, f := range []struct {

@@ -21,7 +21,7 @@ const (
 )
 
 // RNR returns the "receiver not ready" NAK that asks for the delay with the
-// given five-bit code.
+// code in the low five bits of timer.
 func RNR(timer uint8) Syndrome { return Syndrome(0x20 | timer&0x1f) }
 
 // IsACK reports whether s is an ACK, with any credit count.
@@ -30,8 +30,12 @@ func (s Syndrome) IsACK() bool { return s>>5 == 0 }
 // IsRNR reports whether s is a "receiver not ready" NAK.
 func (s Syndrome) IsRNR() bool { return s>>5 == 1 }
 
-// Delay returns how long an RNR NAK asks the requester to wait.
+// Delay returns how long an RNR NAK asks the requester to wait, and zero for any
+// other syndrome.
 func (s Syndrome) Delay() time.Duration {
+	if !s.IsRNR() {
+		return 0
+	}
 	const unit = 10 * time.Microsecond
 	code := s & 0x1f
 	switch code {
