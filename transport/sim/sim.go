@@ -16,12 +16,11 @@
 package sim
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"hash/fnv"
 	"math"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,7 +40,8 @@ type Config struct {
 }
 
 // A Network is a transport.Network that joins the devices opened on it. It is
-// safe for concurrent use, and needs no closing.
+// safe for concurrent use, and needs no closing: once its devices are closed it has
+// no timer and no goroutine. It must come from [New].
 type Network struct {
 	seed    uint64
 	clock   link.Clock
@@ -71,7 +71,8 @@ type Network struct {
 	nodes   map[netip.AddrPort]*node
 }
 
-// New returns an empty fabric. cfg may be nil.
+// New returns an empty fabric. cfg may be nil. verbs.Open refuses a fabric that was
+// made outside a synctest bubble and is used in one, or the other way round.
 func New(cfg *Config) *Network {
 	f := &Network{
 		clock: link.NewClock(), virtual: link.InBubble(),
@@ -86,24 +87,20 @@ func New(cfg *Config) *Network {
 	return f
 }
 
-// Attach implements transport.Network.
+// Attach is for verbs.Open. Programs have no use for it.
 func (f *Network) Attach(req link.Request) (link.Link, error) {
 	if f == nil || f.nodes == nil {
 		return nil, errs.Invalid.Errorf("the fabric was not made by sim.New")
 	}
+	if f.virtual != link.InBubble() {
+		return nil, errs.Invalid.Errorf("the fabric has another clock: call sim.New in the synctest bubble that uses it, " +
+			"and use it nowhere else")
+	}
 	f.gate.Lock()
 	defer f.gate.Unlock()
-	ip, port := req.Addr.Addr().WithZone(""), req.Addr.Port()
-	addr := netip.AddrPortFrom(ip, port)
-	if port == 0 {
-		const firstDynamicPort = 49152
-		for addr = netip.AddrPortFrom(ip, firstDynamicPort); f.nodes[addr] != nil && addr.Port() < math.MaxUint16; {
-			addr = netip.AddrPortFrom(ip, addr.Port()+1)
-		}
-	}
-	if f.nodes[addr] != nil {
-		return nil, errs.AddrInUse.Errorf("%v is taken by another device on this fabric: "+
-			"close that one, choose another address, or give port 0 for a free port", addr)
+	addr, err := f.vacancy(req.Addr.Addr().WithZone(""), req.Addr.Port())
+	if err != nil {
+		return nil, err
 	}
 	hash := fnv.New64a()
 	fmt.Fprint(hash, addr, f.lives[addr])
@@ -121,117 +118,20 @@ func (f *Network) Attach(req link.Request) (link.Link, error) {
 	return n, nil
 }
 
-// A turn runs at most longestTurn batches, and gives way after shortestTurn to
-// a goroutine that waits for the gate.
-const shortestTurn, longestTurn = 4, 128
-
-// turn runs the devices that have work. It delivers before it expires timers,
-// so that a pause of the process is not taken for loss.
-func (f *Network) turn() {
-	now := f.clock.Now()
-	if f.doorbells.Ringing() {
-		f.doorbells.Answer(f.enqueue)
-	}
-	for steps := 0; ; {
-		for f.runnable.Len() > 0 && steps < longestTurn && (steps < shortestTurn || !f.gate.Wanted()) {
-			n := f.runnable.Pop()
-			n.queued = false
-			f.step(now, n)
-			steps++
+// vacancy returns the address for a new device. Port 0 asks for the lowest free one
+// of the dynamic range.
+func (f *Network) vacancy(ip netip.Addr, port uint16) (netip.AddrPort, error) {
+	const firstDynamicPort = 49152
+	addr := netip.AddrPortFrom(ip, cmp.Or(port, firstDynamicPort))
+	for f.nodes[addr] != nil {
+		switch {
+		case port != 0:
+			return addr, errs.AddrInUse.Errorf("%v is taken by another device on this fabric: "+
+				"close that one, choose another address, or give port 0 for a free port", addr)
+		case addr.Port() == math.MaxUint16:
+			return addr, errs.AddrInUse.Errorf("%v has no free port from %d up on this fabric: choose another IP address", ip, firstDynamicPort)
 		}
-		if f.timers.Next() > now {
-			break
-		}
-		for f.timers.Next() <= now {
-			n := f.timers.Pop()
-			n.engine.Expire(now)
-			f.enqueue(n)
-		}
+		addr = netip.AddrPortFrom(ip, addr.Port()+1)
 	}
-	if f.moved {
-		f.moved = false
-		f.activity.Add(1)
-	}
-	f.setAlarm(now)
-}
-
-func (f *Network) enqueue(n *node) {
-	if !n.queued {
-		n.queued = true
-		f.runnable.Push(n)
-	}
-}
-
-// step delivers one batch from n. What that causes is queued, never nested.
-func (f *Network) step(now link.Instant, n *node) {
-	if n.engine == nil {
-		return
-	}
-	more := n.engine.Fill(now, &f.batch)
-	if rest := f.batch.Packets; len(rest) > 0 {
-		f.moved = true
-		for len(rest) > 0 {
-			rest = rest[f.deliver(now, n, rest):]
-		}
-	}
-	f.batch.Reset() // its scratch may be in use by packets that a fault has dropped
-	if more {
-		f.enqueue(n)
-	}
-	f.timers.Advance(&n.timer, n.engine.Deadline())
-}
-
-// detach copies the payloads if one of the first n packets, which a device sends
-// to itself, invalidates a key: they may be borrowed under that key.
-func detach(packets []link.Packet, n int) {
-	for i := range n {
-		if packets[i].Op.HasInvalidate() {
-			for j := range packets {
-				packets[j].Payload = slices.Clone(packets[j].Payload)
-			}
-			return
-		}
-	}
-}
-
-var errNoDevice = errors.New("no device on the fabric has that address")
-
-// deliver takes the first packets that have one destination, or the first alone
-// if it is damaged, and returns their number.
-func (f *Network) deliver(now link.Instant, from *node, packets []link.Packet) (n int) {
-	first := &packets[0]
-	for n = 1; n < len(packets) && packets[n].Damage|first.Damage == 0 && packets[n].To == first.To; {
-		n++
-	}
-	to := from.neighbor
-	if to == nil || to.engine == nil || to.info.Addr != first.To {
-		to = f.nodes[first.To]
-	}
-	switch {
-	case to != nil && to.engine != nil:
-		if from.neighbor = to; to == from {
-			detach(packets, n)
-		}
-		f.receive(now, from, to, packets[:n])
-	case first.To.Addr().IsMulticast():
-		for _, member := range f.groups[first.To] {
-			f.receive(now, from, member, packets[:n])
-		}
-	default:
-		from.engine.SendFailed(first.To, errNoDevice)
-	}
-	return n
-}
-
-func (f *Network) receive(now link.Instant, from, to *node, packets []link.Packet) {
-	if packets[0].Damage != 0 {
-		if packets = slices.Clone(packets); !packets[0].Transcode(wire.Flow{Src: from.info.Addr, Dst: packets[0].To}, to.counters) {
-			return
-		}
-	}
-	if to.engine.Receive(now, from.info.Addr, packets) {
-		f.enqueue(to)
-	} else {
-		f.timers.Advance(&to.timer, to.engine.Deadline())
-	}
+	return addr, nil
 }
