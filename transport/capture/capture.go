@@ -17,10 +17,12 @@
 // so they are rebuilt: the addresses, ports and lengths are true, the IPv4
 // identification is 0, and the checksums and the ICRC are computed for that.
 // A datagram that arrives malformed is only counted by its device.
+// Files keep this layout in later releases, and the layers go on decoding them.
 package capture
 
 import (
 	"io"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -35,7 +37,8 @@ import (
 // Config holds the options of a [Network]. The zero value works.
 type Config struct {
 	// To, if set, is given every packet as pcapng. It is written to with a
-	// device's lock held, so it must not call verbs. See [Network.Flush].
+	// device's lock held, so it must not call verbs, and a slow one slows the
+	// devices. It is never closed. See [Network.Flush].
 	To io.Writer
 	// Keep is how many of the newest packets stay in memory, for
 	// [Network.WriteTo] and [Network.Ladder]. Zero means 4096, and below that none.
@@ -45,7 +48,8 @@ type Config struct {
 	StandardPort bool
 }
 
-// A Network is a transport.Network that records. It is safe for concurrent use.
+// A Network is a transport.Network that records. It is safe for concurrent use. It
+// needs no closing, but see [Network.Flush]. A failure to record never harms the traffic.
 type Network struct {
 	inner   transport.Network
 	cfg     Config
@@ -56,6 +60,7 @@ type Network struct {
 	ring   []record
 	oldest int
 	total  int
+	opened map[netip.AddrPort]int // the order of the devices' addresses, from 1
 }
 
 // A record is one packet.
@@ -76,9 +81,10 @@ const (
 
 func (r *record) dropped() bool { return r.fate != carried }
 
-// New wraps inner. cfg may be nil.
+// New wraps inner. cfg may be nil. If inner is nil, verbs.Open fails on the result,
+// and so do its methods.
 func New(inner transport.Network, cfg *Config) *Network {
-	n := &Network{inner: inner}
+	n := &Network{inner: inner, opened: map[netip.AddrPort]int{}}
 	if cfg != nil {
 		n.cfg = *cfg
 	}
@@ -124,6 +130,9 @@ func (n *Network) kept() (records []record, earlier int) {
 // Flush writes out what is buffered for [Config.To], and returns the first error
 // in writing to it, after which nothing more was. Call it once the devices are closed.
 func (n *Network) Flush() error {
+	if err := n.check(); err != nil {
+		return err
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.stream == nil {
@@ -132,10 +141,14 @@ func (n *Network) Flush() error {
 	return n.stream.flush()
 }
 
-// WriteTo writes the packets in memory to w as a pcapng file.
+// WriteTo writes the packets in memory to w as a pcapng file, and keeps them. It
+// works on a copy, so the devices go on meanwhile. It fails if w does.
 func (n *Network) WriteTo(w io.Writer) (int64, error) {
+	if err := n.check(); err != nil {
+		return 0, err
+	}
 	if w == nil {
-		return 0, errs.Invalid.Errorf("capture: the writer is nil")
+		return 0, errs.Invalid.Errorf("capture: the writer w is nil")
 	}
 	records, _ := n.kept()
 	e := newEncoder(w, n.cfg.StandardPort)
@@ -146,14 +159,26 @@ func (n *Network) WriteTo(w io.Writer) (int64, error) {
 	return e.out.written, err
 }
 
-// Attach implements transport.Network.
-func (n *Network) Attach(req link.Request) (link.Link, error) {
+func (n *Network) check() error {
 	if n == nil || n.inner == nil {
-		return nil, errs.Invalid.Errorf("the capture network wraps nothing: give capture.New a udp.New or a sim.New")
+		return errs.Invalid.Errorf("the capture network wraps nothing: give capture.New a udp.New or a sim.New as inner")
+	}
+	return nil
+}
+
+// Attach is for verbs.Open. Programs have no use for it.
+func (n *Network) Attach(req link.Request) (link.Link, error) {
+	if err := n.check(); err != nil {
+		return nil, err
 	}
 	inner, err := n.inner.Attach(req)
 	if err != nil {
 		return nil, err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if addr := inner.Info().Addr; n.opened[addr] == 0 {
+		n.opened[addr] = len(n.opened) + 1
 	}
 	return n.members.Wrap(inner, &tap{net: n}), nil
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"net/netip"
 	"slices"
 	"testing"
@@ -184,17 +185,17 @@ func TestFaultsAreRecorded(t *testing.T) {
 }
 
 func TestKeepBoundsMemoryAndNotTheFile(t *testing.T) {
-	for keep, want := range map[int]int{-1: 0, 0: 4096, 1: 1, 7: 7, 5000: 4200} {
+	for _, c := range []struct{ keep, packets, want int }{{-1, 120, 0}, {0, 4200, 4096}, {1, 120, 1}, {7, 120, 7}, {5000, 120, 120}} {
 		var file bytes.Buffer
-		net, recorder := recorded(rig.Sim(), &capture.Config{To: &file, Keep: keep})
+		net, recorder := recorded(rig.Sim(), &capture.Config{To: &file, Keep: c.keep})
 		a, b := exact(t, net, net)
-		for i := range 2100 {
+		for i := range c.packets / 2 {
 			write(a, b, i%50)
 		}
 		require.NoError(t, recorder.Flush())
 		all := readBack(t, &file)
-		require.Len(t, all, 4200)
-		assert.Equal(t, slices.Concat(all[len(all)-want:]), inMemory(t, recorder), "Keep %d", keep)
+		require.Len(t, all, c.packets)
+		assert.Equal(t, slices.Concat(all[len(all)-c.want:]), inMemory(t, recorder), "Keep %d", c.keep)
 	}
 }
 
@@ -269,9 +270,22 @@ func TestWithoutPackets(t *testing.T) {
 }
 
 func TestNilArguments(t *testing.T) {
-	recorder := capture.New(nil, nil)
-	_, err := verbs.Open("10.0.0.1", &verbs.Config{Network: recorder})
+	for _, recorder := range []*capture.Network{nil, {}, capture.New(nil, nil)} {
+		_, opening := verbs.Open("10.0.0.1", &verbs.Config{Network: recorder})
+		_, writing := recorder.WriteTo(io.Discard)
+		for _, err := range []error{opening, writing, recorder.Flush()} {
+			assert.ErrorIs(t, err, verbs.ErrInvalid)
+			assert.ErrorContains(t, err, "inner")
+		}
+		assert.Empty(t, recorder.Ladder(1))
+	}
+	_, recorder := recorded(rig.Sim(), &capture.Config{Keep: math.MaxInt})
+	_, err := recorder.WriteTo(nil)
 	assert.ErrorIs(t, err, verbs.ErrInvalid)
-	_, err = recorder.WriteTo(nil)
-	assert.ErrorIs(t, err, verbs.ErrInvalid)
+	assert.ErrorContains(t, err, "writer")
+
+	for name, layer := range map[string]gopacket.DecodingLayer{"RoCE": (*capture.RoCE)(nil), "CM": (*capture.CM)(nil)} {
+		assert.ErrorContains(t, layer.DecodeFromBytes(make([]byte, 256), nil), name+" to decode into is nil")
+		assert.Equal(t, gopacket.LayerTypePayload, layer.NextLayerType())
+	}
 }

@@ -3,6 +3,7 @@ package capture_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -47,4 +48,17 @@ func Example() {
 	// Output:
 	// 10.0.0.1->10.0.0.2 UD SEND Only REQ 0
 	// 10.0.0.2->10.0.0.1 UD SEND Only REJ 8
+}
+
+// Stream every packet to a file, and keep none in memory.
+func ExampleNetwork_Flush() {
+	var file bytes.Buffer // or an *os.File
+	recorder := capture.New(sim.New(nil), &capture.Config{To: &file, Keep: -1})
+	dev := must(verbs.Open("10.0.0.1", &verbs.Config{Network: recorder}))
+	// ... use dev ...
+	if err := errors.Join(dev.Close(), recorder.Flush()); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(must(pcapgo.NewNgReader(&file, pcapgo.DefaultNgReaderOptions)).LinkType())
+	// Output: Raw
 }

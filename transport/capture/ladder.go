@@ -1,7 +1,9 @@
 package capture
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,18 +21,24 @@ import (
 //	    10.000  |---->|  RC SEND Only qp=0x2f1 psn=0x0051d9 payload=5 ackreq [resent]
 //	    10.000  |<----|  RC Acknowledge qp=0x8a3 psn=0x0051d9 ACK msn=1
 //
-// A packet is marked as resent if one like it is in memory before it. From the
-// third on, such packets are only counted. With no packets the result is "".
+// Devices stand in the order opened, and then those from elsewhere. An arrow says
+// that the packet was on the wire, not that anything took it. A packet is marked as
+// resent if one like it is in memory before it. From the third on, such packets are
+// only counted. With no packets or no rows the result is "". It is for people, and
+// its form may change.
 func (n *Network) Ladder(rows int) string {
+	if n == nil || rows <= 0 {
+		return ""
+	}
 	records, earlier := n.kept()
-	if len(records) == 0 || rows <= 0 {
+	if len(records) == 0 {
 		return ""
 	}
 	rungs := foldRepeats(onceEach(records))
 	for ; len(rungs) > rows; rungs = rungs[1:] {
 		earlier += max(1, rungs[0].repeats)
 	}
-	posts := place(rungs, records)
+	posts := n.place(rungs, records)
 
 	var s strings.Builder
 	legend, heading := make([]string, len(posts)), ""
@@ -40,13 +48,20 @@ func (n *Network) Ladder(rows int) string {
 	}
 	fmt.Fprintf(&s, "%s\n%10s  %s\n", strings.Join(legend, ", "), "ms", strings.TrimSpace(heading))
 	if earlier > 0 {
-		fmt.Fprintf(&s, "%10s  (%d earlier packets)\n", "", earlier)
+		fmt.Fprintf(&s, "%10s  (%s)\n", "", count(earlier, "earlier packet"))
 	}
 	for _, r := range rungs {
 		ms := float64(r.at.Sub(records[0].at)) / float64(time.Millisecond)
 		fmt.Fprintf(&s, "%10.3f  %s  %s\n", ms, r.draw(len(posts)), r.text)
 	}
 	return s.String()
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
 }
 
 // A rung is one row: a packet, or a run of repeats.
@@ -60,7 +75,7 @@ type rung struct {
 // An identity is what a packet has in common with its retransmissions.
 type identity struct {
 	flow                   wire.Flow
-	qp                     uint32
+	qp, srcQP              uint32
 	psn                    wire.PSN
 	kind                   wire.Kind
 	message                string // of the CM, or an ACK's syndrome
@@ -74,7 +89,7 @@ func (id identity) original() identity {
 }
 
 func (r *record) describe() (text string, id identity) {
-	id = identity{flow: r.flow, qp: r.DestQP, psn: r.PSN, kind: r.Op.Kind(), dropped: r.dropped(), damaged: r.Damage != 0, copy: r.Copy}
+	id = identity{flow: r.flow, qp: r.DestQP, srcQP: r.SrcQP, psn: r.PSN, kind: r.Op.Kind(), dropped: r.dropped(), damaged: r.Damage != 0, copy: r.Copy}
 	text = r.String()
 	var m mad.Message
 	if mad.KindIn(&r.Packet.Packet) != 0 && m.Parse(r.Payload) == nil {
@@ -115,12 +130,12 @@ func foldRepeats(records []record) (rungs []rung) {
 			}
 			last := &rungs[len(rungs)-1]
 			last.repeats++
-			last.record, last.text = r, fmt.Sprintf("(%d more repeats, up to here)", last.repeats)
+			last.record, last.text = r, fmt.Sprintf("(%s, up to here)", count(last.repeats, "more repeat"))
 			continue
 		}
 		if r.Copy {
 			text += " [duplicated]"
-		} else if sent[id.original()] > 1 && r.Op != wire.Ack {
+		} else if sent[id.original()] > 1 && r.Op != wire.Ack && r.Op != wire.CNP {
 			text += " [resent]"
 		}
 		if r.dropped() {
@@ -135,23 +150,28 @@ func foldRepeats(records []record) (rungs []rung) {
 
 // place returns the devices that the rungs join, and sets their posts. Linux and
 // cards send from ports that nothing is sent to; those count as 4791.
-func place(rungs []rung, all []record) (posts []netip.AddrPort) {
+func (n *Network) place(rungs []rung, all []record) (posts []netip.AddrPort) {
 	listening := map[netip.AddrPort]bool{}
 	for i := range all {
 		listening[all[i].flow.Dst] = true
 	}
-	post := func(addr netip.AddrPort) int {
-		if standard := netip.AddrPortFrom(addr.Addr(), wire.Port); !listening[addr] && listening[standard] {
-			addr = standard
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	device := func(addr netip.AddrPort) netip.AddrPort {
+		if standard := netip.AddrPortFrom(addr.Addr(), wire.Port); n.opened[addr] == 0 && !listening[addr] && listening[standard] {
+			return standard
 		}
-		if !slices.Contains(posts, addr) {
-			posts = append(posts, addr)
-		}
-		return slices.Index(posts, addr)
+		return addr
 	}
+	for _, r := range rungs {
+		posts = append(posts, device(r.flow.Src), device(r.flow.Dst))
+	}
+	rank := func(addr netip.AddrPort) int { return cmp.Or(n.opened[addr], math.MaxInt) }
+	slices.SortFunc(posts, func(a, b netip.AddrPort) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Compare(b)) })
+	posts = slices.Compact(posts)
 	for i := range rungs {
 		r := &rungs[i]
-		r.from, r.to = post(r.flow.Src), post(r.flow.Dst)
+		r.from, r.to = slices.Index(posts, device(r.flow.Src)), slices.Index(posts, device(r.flow.Dst))
 	}
 	return posts
 }

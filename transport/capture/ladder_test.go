@@ -80,12 +80,13 @@ A is 10.0.0.1:4791, B is 10.0.0.2:4791
    402.653  |<----|  RC Acknowledge qp=%[1]v psn=0x000010 ACK msn=1
 `, a.QP.QPN(), b.QP.QPN()))
 		s.assertLadder(1, fmt.Sprintf(`
-A is 10.0.0.2:4791, B is 10.0.0.1:4791
+A is 10.0.0.1:4791, B is 10.0.0.2:4791
         ms  A     B
             (7 earlier packets)
-   402.653  |---->|  RC Acknowledge qp=%v psn=0x000010 ACK msn=1
+   402.653  |<----|  RC Acknowledge qp=%v psn=0x000010 ACK msn=1
 `, a.QP.QPN()))
 		s.assertLadder(0, "")
+		s.assertLadder(-1, "")
 	})
 }
 
@@ -119,11 +120,11 @@ func TestLadderOfAPacketDroppedOnArrival(t *testing.T) {
 		say(sender, ours, send(1))
 		say(ours, listener, wire.Packet{Op: wire.Ack, PSN: wire.NewPSN(1), Syndrome: wire.ACK})
 		s.assertLadder(10, `
-A is 10.0.0.1:4791, B is 10.0.0.2:4791
+A is 10.0.0.2:4791, B is 10.0.0.1:4791
         ms  A     B
-     0.000  |--x  |  RC SEND Only qp=0x77 psn=0x000001 payload=0 [dropped]
-     1.000  |---->|  RC SEND Only qp=0x77 psn=0x000001 payload=0 [resent]
-     2.000  |<----|  RC Acknowledge qp=0x77 psn=0x000001 ACK msn=0
+     0.000  |  x--|  RC SEND Only qp=0x77 psn=0x000001 payload=0 [dropped]
+     1.000  |<----|  RC SEND Only qp=0x77 psn=0x000001 payload=0 [resent]
+     2.000  |---->|  RC Acknowledge qp=0x77 psn=0x000001 ACK msn=0
 `)
 		frames := inMemory(s.T, s.recorder)
 		require.Len(s, frames, 4)
@@ -154,6 +155,24 @@ A is 10.0.0.1:4791, B is 10.0.0.2:4791
      1.000  |---->|  CM REQ local_id=1 remote_id=0 port=7471 qpn=0x11 psn=0x22 [resent]
      2.000  |<----|  CM REP local_id=2 remote_id=1 qpn=0x33 psn=0x44
      3.000  |---->|  CM REJ local_id=1 remote_id=2 reason=28
+`)
+	})
+}
+
+// The first device shares the second's IP address, and nothing is sent to it.
+func TestLadderTellsSendersApart(t *testing.T) {
+	onStage(t, func(s *stage) {
+		a, b := s.peer(s.net, "10.0.0.1:50000"), s.peer(s.net, "10.0.0.1")
+		say(b, b, send(1))
+		for qpn := range uint32(2) {
+			say(a, b, wire.Packet{Op: wire.SendOnly.On(wire.UD), SrcQP: 2 + qpn})
+		}
+		s.assertLadder(2, `
+A is 10.0.0.1:50000, B is 10.0.0.1:4791
+        ms  A     B
+            (1 earlier packet)
+     1.000  |---->|  UD SEND Only qp=0x77 psn=0x000000 qkey=0x0 srcqp=0x2 payload=0
+     2.000  |---->|  UD SEND Only qp=0x77 psn=0x000000 qkey=0x0 srcqp=0x3 payload=0
 `)
 	})
 }

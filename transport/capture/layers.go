@@ -7,6 +7,7 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 
+	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -58,14 +59,18 @@ func (*RoCE) CanDecode() gopacket.LayerClass { return LayerTypeRoCE }
 
 // NextLayerType returns [LayerTypeCM] or gopacket.LayerTypePayload.
 func (r *RoCE) NextLayerType() gopacket.LayerType {
-	if mad.KindIn(&r.Packet) != 0 {
+	if r != nil && mad.KindIn(&r.Packet) != 0 {
 		return LayerTypeCM
 	}
 	return gopacket.LayerTypePayload
 }
 
-// DecodeFromBytes sets r from a UDP payload, which r then points into.
+// DecodeFromBytes sets r from a UDP payload, which r then points into. It fails as
+// wire.Packet.Parse does, and leaves r unchanged then. df may be nil.
 func (r *RoCE) DecodeFromBytes(data []byte, df gopacket.DecodeFeedback) error {
+	if r == nil {
+		return errs.Invalid.Errorf("capture: the RoCE to decode into is nil")
+	}
 	const icrcSize = 4
 	var bare wire.Packet
 	if len(data) > 0 {
@@ -91,7 +96,7 @@ func failed(err error, truncated bool, df gopacket.DecodeFeedback) error {
 type CM struct {
 	layers.BaseLayer
 	// Message is "REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ"
-	// or "SIDR_REP".
+	// or "SIDR_REP". Later releases may know more.
 	Message       string
 	TransactionID uint64
 	// LocalID is the sender's. A SIDR request's ID is its LocalID, and its
@@ -117,8 +122,12 @@ func (*CM) CanDecode() gopacket.LayerClass { return LayerTypeCM }
 // NextLayerType returns gopacket.LayerTypePayload.
 func (*CM) NextLayerType() gopacket.LayerType { return gopacket.LayerTypePayload }
 
-// DecodeFromBytes sets c from a management datagram, which c then points into.
+// DecodeFromBytes sets c from a management datagram, which c then points into. It
+// fails for any but the messages named above, and leaves c unchanged then. df may be nil.
 func (c *CM) DecodeFromBytes(data []byte, df gopacket.DecodeFeedback) error {
+	if c == nil {
+		return errs.Invalid.Errorf("capture: the CM to decode into is nil")
+	}
 	var m mad.Message
 	if err := m.Parse(data); err != nil {
 		return failed(err, len(data) < mad.Size, df)
