@@ -18,6 +18,10 @@
 // Helpers fail the test with t.Fatal, so call them on the test's goroutine. The
 // handles that they give out are ordinary ones, for any goroutine.
 //
+// A bad argument fails the test too, with a message that names it. Where there is no
+// test to fail, because t is nil or a value was not made by this package, a helper
+// panics with such a message.
+//
 // # Environment
 //
 //	GOROCE_NET       sim, the default, or udp: loopback sockets. A test that sets

@@ -73,7 +73,7 @@ func (n *Net) reportMissedFaults() {
 // The result reports whether that call has come. If it never does, the test fails
 // unless it has asked.
 func (n *Net) FailCall(dev *verbs.Device, verb Verb, nth int, err error) (fired func() bool) {
-	n.t.Helper()
+	n.test().Helper()
 	switch {
 	case !slices.Contains(audit.Verbs, audit.Verb(verb)):
 		n.must(fmt.Errorf("FailCall: %q is not one of %q", verb, audit.Verbs))
@@ -81,13 +81,13 @@ func (n *Net) FailCall(dev *verbs.Device, verb Verb, nth int, err error) (fired 
 		n.must(fmt.Errorf("FailCall: nth is %d, and the next call is 1", nth))
 	}
 	in := n.inject("FailCall of call %d of %s", nth, verb)
-	n.record(dev).FailCall(audit.Verb(verb), nth, cmp.Or[error](err, syscall.ENOMEM), &in.fired)
+	n.live(dev).FailCall(audit.Verb(verb), nth, cmp.Or[error](err, syscall.ENOMEM), &in.fired)
 	return in.hasFired
 }
 
 func (n *Net) device(dev *verbs.Device) tamper.Device {
 	n.t.Helper()
-	n.record(dev)
+	n.live(dev)
 	return inside.Device(dev)
 }
 
@@ -98,6 +98,8 @@ func (n *Net) qp(q *verbs.QP) tamper.QP {
 		n.must(errors.New("the QP is not from CreateQP"))
 	}
 	n.record(q.Device())
+	_, err := q.Query() // fails once it is closed
+	n.must(err)
 	return inner
 }
 
@@ -108,11 +110,13 @@ func (n *Net) qp(q *verbs.QP) tamper.QP {
 // so call this before posting. Resetting the QP undoes it. The result is as for
 // [Net.FailCall].
 func (n *Net) ForceStatus(q *verbs.QP, queue verbs.Queue, id uint64, status verbs.Status) (fired func() bool) {
-	n.t.Helper()
+	n.test().Helper()
 	in := n.inject("ForceStatus of %v request %d", queue, id)
 	switch {
 	case status == verbs.StatusSuccess:
 		n.must(errors.New("ForceStatus: success cannot be forced"))
+	case !named(status.Error()):
+		n.must(fmt.Errorf("ForceStatus: status is %v, not one of package verbs", status))
 	case queue != verbs.SendQueue && queue != verbs.RecvQueue:
 		n.must(fmt.Errorf("ForceStatus: queue is %v, not verbs.SendQueue or verbs.RecvQueue", queue))
 	case !n.qp(q).Force(queue == verbs.RecvQueue, id, abi.Status(status), &in.fired):
@@ -126,8 +130,9 @@ var errInjected = errors.New("the test raised this event")
 // Raise queues an asynchronous event on dev. One that reports the failure of a QP
 // moves that to the error state first; any other changes nothing else.
 func (n *Net) Raise(dev *verbs.Device, event verbs.Event) {
-	n.t.Helper()
-	n.record(dev)
+	n.test().Helper()
+	n.live(dev)
+	n.must(checkEvent(dev, event))
 	switch event.Type {
 	case verbs.EventQPFatal, verbs.EventQPRequestError, verbs.EventQPAccessError:
 		event.Cause = cmp.Or(event.Cause, errInjected)
@@ -139,7 +144,7 @@ func (n *Net) Raise(dev *verbs.Device, event verbs.Event) {
 // PortDown pulls dev's cable: it raises verbs.EventPortError, and loses all packets
 // in both directions. QPs go on until they run out of retries.
 func (n *Net) PortDown(dev *verbs.Device) {
-	n.t.Helper()
+	n.test().Helper()
 	if n.device(dev).SetDown(true) {
 		n.Raise(dev, verbs.Event{Type: verbs.EventPortError})
 	}
@@ -147,7 +152,7 @@ func (n *Net) PortDown(dev *verbs.Device) {
 
 // PortUp undoes [Net.PortDown], and raises verbs.EventPortActive.
 func (n *Net) PortUp(dev *verbs.Device) {
-	n.t.Helper()
+	n.test().Helper()
 	if n.device(dev).SetDown(false) {
 		n.Raise(dev, verbs.Event{Type: verbs.EventPortActive})
 	}
@@ -156,7 +161,7 @@ func (n *Net) PortUp(dev *verbs.Device) {
 // Crash closes dev with no goodbye: no last ACK, and no word to the peers of its
 // connections. Its address is free for another device.
 func (n *Net) Crash(dev *verbs.Device) {
-	n.t.Helper()
+	n.test().Helper()
 	n.device(dev).SetDown(true)
 	n.must(dev.Close())
 }
@@ -166,14 +171,14 @@ func (n *Net) Crash(dev *verbs.Device) {
 // a request is otherwise done before its post returns, which hides the bugs of a
 // program that does not wait for it. The device still serves its peers.
 func (n *Net) Hold(dev *verbs.Device) {
-	n.t.Helper()
+	n.test().Helper()
 	n.device(dev).SetHolding(true)
 }
 
 // Step lets the next count requests of a QP whose device is held go, whether they
 // have been posted yet or not.
 func (n *Net) Step(q *verbs.QP, count int) {
-	n.t.Helper()
+	n.test().Helper()
 	if count < 0 {
 		n.must(fmt.Errorf("Step: count is negative (%d)", count))
 	}
@@ -184,6 +189,6 @@ func (n *Net) Step(q *verbs.QP, count int) {
 
 // Release undoes [Net.Hold].
 func (n *Net) Release(dev *verbs.Device) {
-	n.t.Helper()
+	n.test().Helper()
 	n.device(dev).SetHolding(false)
 }

@@ -3,6 +3,7 @@ package verbstest
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/netip"
@@ -21,7 +22,8 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// TB is what this package needs of a *testing.T or a *testing.B.
+// TB is what this package needs of a *testing.T or a *testing.B. Later releases add no
+// method to it. Fatalf must not return.
 type TB interface {
 	Name() string
 	Helper()
@@ -57,14 +59,15 @@ type Config struct {
 	Limits         verbs.Limits
 	Logger         *slog.Logger
 
-	// BufSize is the length of an end's buffer. Zero means 64 KiB.
+	// BufSize is the length of an end's buffer. Zero means 64 KiB, and the most is 1 GiB.
 	BufSize int
-	// QP describes an end's QP, but for its CQs. Unless it says otherwise that is
-	// RC, with 32 requests of 2 SGEs in each queue, and 64 bytes inline.
+	// QP describes an end's QP. Its CQs and SRQ must be nil. Unless it says otherwise
+	// the QP is RC, with 32 requests of 2 SGEs in each queue, and 64 bytes inline.
 	QP verbs.QPConfig
 }
 
-// A Net is one test's network.
+// A Net is one test's network, from [NewNet]. Its methods that cannot fail the test
+// are safe for concurrent use.
 type Net struct {
 	// Faults acts on all its packets. A rule that it refuses fails the test.
 	Faults *fault.Network
@@ -79,12 +82,13 @@ type Net struct {
 
 	mu         sync.Mutex
 	injections []*injection
+	owned      map[*audit.Device]bool // opened by Open, and so not the test's to close
 }
 
-// NewNet returns a network without devices, which ends with the test. opts may be nil.
-func NewNet(t TB, opts *Config) *Net {
-	t.Helper()
-	n := &Net{t: t, opts: *cmp.Or(opts, &Config{})}
+// NewNet returns a network without devices, which ends with the test. cfg may be nil.
+func NewNet(t TB, cfg *Config) *Net {
+	given(t).Helper()
+	n := &Net{t: t, opts: *cmp.Or(cfg, &Config{}), owned: map[*audit.Device]bool{}}
 	n.must(n.configure())
 	o := &n.opts
 	n.recorder = capture.New(o.Network, &capture.Config{To: o.Capture, StandardPort: true})
@@ -93,6 +97,8 @@ func NewNet(t TB, opts *Config) *Net {
 	t.Cleanup(n.finish)
 	return n
 }
+
+const largestBuffer = 1 << 30
 
 func (n *Net) configure() (err error) {
 	o := &n.opts
@@ -104,8 +110,12 @@ func (n *Net) configure() (err error) {
 	switch {
 	case err != nil:
 		return err
-	case o.Timeout < 0, o.BufSize < 0:
-		return errors.New("Config.Timeout and Config.BufSize must not be negative")
+	case o.Timeout < 0:
+		return fmt.Errorf("Config.Timeout is negative (%v)", o.Timeout)
+	case o.BufSize < 0, o.BufSize > largestBuffer:
+		return fmt.Errorf("Config.BufSize is %d, not in 0..%d", o.BufSize, largestBuffer)
+	case o.QP.SendCQ != nil, o.QP.RecvCQ != nil, o.QP.SRQ != nil:
+		return errors.New("Config.QP has a SendCQ, a RecvCQ or an SRQ, which no new device could use")
 	case givenUDP && link.InBubble():
 		return errors.New("Config.Network is UDP, and sockets stop the clock of a synctest bubble: leave it nil")
 	case o.Network == nil && (!useUDP || link.InBubble()):
@@ -131,10 +141,18 @@ func (n *Net) must(err error) {
 }
 
 // Seed returns the network's seed, for the test's own random choices.
-func (n *Net) Seed() uint64 { return n.opts.Seed }
+func (n *Net) Seed() uint64 {
+	if !n.made() {
+		return 0
+	}
+	return n.opts.Seed
+}
 
 // NextAddr returns the address for a new device, for verbs.Open with [Net.DeviceConfig].
 func (n *Net) NextAddr() string {
+	if !n.made() {
+		return ""
+	}
 	if n.opts.Addr != "" {
 		return n.opts.Addr
 	}
@@ -143,18 +161,24 @@ func (n *Net) NextAddr() string {
 }
 
 // DeviceConfig returns a configuration for code that opens its devices itself. They are
-// watched like any other, and one that is left open is a leak.
+// watched like any other, and one that is left open is a leak. The result is the
+// caller's to change.
 func (n *Net) DeviceConfig() *verbs.Config {
+	if !n.made() {
+		return nil
+	}
 	return &verbs.Config{Network: n.network, DeferKeyErrors: n.opts.DeferKeyErrors, Limits: n.opts.Limits, Logger: n.opts.Logger}
 }
 
 // Open opens a device, which closes with the test.
 func (n *Net) Open() *verbs.Device {
-	n.t.Helper()
+	n.test().Helper()
 	dev, err := verbs.Open(n.NextAddr(), n.DeviceConfig())
 	n.must(err)
 	record := n.record(dev)
-	record.Closed(record) // not the test's to close
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.owned[record] = true
 	return dev
 }
 

@@ -21,7 +21,10 @@ import (
 // A Peer is a device without a protocol, for testing an implementation of RoCE:
 // the test sends each of its packets, and says which it expects. The peer adds the
 // ICRC, and checks it. To test something other than goroce, give the network
-// Config.Network and an Config.Addr on port 4791.
+// a Config.Network of sockets and a Config.Addr on port 4791.
+//
+// A Peer comes from [Net.NewPeer], and is for the test's goroutine. Packets wait for it
+// in a queue without a limit.
 type Peer struct {
 	// Target is where packets go. Only its Addr and QPN count.
 	Target verbs.Endpoint
@@ -37,7 +40,7 @@ type Peer struct {
 
 // NewPeer returns a peer that sends to target, and closes with the test.
 func (n *Net) NewPeer(target verbs.Endpoint) *Peer {
-	n.t.Helper()
+	n.test().Helper()
 	p := &Peer{Target: target, QPN: 0x77, net: n, inbox: mailbox.New(func(wire.Packet) bool { return false })}
 	addr, err := address.Parse(n.NextAddr())
 	n.must(err)
@@ -51,20 +54,28 @@ func (n *Net) NewPeer(target verbs.Endpoint) *Peer {
 // Endpoint returns what the other side connects to. Its first PSN is 0; set the
 // result's to play another.
 func (p *Peer) Endpoint() verbs.Endpoint {
+	if !p.made() {
+		return verbs.Endpoint{}
+	}
 	info := p.link.Info()
 	return verbs.Endpoint{Addr: info.Addr, QPN: p.QPN, MTU: verbs.MTU(info.MTU), ReadDepth: 16}
 }
 
 // Send sends packets as they are, but for a P_Key or a destination QP of zero.
-// For a bad ICRC, use fault.Corrupt.
+// It copies their payloads, and does not wait. For a bad ICRC, use fault.Corrupt.
 func (p *Peer) Send(packets ...wire.Packet) {
-	p.net.t.Helper()
+	p.test().Helper()
 	to := link.Canonical(p.Target.Addr)
 	if !to.IsValid() {
 		p.net.must(errors.New("the peer's Target has no Addr"))
 	}
-	if slices.ContainsFunc(packets, func(q wire.Packet) bool { return q.Size() > wire.MaxSize }) {
-		p.net.must(fmt.Errorf("a packet is longer than the %d bytes that RoCE allows", wire.MaxSize))
+	if p.Target.QPN > wire.MulticastQP {
+		p.net.must(fmt.Errorf("the peer's Target.QPN is %v, and a QPN has 24 bits", p.Target.QPN))
+	}
+	for i := range packets {
+		if err := checkPacket(&packets[i]); err != nil {
+			p.net.must(fmt.Errorf("Send: packet %d %w", i, err))
+		}
 	}
 	p.link.Lock()
 	defer p.link.Run()
@@ -93,9 +104,9 @@ func (p *Peer) next(wanted string) wire.Packet {
 	return got
 }
 
-// Next returns the next packet, whatever it is.
+// Next waits for the next packet, whatever it is, and fails the test if none comes in time.
 func (p *Peer) Next() wire.Packet {
-	p.net.t.Helper()
+	p.test().Helper()
 	return p.next("packet")
 }
 
@@ -103,8 +114,11 @@ func (p *Peer) Next() wire.Packet {
 // last. why goes into the failure. Packets are alike if they print alike and have
 // the same payload; a destination QP of zero stands for the peer's.
 func (p *Peer) Expect(why string, want ...wire.Packet) (got wire.Packet) {
-	t := p.net.t
+	t := p.test()
 	t.Helper()
+	if len(want) == 0 {
+		t.Fatalf("verbstest: Expect: want has no packet; for none, call ExpectSilence")
+	}
 	for _, w := range want {
 		w.DestQP = cmp.Or(w.DestQP, uint32(p.QPN))
 		switch got = p.next(fmt.Sprintf("%v (%s)", &w, why)); {
@@ -123,7 +137,10 @@ func (p *Peer) Expect(why string, want ...wire.Packet) (got wire.Packet) {
 
 // ExpectSilence fails the test if a packet has come, or comes within d.
 func (p *Peer) ExpectSilence(why string, d time.Duration) {
-	p.net.t.Helper()
+	p.test().Helper()
+	if d < 0 {
+		p.net.must(fmt.Errorf("ExpectSilence: d is negative (%v)", d))
+	}
 	if got, err := p.take(d); !errors.Is(err, context.DeadlineExceeded) {
 		p.net.t.Fatalf("verbstest: %s\nwant silence\ngot  %v", why, &got)
 	}

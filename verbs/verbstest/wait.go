@@ -23,7 +23,10 @@ func (n *Net) await(what func() string, wait func(context.Context) error) {
 // Wait returns the next completion of any CQ, whatever its status. If none comes
 // in time it fails the test, saying what each request on the network waits for.
 func (n *Net) Wait(cq *verbs.CQ) verbs.WC {
-	n.t.Helper()
+	n.test().Helper()
+	if cq == nil {
+		n.must(errors.New("Wait: cq is nil"))
+	}
 	var wcs [1]verbs.WC
 	n.await(func() string { return "completion on " + cq.String() }, func(ctx context.Context) error {
 		_, err := cq.Wait(ctx, wcs[:])
@@ -34,14 +37,14 @@ func (n *Net) Wait(cq *verbs.CQ) verbs.WC {
 
 // Next is [Net.Wait] on e's CQ.
 func (e *End) Next() verbs.WC {
-	e.Net.t.Helper()
+	e.test().Helper()
 	return e.Net.Wait(e.CQ)
 }
 
 // Expect waits for the next completion, which must be that of request id and
 // have the given status.
 func (e *End) Expect(id uint64, status verbs.Status) verbs.WC {
-	e.Net.t.Helper()
+	e.test().Helper()
 	wc := e.Next()
 	if wc.ID != id || wc.Status != status {
 		e.Net.t.Fatalf("verbstest: want request %d to end with %v, got %s", id, status, describe(wc))
@@ -51,7 +54,7 @@ func (e *End) Expect(id uint64, status verbs.Status) verbs.WC {
 
 // Done waits for the next completion, which must be the success of request id.
 func (e *End) Done(id uint64) verbs.WC {
-	e.Net.t.Helper()
+	e.test().Helper()
 	return e.Expect(id, verbs.StatusSuccess)
 }
 
@@ -65,7 +68,7 @@ func describe(wc verbs.WC) string {
 // Quiet fails the test if e's CQ holds a completion. It does not wait, so in a
 // bubble call synctest.Wait or time.Sleep first.
 func (e *End) Quiet() {
-	e.Net.t.Helper()
+	e.test().Helper()
 	var wcs [1]verbs.WC
 	n, err := e.CQ.Poll(wcs[:])
 	if e.Net.must(err); n > 0 {
@@ -75,7 +78,7 @@ func (e *End) Quiet() {
 
 // Event waits for the next event of e's device, which must be of the given type.
 func (e *End) Event(want verbs.EventType) (event verbs.Event) {
-	e.Net.t.Helper()
+	e.test().Helper()
 	e.Net.await(func() string { return want.String() + " event" }, func(ctx context.Context) (err error) {
 		event, err = e.Dev.NextEvent(ctx)
 		return err

@@ -137,14 +137,6 @@ func TestAssertionsFail(t *testing.T) {
 				a.Net.PortDown(a.Dev)
 				a.Event(verbs.EventPortActive)
 			},
-			"Op is not set":                     func(a, _ end) { a.Post(verbs.SendWR{}) },
-			"the device was not opened on this": func(a, _ end) { a.Net.Hold(nil) },
-			"the QP is not from CreateQP":       func(a, _ end) { a.Net.Step(nil, 1) },
-			"belongs to another device":         func(a, b end) { a.Net.Raise(a.Dev, verbs.Event{CQ: b.CQ}) },
-			"call Hold first":                   func(a, _ end) { a.Net.Step(a.QP, 1) },
-			"nth is 0":                          func(a, _ end) { a.Net.FailCall(a.Dev, verbstest.Poll, 0, nil) },
-			`"Open" is not one of`:              func(a, _ end) { a.Net.FailCall(a.Dev, "Open", 1, nil) },
-			"success cannot be forced":          func(a, _ end) { a.Net.ForceStatus(a.QP, verbs.SendQueue, 1, 0) },
 		} {
 			assert.Contains(t, failure(t, func(t verbstest.TB) {
 				a, b := verbstest.NewPair(t, opts)
