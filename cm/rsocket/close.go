@@ -22,6 +22,9 @@ const closeWait = 250 * time.Millisecond
 // CloseWrite ends the stream to the peer, which reads io.EOF after the last byte.
 // Reading goes on. CloseWrite does not wait.
 func (c *Conn) CloseWrite() error {
+	if !c.made() {
+		return unmade("close", notDialed)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -47,8 +50,12 @@ func (c *Conn) CloseWrite() error {
 // trip and never for more than a quarter of a second. Delivery then goes on for
 // [Config.Timeout], if the device stays open; after that the connection is reset.
 // As with TCP, a nil error does not prove delivery. To be sure before exiting, call
-// [Conn.CloseWrite] and read until the peer closes.
+// [Conn.CloseWrite] and read until the peer closes. A second call fails with
+// net.ErrClosed.
 func (c *Conn) Close() error {
+	if !c.made() {
+		return unmade("close", notDialed)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {

@@ -24,11 +24,11 @@ type Config struct {
 	// and how long a closed connection goes on trying to deliver. Zero means 30 s.
 	Timeout time.Duration
 	// KeepAlive has the peer probed after one to two such periods of silence. Zero
-	// means 15 s, and a negative value never.
+	// means 15 s, and a negative value never. It and Timeout are at most 19 hours.
 	KeepAlive time.Duration
 
 	// Backlog is the most connections that a listener completes ahead of Accept.
-	// Further clients wait in [Dial]. Zero means 64.
+	// Further clients wait in [Dial]. Zero means 64, and the most is 65536.
 	Backlog int
 }
 
@@ -47,10 +47,11 @@ func settle(dev *verbs.Device, cfg *Config) (Config, error) {
 	c.Timeout, c.KeepAlive = cmp.Or(c.Timeout, 30*time.Second), max(0, cmp.Or(c.KeepAlive, 15*time.Second))
 	c.Backlog = cmp.Or(c.Backlog, 64)
 	if dev == nil || !dev.Addr().IsValid() {
-		return c, invalid("the device is not one from verbs.Open")
+		return c, invalid("dev is not a device from verbs.Open")
 	}
 	return c, cmp.Or(
 		inRange("Timeout", c.Timeout, 0, longestTimeout),
+		inRange("KeepAlive", c.KeepAlive, 0, longestTimeout),
 		inRange("ReceiveBuffer", c.ReceiveBuffer, smallestBuffer, largestBuffer),
 		inRange("SendBuffer", c.SendBuffer, smallestBuffer, largestBuffer),
 		inRange("Backlog", c.Backlog, 1, largestBacklog),

@@ -10,7 +10,8 @@ import (
 )
 
 // A Conn is a stream of bytes each way over an RC connection. It implements
-// net.Conn, and is safe for concurrent use.
+// net.Conn, and is safe for concurrent use. It comes from [Dial] or [Listener.Accept],
+// and holds its buffers and its share of the device until it is closed or fails.
 type Conn struct {
 	link    *cm.Conn
 	peer    hello
@@ -37,6 +38,10 @@ func newConn(dev *verbs.Device, cfg Config) (*Conn, error) {
 	return c, c.ep.open(dev, cfg, c)
 }
 
+const notDialed = "the Conn is not from Dial or Accept"
+
+func (c *Conn) made() bool { return c != nil && c.link != nil }
+
 func (c *Conn) start(link *cm.Conn, peer hello) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -49,10 +54,20 @@ func (c *Conn) start(link *cm.Conn, peer hello) {
 
 // LocalAddr returns a *net.TCPAddr with the device's IP address and the
 // connection manager's port.
-func (c *Conn) LocalAddr() net.Addr { return netAddr(c.link.LocalAddr()) }
+func (c *Conn) LocalAddr() net.Addr {
+	if !c.made() {
+		return nil
+	}
+	return netAddr(c.link.LocalAddr())
+}
 
 // RemoteAddr is [Conn.LocalAddr] for the peer.
-func (c *Conn) RemoteAddr() net.Addr { return netAddr(c.link.RemoteAddr()) }
+func (c *Conn) RemoteAddr() net.Addr {
+	if !c.made() {
+		return nil
+	}
+	return netAddr(c.link.RemoteAddr())
+}
 
 func (c *Conn) opError(op string, err error) error {
 	if err == nil {

@@ -36,25 +36,37 @@ func (d *deadline) set(c *Conn, at time.Time) {
 	}
 }
 
-// SetDeadline sets both deadlines, as net.Conn describes.
+// SetDeadline sets both deadlines, as net.Conn describes. Like the calls for one
+// deadline, it fails once the connection has been closed.
 func (c *Conn) SetDeadline(t time.Time) error {
-	return c.setDeadlines(t, &c.readDeadline, &c.writeDeadline)
+	if err := c.SetReadDeadline(t); err != nil {
+		return err
+	}
+	return c.SetWriteDeadline(t)
 }
 
 // SetReadDeadline sets the deadline of current and future calls of Read.
-func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadlines(t, &c.readDeadline) }
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	if !c.made() {
+		return unmade("set", notDialed)
+	}
+	return c.setDeadline(&c.readDeadline, t)
+}
 
 // SetWriteDeadline sets the deadline of current and future calls of Write.
-func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.writeDeadline) }
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	if !c.made() {
+		return unmade("set", notDialed)
+	}
+	return c.setDeadline(&c.writeDeadline, t)
+}
 
-func (c *Conn) setDeadlines(t time.Time, deadlines ...*deadline) error {
+func (c *Conn) setDeadline(d *deadline, t time.Time) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return c.opError("set", net.ErrClosed)
 	}
-	for _, d := range deadlines {
-		d.set(c, t)
-	}
+	d.set(c, t)
 	return nil
 }

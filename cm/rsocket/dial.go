@@ -3,7 +3,6 @@ package rsocket
 import (
 	"context"
 	"net"
-	"net/netip"
 
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
@@ -11,24 +10,23 @@ import (
 
 // Dial connects from dev to addr, which is "host:port" as for net.Dial. The
 // addresses of a name that are of dev's IP version are tried in turn, and an empty
-// host means dev's own address. ctx has no hold on the connection once it is made.
-// cfg may be nil.
+// host means dev's own address. cfg may be nil.
+//
+// Dial waits until the peer has answered, has been silent for [Config.Timeout], or
+// ctx ends; ctx has no hold on the connection once it is made. The caller must close
+// the connection, and dev after it. A failure leaves nothing open.
 func Dial(ctx context.Context, dev *verbs.Device, addr string, cfg *Config) (*Conn, error) {
 	fail := &net.OpError{Op: "dial", Net: network}
 	settled, err := settle(dev, cfg)
 	if err == nil && ctx == nil {
 		err = invalid("ctx is nil")
 	}
-	var (
-		ips  []netip.Addr
-		port uint16
-	)
+	var peers []cm.Addr
 	if err == nil {
-		ips, port, err = resolve(ctx, dev.Addr().Addr(), addr)
+		peers, err = resolve(ctx, dev.Addr().Addr(), addr, settled.PeerUDPPort)
 	}
 	fail.Err = err
-	for _, ip := range ips {
-		to := cm.Addr{Device: netip.AddrPortFrom(ip.Unmap(), settled.PeerUDPPort), Port: port}
+	for _, to := range peers {
 		c, err := connect(ctx, dev, to, settled)
 		if err == nil {
 			return c, nil
@@ -38,29 +36,6 @@ func Dial(ctx context.Context, dev *verbs.Device, addr string, cfg *Config) (*Co
 		}
 	}
 	return nil, fail
-}
-
-// resolve returns at least one address, or an error.
-func resolve(ctx context.Context, local netip.Addr, addr string) (ips []netip.Addr, port uint16, err error) {
-	host, service, err := net.SplitHostPort(addr)
-	if err != nil {
-		return nil, 0, err
-	}
-	number, err := net.DefaultResolver.LookupPort(ctx, "tcp", service)
-	if err != nil {
-		return nil, 0, err
-	}
-	switch ip, notLiteral := netip.ParseAddr(host); {
-	case host == "":
-		ips = []netip.Addr{local}
-	case notLiteral == nil:
-		ips = []netip.Addr{ip}
-	case local.Is4():
-		ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
-	default:
-		ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip6", host)
-	}
-	return ips, uint16(number), err
 }
 
 func connect(ctx context.Context, dev *verbs.Device, to cm.Addr, cfg Config) (*Conn, error) {
@@ -85,8 +60,12 @@ func connect(ctx context.Context, dev *verbs.Device, to cm.Addr, cfg Config) (*C
 //
 //	d := &rsocket.Dialer{Device: dev}
 //	client := &http.Client{Transport: &http.Transport{DialContext: d.DialContext}}
+//
+// It is safe for concurrent use while its fields do not change.
 type Dialer struct {
+	// Device is where connections start. The Dialer does not close it.
 	Device *verbs.Device
+	// Config is that of each connection.
 	Config Config
 }
 
@@ -95,6 +74,9 @@ type Dialer struct {
 func (d *Dialer) DialContext(ctx context.Context, network, addr string) (net.Conn, error) {
 	if network != "tcp" && network != "tcp4" && network != "tcp6" {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: net.UnknownNetworkError(network)}
+	}
+	if d == nil || d.Device == nil {
+		return nil, unmade("dial", "the Dialer has no Device")
 	}
 	c, err := Dial(ctx, d.Device, addr, &d.Config)
 	if err != nil {

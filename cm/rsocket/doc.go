@@ -15,7 +15,7 @@
 // Errors other than io.EOF are of type *net.OpError, and with errors.Is match
 // what TCP's would: net.ErrClosed, os.ErrDeadlineExceeded, and syscall's
 // ECONNREFUSED, ECONNRESET, EPIPE and ETIMEDOUT. Read returns io.EOF only if the
-// peer has said that its stream is complete.
+// peer has said that its stream is complete. A bad argument matches verbs.ErrInvalid.
 //
 // # Before the program exits
 //

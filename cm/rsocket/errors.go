@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"syscall"
 
 	"github.com/goroce/goroce/cm"
@@ -33,6 +32,9 @@ func invalid(format string, args ...any) error {
 	return &failure{verbs.ErrInvalid, fmt.Errorf(format, args...)}
 }
 
+// unmade returns the error of a call on a value that its constructor did not make.
+func unmade(op, why string) error { return &net.OpError{Op: op, Net: network, Err: invalid("%s", why)} }
+
 // violation returns the error for a peer that has broken the protocol.
 func violation(format string, args ...any) error {
 	return &failure{syscall.ECONNRESET, fmt.Errorf("the peer broke the rsockets protocol: "+format, args...)}
@@ -58,9 +60,4 @@ func completionError(err error) error {
 		return &failure{net.ErrClosed, err}
 	}
 	return &failure{syscall.ECONNRESET, err}
-}
-
-// netAddr returns a in the type that socket programs look for.
-func netAddr(a cm.Addr) net.Addr {
-	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(a.Device.Addr(), a.Port))
 }

@@ -5,17 +5,21 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/http"
 
 	"github.com/goroce/goroce/cm/rsocket"
+	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/verbs"
 )
 
-func Example() {
-	check := func(err error) {
-		if err != nil {
-			log.Fatal(err)
-		}
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
 	}
+}
+
+// Echo a stream over loopback UDP.
+func Example() {
 	server, err := verbs.Open("127.0.0.1:0", nil)
 	check(err)
 	defer server.Close()
@@ -43,4 +47,33 @@ func Example() {
 	check(err)
 	fmt.Printf("%s from %v\n", echo, c.RemoteAddr())
 	// Output: hello from 127.0.0.1:7
+}
+
+// Serve and fetch a page, here on the fabric.
+func ExampleDialer() {
+	cfg := &verbs.Config{Network: sim.New(nil)}
+	server, err := verbs.Open("10.0.0.1", cfg)
+	check(err)
+	defer server.Close()
+	l, err := rsocket.Listen(server, 80, nil)
+	check(err)
+	defer l.Close()
+	go func() {
+		hello := func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "hello from ", r.Host) }
+		_ = http.Serve(l, http.HandlerFunc(hello)) // until l is closed
+	}()
+
+	dev, err := verbs.Open("10.0.0.2", cfg)
+	check(err)
+	defer dev.Close()
+	d := &rsocket.Dialer{Device: dev}
+	client := &http.Client{Transport: &http.Transport{DialContext: d.DialContext}}
+	defer client.CloseIdleConnections()
+	resp, err := client.Get("http://10.0.0.1/")
+	check(err)
+	defer resp.Body.Close()
+	page, err := io.ReadAll(resp.Body)
+	check(err)
+	fmt.Printf("%s\n", page)
+	// Output: hello from 10.0.0.1
 }

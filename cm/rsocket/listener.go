@@ -26,6 +26,9 @@ type Listener struct {
 
 // Listen listens on a port of dev; port 0 picks a free one. The ports are the
 // connection manager's, and apart from those of TCP and UDP. cfg may be nil.
+//
+// Listen does not wait. It fails with syscall.EADDRINUSE if the port is taken. The
+// caller must close the listener, or else its device.
 func Listen(dev *verbs.Device, port uint16, cfg *Config) (*Listener, error) {
 	settled, err := settle(dev, cfg)
 	if err != nil {
@@ -41,6 +44,10 @@ func Listen(dev *verbs.Device, port uint16, cfg *Config) (*Listener, error) {
 	go l.serve(ctx)
 	return l, nil
 }
+
+const notListening = "the Listener is not from Listen"
+
+func (l *Listener) made() bool { return l != nil && l.requests != nil }
 
 func (l *Listener) serve(ctx context.Context) {
 	defer close(l.ready)
@@ -108,10 +115,13 @@ func (l *Listener) answer(ctx context.Context, r *cm.Request) (*Conn, error) {
 	return c, nil
 }
 
-// Accept returns the next connection, which is a [*Conn]. It fails only when the
-// listener or its device is closed. A client that cannot be served is refused
-// with the reason, and not reported here.
+// Accept waits for the next connection, which is a [*Conn] and the caller's to close.
+// It fails only when the listener or its device is closed. A client that cannot be
+// served is refused with the reason, and not reported here.
 func (l *Listener) Accept() (net.Conn, error) {
+	if !l.made() {
+		return nil, unmade("accept", notListening)
+	}
 	c, ok := <-l.ready
 	select {
 	case l.taken <- struct{}{}:
@@ -130,7 +140,11 @@ func (l *Listener) Accept() (net.Conn, error) {
 }
 
 // Close frees the port, and resets the connections that Accept has not returned.
+// It waits for no peer. A second call fails with net.ErrClosed.
 func (l *Listener) Close() error {
+	if !l.made() {
+		return unmade("close", notListening)
+	}
 	if l.closed.Swap(true) {
 		return l.opError("close", net.ErrClosed)
 	}
@@ -143,7 +157,12 @@ func (l *Listener) Close() error {
 }
 
 // Addr returns a *net.TCPAddr with the device's IP address and the port.
-func (l *Listener) Addr() net.Addr { return netAddr(l.requests.Addr()) }
+func (l *Listener) Addr() net.Addr {
+	if !l.made() {
+		return nil
+	}
+	return netAddr(l.requests.Addr())
+}
 
 func (l *Listener) opError(op string, err error) error {
 	if err == nil {

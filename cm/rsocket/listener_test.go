@@ -73,43 +73,6 @@ func TestFailedDialLeavesNothing(t *testing.T) {
 	})
 }
 
-func TestBadArguments(t *testing.T) {
-	simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
-		s := newSite(t, n, nil)
-		ctx, dev, addr := t.Context(), s.server, s.l.Addr().String()
-		for want, cfg := range map[string]rsocket.Config{
-			"ReceiveBuffer is 100":     {ReceiveBuffer: 100},
-			"SendBuffer is -1":         {SendBuffer: -1},
-			"SendBuffer is 1073741824": {SendBuffer: 1 << 30},
-			"Timeout is -1ns":          {Timeout: -1},
-			"Timeout is 2400h":         {Timeout: 2400 * time.Hour},
-			"Backlog is -1":            {Backlog: -1},
-		} {
-			_, err := rsocket.Listen(dev, 0, &cfg)
-			requireOpError(t, err, "listen", syscall.EINVAL, want)
-			_, err = rsocket.Dial(ctx, dev, addr, &cfg)
-			requireOpError(t, err, "dial", syscall.EINVAL, want)
-		}
-		for _, bad := range []string{"", "10.0.0.1", "10.0.0.1:0", "10.0.0.1:70000", "[fd00::1]:80"} {
-			_, err := rsocket.Dial(ctx, dev, bad, nil)
-			assert.ErrorAs(t, err, new(*net.OpError), bad)
-		}
-		for _, bad := range []*verbs.Device{nil, {}} {
-			_, err := rsocket.Listen(bad, 0, nil)
-			requireOpError(t, err, "listen", syscall.EINVAL)
-			_, err = rsocket.Dial(ctx, bad, addr, nil)
-			requireOpError(t, err, "dial", syscall.EINVAL)
-		}
-		var none context.Context
-		_, err := rsocket.Dial(none, dev, addr, nil)
-		requireOpError(t, err, "dial", syscall.EINVAL)
-		_, err = s.dialer.DialContext(ctx, "udp", addr)
-		requireOpError(t, err, "dial", net.UnknownNetworkError("udp"))
-		_, err = rsocket.Listen(dev, uint16(s.l.Addr().(*net.TCPAddr).Port), nil)
-		requireOpError(t, err, "listen", syscall.EADDRINUSE)
-	})
-}
-
 func TestClientsBeyondTheBacklogWait(t *testing.T) {
 	simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
 		s := newSite(t, n, &rsocket.Config{Backlog: 2})

@@ -23,10 +23,14 @@ type receiver struct {
 
 func (r *receiver) discard() { r.read, r.eof = r.arrived, false }
 
-// Read implements net.Conn. Bytes that arrived before a connection failed are
+// Read implements net.Conn: it waits for at least one byte, the end of the stream, a
+// failure or the deadline. Bytes that arrived before a connection failed are
 // returned before the error, unless the peer has broken the protocol or this
 // side's device has closed.
 func (c *Conn) Read(b []byte) (int, error) {
+	if !c.made() {
+		return 0, unmade("read", notDialed)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for {

@@ -34,6 +34,9 @@ const (
 // has room for it, so what it has taken needs nothing more of either program to
 // be delivered. The bytes of concurrent calls are not mixed.
 func (c *Conn) Write(b []byte) (int, error) {
+	if !c.made() {
+		return 0, unmade("write", notDialed)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.tx.writing { // whatever would fail this call ends that one

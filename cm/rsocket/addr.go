@@ -1,0 +1,56 @@
+package rsocket
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"strings"
+
+	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/internal/abi"
+)
+
+// resolve returns at least one address that a device at local can call, or an error.
+func resolve(ctx context.Context, local netip.Addr, addr string, udpPort uint16) (peers []cm.Addr, err error) {
+	host, service, err := net.SplitHostPort(strings.TrimSpace(addr))
+	if err != nil {
+		return nil, invalid(`addr is %q, not "host:port" or "[IPv6]:port": %w`, addr, err)
+	}
+	port, err := net.DefaultResolver.LookupPort(ctx, "tcp", strings.TrimSpace(service))
+	if err != nil || port == 0 {
+		return nil, invalid("addr is %q, whose port is not a number from 1 to 65535 or a known service", addr)
+	}
+	ips, err := lookup(ctx, local, strings.TrimSpace(host))
+	for _, ip := range ips {
+		ip = ip.Unmap().WithZone("") // the device's own zone decides the link
+		if err = abi.CheckPeer(local, ip); err != nil {
+			err = invalid("addr is %q: %w", addr, err)
+		} else {
+			peers = append(peers, cm.Addr{Device: netip.AddrPortFrom(ip, udpPort), Port: uint16(port)})
+		}
+	}
+	if len(peers) > 0 {
+		return peers, nil
+	}
+	return nil, err
+}
+
+// lookup returns at least one address, or an error.
+func lookup(ctx context.Context, local netip.Addr, host string) ([]netip.Addr, error) {
+	switch ip, err := netip.ParseAddr(host); {
+	case host == "":
+		return []netip.Addr{local}, nil
+	case err == nil:
+		return []netip.Addr{ip}, nil
+	case strings.ContainsAny(host, ":%"), strings.Trim(host, "0123456789.") == "": // meant as an IP address
+		return nil, invalid("the host in addr is no IP address: %w", err)
+	case local.Is4():
+		return net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
+	}
+	return net.DefaultResolver.LookupNetIP(ctx, "ip6", host)
+}
+
+// netAddr returns a in the type that socket programs look for.
+func netAddr(a cm.Addr) net.Addr {
+	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(a.Device.Addr(), a.Port))
+}
