@@ -176,8 +176,7 @@ func TestFaultsAreRecorded(t *testing.T) {
 		require.Len(t, frames, 4)
 		for i, f := range frames {
 			assert.Equal(t, []string{"dropped", "wire", "wire", "wire"}[i], f.on, "packet %d", i)
-			// The bit that flips may be in the one byte that the ICRC leaves out.
-			assert.Equal(t, i != 1 || f.Congestion != 0, f.goodICRC, "packet %d", i)
+			assert.Equal(t, i != 1, f.goodICRC, "packet %d", i)
 		}
 		assert.Equal(t, a.Buf[:4096], frames[0].Payload)
 		assert.Equal(t, frames[2].Packet, frames[3].Packet)

@@ -37,8 +37,19 @@ func Duplicate() Action { return Action{effect: duplicate} }
 func Reorder() Action { return Action{effect: reorder} }
 
 // Corrupt flips one bit of the packet after its ICRC has been computed, so its
-// receiver drops it, unless the bit is one of the eight that the ICRC leaves out.
+// receiver counts it and drops it.
 func Corrupt() Action { return Action{effect: corrupt} }
+
+// damage picks a bit for link.Packet.Damage, of those that the ICRC covers: all but
+// the fifth byte, which routers may change.
+func damage(roll uint64, size int) uint32 {
+	bits := uint32(8 * size)
+	bit := uint32(roll>>32) % (bits - 8)
+	if bit >= 4*8 {
+		bit += 8
+	}
+	return bits + bit // zero would mean none
+}
 
 // longestDelay keeps sums of delays from overflowing.
 const longestDelay = 365 * 24 * time.Hour

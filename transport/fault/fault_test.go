@@ -29,11 +29,14 @@ func TestEachActionShowsInThePeersCounters(t *testing.T) {
 				nets := map[bool]rig.Net{true: net, false: plain}
 				a, b := rig.NewEnd(t, nets[wrapped[0]], rig.Options{}), rig.NewEnd(t, nets[wrapped[1]], rig.Options{})
 				rig.Connect(t, a.QP, b.QP)
-				h := faults.Add(fault.Rule{Match: fault.Match{From: a.Dev.Addr(), Kind: fault.Write}, Skip: 2, Count: 1, Do: do})
-				a.Post(a.WR(1, verbs.OpWrite, len(a.Buf), b))
-				a.Done(1)
-				assert.Equal(t, a.Buf, b.Buf)
-				assert.Equal(t, 1, h.Hits())
+				// A sender that is paused for a millisecond lets a held packet go in order.
+				for try := 0; try == 0 || do == fault.Reorder() && b.Counter(counter) == 0 && try < 20; try++ {
+					h := faults.Add(fault.Rule{Match: fault.Match{From: a.Dev.Addr(), Kind: fault.Write}, Skip: 2, Count: 1, Do: do})
+					a.Post(a.WR(1, verbs.OpWrite, len(a.Buf), b))
+					a.Done(1)
+					assert.Equal(t, a.Buf, b.Buf)
+					assert.Equal(t, 1, h.Hits())
+				}
 				assert.Positive(t, b.Counter(counter), "%s %v", counter, wrapped)
 			}
 		}
@@ -256,4 +259,18 @@ func TestLoss(t *testing.T) {
 		order, _ := arrivals(t, 400, fault.Loss(fraction))
 		assert.InDelta(t, want, len(order), 120*fraction*(1-fraction))
 	}
+}
+
+// Of an acknowledgement's 20 bytes, the ICRC leaves one out.
+func TestEveryCorruptedPacketIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		net := verbstest.NewNet(t, nil)
+		e := net.NewEnd()
+		peer := net.NewPeer(e.QP.Endpoint())
+		net.Faults.Add(fault.Rule{Do: fault.Corrupt()})
+		for psn := range uint32(500) {
+			peer.Send(wire.Packet{Op: wire.Ack, PSN: wire.NewPSN(psn)})
+		}
+		assert.EqualValues(t, 500, e.Dev.Counters()["drop_icrc"])
+	})
 }

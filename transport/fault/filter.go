@@ -133,7 +133,7 @@ func (f *filter) judge(now link.Instant, rules []*Handle, l *lane, flow wire.Flo
 		case reorder:
 			fate.behind = 1 + int(roll%3)
 		case corrupt:
-			p.Damage = uint32(roll>>40) + 1
+			p.Damage = damage(roll, p.Size())
 		case delay:
 			fate.delay += do.least + time.Duration(fraction(roll)*float64(do.most-do.least))
 		case limit:
