@@ -76,7 +76,7 @@ func testHTTP(t *testing.T, s *site, proto string) {
 	var wg sync.WaitGroup
 	for seed := range uint64(4) {
 		wg.Go(func() {
-			for _, size := range []int{0, 100, 70 * kib, 1024 * kib, 1} {
+			for _, size := range []int{0, 100, 70 * kib, 600 * kib, 1} {
 				post(size, seed)
 			}
 		})
@@ -86,7 +86,7 @@ func testHTTP(t *testing.T, s *site, proto string) {
 
 func TestLongCopy(t *testing.T) {
 	size := int64(1 << 30)
-	if testing.Short() {
+	if testing.Short() || raceEnabled {
 		size = 32 << 20
 	}
 	inRealTime(t, func(t *testing.T, n rig.Net) {

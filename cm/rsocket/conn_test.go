@@ -77,7 +77,9 @@ func TestSmallWritesFillTheBufferOfAProgramThatMakesNoCall(t *testing.T) {
 		a, b := newSite(t, n, &rsocket.Config{ReceiveBuffer: size}).pair()
 		data := random(size, 1)
 		for i := range data {
-			write(t, a, data[i:i+1])
+			if n, err := a.Write(data[i : i+1]); n != 1 || err != nil {
+				t.Fatalf("byte %d: wrote %d, %v", i, n, err)
+			}
 		}
 		require.NoError(t, a.SetWriteDeadline(time.Now().Add(time.Hour)))
 		requireOpError(t, writeError(a, 1), "write", os.ErrDeadlineExceeded)
@@ -242,12 +244,14 @@ func TestIdleConnectionHoldsLittleMoreThanItsBuffers(t *testing.T) {
 		}
 		open() // for what a device allocates once
 		time.Sleep(time.Minute)
+		synctest.Wait() // for the timers of that instant
 		heap, stacks := inUse()
 		goroutines := runtime.NumGoroutine()
 		for range pairs {
 			open()
 		}
 		time.Sleep(time.Minute)
+		synctest.Wait()
 		heapAfter, stacksAfter := inUse()
 		each := (heapAfter-heap+stacksAfter-stacks)/(2*pairs) - 2*buffer
 		t.Logf("%d bytes besides the buffers, %d of them stacks", each, (stacksAfter-stacks)/(2*pairs))

@@ -59,7 +59,7 @@ func TestSoak(t *testing.T) {
 
 		heap, stacks := inUse()
 		history := networks["sim"].history() + networks["udp"].history()
-		goroutines := runtime.NumGoroutine()
+		goroutines := goroutinesDownTo(firstGoroutines)
 		t.Logf("round %d: deepest stack %d frames, stacks %d KiB, heap %+d KiB (history: up to %d), %d goroutines; sim: %v; udp: %v",
 			round, depth, stacks/kib, (heap-firstHeap)/kib, history/kib, goroutines, networks["sim"], networks["udp"])
 		assert.LessOrEqual(t, depth, deepestStack)
@@ -67,6 +67,15 @@ func TestSoak(t *testing.T) {
 		assert.LessOrEqual(t, heap, firstHeap+history+heapSlack)
 		if t.Failed() {
 			return
+		}
+	}
+}
+
+// goroutinesDownTo counts the goroutines, once those that are ending have had their time.
+func goroutinesDownTo(want int) (n int) {
+	for start := time.Now(); ; time.Sleep(time.Millisecond) {
+		if n = runtime.NumGoroutine(); n <= want || time.Since(start) > 10*time.Second {
+			return n
 		}
 	}
 }

@@ -115,7 +115,7 @@ func TestPortDownAndUp(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 		a.Quiet()
 		b.Quiet()
-		assert.Positive(t, a.Dev.Counters()["drop_port_down"])
+		require.Eventually(t, func() bool { return a.Dev.Counters()["drop_port_down"] > 0 }, time.Minute, time.Millisecond)
 		a.Net.PortUp(a.Dev)
 		a.Event(verbs.EventPortActive)
 		a.Done(1)

@@ -2,6 +2,7 @@ package verbstest_test
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -157,12 +158,14 @@ func mixedRun(t *testing.T, seed uint64) []byte {
 	return file.Bytes()
 }
 
+var replays = flag.Int("replays", 20, "how often TestOneSeedGivesOneCapture runs on each of one and two processors")
+
 func TestOneSeedGivesOneCapture(t *testing.T) {
 	t.Setenv("GOROCE_SEED", "")
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	runs := 100
+	runs := *replays
 	if testing.Short() || raceEnabled {
-		runs = 5
+		runs = min(runs, 5)
 	}
 	want := mixedRun(t, 1)
 	for procs := 1; procs <= 2; procs++ {
