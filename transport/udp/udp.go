@@ -4,8 +4,8 @@
 //
 // On Linux the goroutine that posts transmits and the one that polls receives,
 // in batches, with segmentation and receive offloads where the kernel grants
-// them. A quick burst of posts shares a send, so its last ones may wait for the next
-// poll, or a millisecond if none comes.
+// them. A quick burst of posts shares a send, so its last ones may wait for the
+// next poll, or a millisecond if none comes.
 //
 // Elsewhere a portable path uses package net alone. It is slower, and is
 // meant for talking to other goroce devices: it cannot control the IPv4
@@ -14,54 +14,50 @@
 package udp
 
 import (
-	"math/rand/v2"
-	"net/netip"
-	"sync"
-	"sync/atomic"
+	"cmp"
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/internal/stats"
-	"github.com/goroce/goroce/transport/wire"
 )
 
 // Config holds the options of a [Network]. The zero value works.
 type Config struct {
 	// ReceiveBuffer is the size in bytes of each socket's receive buffer, as
-	// the kernel accounts it; Linux's default is 208 KiB. Zero asks for 4 MiB.
-	// The system may grant less.
+	// the kernel accounts it, from 16 KiB to 1 GiB. Zero asks for 4 MiB. The
+	// system may grant less; a stock Linux grants 416 KiB. A device keeps no more
+	// in flight to a peer than its own buffer would take.
 	ReceiveBuffer int
 	// DisableOffloads keeps Linux from segmenting and merging datagrams, so
 	// that a capture on this host shows the packets as a wire would.
 	DisableOffloads bool
-	// Portable uses on Linux the path that other systems use.
+	// Portable uses on Linux the path that other systems use: to test a program
+	// as it will run there, or in a sandbox that forbids the batched calls.
 	Portable bool
 }
 
-// A Network is a transport.Network that gives each device a UDP socket. Its
-// zero value has the default options.
+// A Network is a transport.Network that gives each device a UDP socket and a
+// goroutine, and one more of each for every multicast group that it joins. The
+// device owns them, and its Close frees them.
+//
+// A Network holds only its options: it needs no closing, and any number of
+// devices may share it. Its zero value has the default options.
 type Network struct{ cfg Config }
 
-// New returns a network with the given options. cfg may be nil.
-func New(cfg *Config) *Network {
-	if cfg == nil {
-		return &Network{}
-	}
-	return &Network{*cfg}
-}
+// New returns a network with a copy of the given options; cfg may be nil. It
+// opens nothing. An option out of range makes verbs.Open fail with
+// verbs.ErrInvalid.
+func New(cfg *Config) *Network { return &Network{*cmp.Or(cfg, &Config{})} }
 
-// Attach implements transport.Network.
+// Attach implements transport.Network. It is for verbs.Open alone.
 func (n *Network) Attach(req link.Request) (link.Link, error) {
 	if n == nil {
 		return nil, errs.Invalid.Errorf("the network is a nil *udp.Network")
 	}
 	const smallest, usual, largest = 16 << 10, 4 << 20, 1 << 30
 	cfg := n.cfg
-	if cfg.ReceiveBuffer == 0 {
-		cfg.ReceiveBuffer = usual
-	}
+	cfg.ReceiveBuffer = cmp.Or(cfg.ReceiveBuffer, usual)
 	if cfg.ReceiveBuffer < smallest || cfg.ReceiveBuffer > largest {
-		return nil, errs.Invalid.Errorf("ReceiveBuffer is %d, not in %d..%d", cfg.ReceiveBuffer, smallest, largest)
+		return nil, errs.Invalid.Errorf("udp.Config.ReceiveBuffer is %d, not in %d..%d", cfg.ReceiveBuffer, smallest, largest)
 	}
 	iface, err := findInterface(req.Addr.Addr())
 	if err != nil {
@@ -71,135 +67,4 @@ func (n *Network) Attach(req link.Request) (link.Link, error) {
 		return openPortable(req, iface, cfg)
 	}
 	return openNative(req, iface, cfg)
-}
-
-// devices maps the addresses bound in this process to their link.Witness.
-var devices sync.Map
-
-// device is what the two kinds of link have in common.
-type device struct {
-	info     link.Info
-	iface    localInterface
-	groups   groups
-	counters *stats.Set
-	clock    link.Clock
-	activity atomic.Uint32
-	done     chan struct{} // closed when the goroutine has ended
-
-	gate     link.Gate // guards what follows
-	engine   link.Engine
-	closed   bool
-	out      link.Batch
-	in       []link.Packet
-	unsent   bool // the engine has more to send
-	heldAcks bool
-}
-
-// init sets d up for a bound socket whose buffer takes room, in the units of
-// link.Cost.
-func (d *device) init(req link.Request, iface localInterface, port uint16, room, spin int) {
-	// More than this in flight gains under 10%, and leaves the cache.
-	window := min(room, 128*link.Cost(1, wire.MaxPayload))
-	addr := netip.AddrPortFrom(req.Addr.Addr().WithZone(""), port)
-	d.info = link.Info{Addr: addr, MTU: link.PathMTU(iface.mtu, addr.Addr()), Window: window, Spin: spin, Seed: rand.Uint64()}
-	d.iface, d.counters, d.clock, d.done = iface, req.Counters, link.NewClock(), make(chan struct{})
-}
-
-func (d *device) Info() link.Info   { return d.info }
-func (d *device) Now() link.Instant { return d.clock.Now() }
-func (d *device) Resume()           {}
-func (d *device) Kick()             { d.gate.Kick() }
-func (d *device) Flush()            { d.gate.Turn() }
-func (d *device) Lock()             { d.gate.Lock() }
-func (d *device) TryLock() bool     { return d.gate.TryLock() }
-func (d *device) Unlock()           { d.gate.Unlock() }
-
-func (d *device) Run() {
-	d.gate.Turn()
-	d.gate.Unlock()
-}
-
-func (d *device) start(e link.Engine, serve func()) {
-	d.engine = e
-	devices.Store(d.info.Addr, link.Witness(e))
-	go func() {
-		defer close(d.done)
-		serve()
-	}()
-}
-
-func (d *device) Witness(addr netip.AddrPort) link.Witness {
-	v, _ := devices.Load(addr)
-	w, _ := v.(link.Witness)
-	return w
-}
-
-// stop keeps the engine from being called again, and reports whether this is
-// the first call.
-func (d *device) stop() bool {
-	d.leaveAll()
-	d.Lock()
-	defer d.Unlock()
-	first := !d.closed
-	if first {
-		d.closed = true
-		devices.Delete(d.info.Addr)
-	}
-	return first
-}
-
-// deliver gives the engine a datagram, or several that the kernel has merged,
-// of segment bytes each but the last. It returns their number.
-func (d *device) deliver(now link.Instant, flow wire.Flow, data []byte, segment int) (count int) {
-	good := 0
-	for more := true; more; count++ {
-		n := min(segment, len(data))
-		if good == len(d.in) {
-			d.in = append(d.in, link.Packet{})
-		}
-		// Linux numbers the segments of one send from zero.
-		if p := &d.in[good]; p.Decode(data[:n], flow, uint16(count), d.counters) {
-			raceAcquire(flow.Dst, p.DestQP)
-			good++
-		}
-		data = data[n:]
-		more = len(data) > 0
-	}
-	if good > 0 {
-		d.engine.Receive(now, flow.Src, d.in[:good])
-	}
-	d.activity.Add(1)
-	return count
-}
-
-// longestTurn is the most batches that one caller sends.
-const longestTurn = 4
-
-// transmit has send take what the engine has ready, and returns the number of
-// packets.
-func (d *device) transmit(now link.Instant, holdAcks bool, send func([]link.Packet)) (sent int) {
-	d.heldAcks = holdAcks
-	for range longestTurn {
-		d.out.HoldAcks = holdAcks
-		d.unsent = d.engine.Fill(now, &d.out)
-		if packets := d.out.Packets; len(packets) > 0 {
-			raceRelease(packets)
-			send(packets)
-			sent += len(packets)
-			d.activity.Add(1)
-		}
-		d.out.Reset() // its scratch may be in use by packets that a fault has dropped
-		if !d.unsent || d.gate.Wanted() {
-			break
-		}
-	}
-	return sent
-}
-
-// due returns when the engine next needs a turn, if no packet arrives.
-func (d *device) due(now link.Instant) link.Instant {
-	if d.unsent {
-		return now
-	}
-	return d.engine.Deadline()
 }

@@ -1,6 +1,8 @@
 package udp_test
 
 import (
+	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"testing"
@@ -74,10 +76,29 @@ func TestJunkIsCountedAndHarmless(t *testing.T) {
 	}
 }
 
-func TestBadReceiveBuffer(t *testing.T) {
-	_, err := verbs.Open("127.0.0.1:0", &verbs.Config{Network: udp.New(&udp.Config{ReceiveBuffer: -1})})
+func TestReceiveBufferRange(t *testing.T) {
+	for name, cfg := range paths {
+		for size, good := range map[int]bool{
+			math.MinInt: false, -1: false, 0: true, 16<<10 - 1: false, 16 << 10: true, 1 << 30: true, 1<<30 + 1: false, math.MaxInt: false,
+		} {
+			if cfg.ReceiveBuffer = size; good {
+				a, b := rig.NewPair(t, rig.UDP(cfg), rig.Options{})
+				a.Post(a.WR(1, verbs.OpRead, len(a.Buf), b))
+				a.Done(1)
+				assert.Equal(t, b.Buf, a.Buf, name)
+				continue
+			}
+			_, err := verbs.Open("127.0.0.1:0", &verbs.Config{Network: udp.New(&cfg)})
+			assert.ErrorIs(t, err, verbs.ErrInvalid)
+			assert.ErrorContains(t, err, fmt.Sprint("ReceiveBuffer is ", size))
+		}
+	}
+}
+
+func TestNilNetwork(t *testing.T) {
+	_, err := verbs.Open("127.0.0.1:0", &verbs.Config{Network: (*udp.Network)(nil)})
 	assert.ErrorIs(t, err, verbs.ErrInvalid)
-	assert.ErrorContains(t, err, "ReceiveBuffer is -1")
+	assert.ErrorContains(t, err, "nil *udp.Network")
 }
 
 func BenchmarkSendReceive(b *testing.B) {
