@@ -33,6 +33,10 @@ const (
 	LossProbes
 	ResentPackets
 	OffloadFallbacks
+	SendErrorsBuffer
+	SendErrorsRoute
+	SendErrorsSize
+	SendErrorsDenied
 	ReceiveErrors
 	TraceOverflows
 
@@ -98,6 +102,10 @@ var names = [count]string{
 	LossProbes:       "loss_probes",
 	ResentPackets:    "resent_pkts",
 	OffloadFallbacks: "offload_fallbacks",
+	SendErrorsBuffer: "send_err_buffer",
+	SendErrorsRoute:  "send_err_route",
+	SendErrorsSize:   "send_err_size",
+	SendErrorsDenied: "send_err_denied",
 	ReceiveErrors:    "recv_err",
 	TraceOverflows:   "trace_overflows",
 

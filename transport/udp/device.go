@@ -14,6 +14,9 @@ import (
 // devices maps the addresses bound in this process to their link.Witness.
 var devices sync.Map
 
+// sendBuffer is what each socket asks for, as the kernel accounts it.
+const sendBuffer = 4 << 20
+
 // device is what the two kinds of link have in common.
 type device struct {
 	info     link.Info

@@ -1,25 +1,34 @@
 package udp
 
-import "github.com/goroce/goroce/internal/link"
+import (
+	"cmp"
 
-// A Spy is a network that keeps the last link that it opened.
-type Spy struct {
-	Network
-	last *native
-}
+	"golang.org/x/sys/unix"
 
-func (s *Spy) Attach(req link.Request) (link.Link, error) {
-	l, err := s.Network.Attach(req)
-	s.last, _ = l.(*native)
-	return l, err
+	"github.com/goroce/goroce/internal/link"
+)
+
+func vetoNative(l link.Link, veto Veto) {
+	tx := l.(*native).tx
+	tx.standIn = func(m []mmsghdr) (int, unix.Errno) {
+		for i := range tx.headers {
+			if e := &tx.envelopes[i]; &tx.headers[i] == &m[0] {
+				if errno := veto(min(len(e.data), cmp.Or(e.segment, len(e.data))), e.segment != 0); errno != 0 {
+					return 0, errno
+				}
+			}
+		}
+		return tx.mmsg(unix.SYS_SENDMMSG, m[:1])
+	}
 }
 
 // FD returns the link's socket.
-func (s *Spy) FD() int { return s.last.sock.fd }
+func (s *Spy) FD() int { return s.last.(*native).sock.fd }
 
 // Asleep reports whether only a packet can wake the link's goroutine.
 func (s *Spy) Asleep() bool {
-	s.last.Lock()
-	defer s.last.Unlock()
-	return s.last.watcher == sleeper && s.last.alarm == link.Never
+	l := s.last.(*native)
+	l.Lock()
+	defer l.Unlock()
+	return l.watcher == sleeper && l.alarm == link.Never
 }

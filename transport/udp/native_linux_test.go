@@ -1,7 +1,6 @@
 package udp_test
 
 import (
-	"net/netip"
 	"os"
 	"testing"
 	"time"
@@ -38,14 +37,38 @@ func TestRefusedSegmentationFallsBack(t *testing.T) {
 	assert.Zero(t, b.Counter("out_of_seq_request")+b.Counter("drop_icrc"), "nothing was lost on the way")
 }
 
-func TestSendErrorIsTheCauseOfTheTimeout(t *testing.T) {
-	a := rig.NewEnd(t, rig.UDP(udp.Config{}), rig.Options{})
-	// The kernel refuses loopback's broadcast address to a socket that has not asked.
-	peer := verbs.Endpoint{Addr: netip.MustParseAddrPort("127.255.255.255:4791"), QPN: 2}
-	require.NoError(t, a.QP.Connect(peer, &verbs.ConnectConfig{Timeout: time.Millisecond}))
+func TestKernelsOwnErrorIsTheCauseOfTheTimeout(t *testing.T) {
+	spy := &udp.Spy{}
+	a := rig.NewEnd(t, rig.Net{Network: spy, Addr: "127.0.0.1:0"}, rig.Options{})
+	_ = unix.Shutdown(spy.FD(), unix.SHUT_WR) // it reports that the socket is not connected, and works
+	require.NoError(t, a.QP.Connect(a.NewQP().Endpoint(), &verbs.ConnectConfig{Timeout: time.Millisecond}))
 	a.Post(a.WR(1, verbs.OpWrite, 20000, a))
-	assert.ErrorIs(t, a.Expect(1, verbs.StatusRetryExceeded).Err(), unix.EACCES)
+	assert.ErrorIs(t, a.Expect(1, verbs.StatusRetryExceeded).Err(), unix.EPIPE)
 	assert.Zero(t, a.Counter("offload_fallbacks"), "segmentation was not to blame")
+}
+
+// Drivers and sandboxes refuse segmentation with errnos that have other meanings too.
+func TestWhichErrorsEndSegmentation(t *testing.T) {
+	for errno, ends := range map[unix.Errno]bool{
+		unix.EIO: true, unix.EINVAL: true, unix.EMSGSIZE: true, unix.EPERM: true, unix.EOPNOTSUPP: true,
+		unix.EAGAIN: false, unix.ENOBUFS: false, unix.ENOMEM: false, unix.ENETUNREACH: false, unix.EHOSTUNREACH: false,
+	} {
+		t.Run(unix.ErrnoName(errno), func(t *testing.T) {
+			spy, a, b := spiedPair(t)
+			once := errno
+			spy.Veto(func(_ int, segmented bool) (no unix.Errno) {
+				if segmented {
+					no, once = once, 0
+				}
+				return no
+			})
+			a.Post(a.WR(1, verbs.OpWrite, len(a.Buf), b))
+			a.Done(1)
+			assert.Equal(t, a.Buf, b.Buf)
+			assert.Equal(t, ends, a.Counter("offload_fallbacks") == 1)
+			assert.Equal(t, ends, a.Counter("send_err") == 0)
+		})
+	}
 }
 
 func TestDeviceTakesOverFromItsPollerAndThenSleeps(t *testing.T) {

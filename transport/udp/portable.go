@@ -1,10 +1,13 @@
 package udp
 
 import (
+	"errors"
 	"math"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/goroce/goroce/internal/link"
@@ -29,6 +32,7 @@ type portable struct {
 	markers  int          // sent since the timers last expired
 	markerBy link.Instant // when the last of those counts as lost
 	buf      []byte
+	write    func([]byte, netip.AddrPort) (int, error) // conn's, except in tests
 }
 
 // A full buffer or a firewall may take the markers. After so many, so far apart,
@@ -48,19 +52,26 @@ func openPortable(req link.Request, iface localInterface, cfg Config) (link.Link
 		return nil, bindError(req.Addr, err)
 	}
 	tune(conn, req.Addr.Addr(), iface)
-	// Some systems refuse a size that others would trim.
-	size := cfg.ReceiveBuffer
-	for size > wire.MaxSize && conn.SetReadBuffer(size/bufferAccounting) != nil {
-		size /= 2
-	}
+	size := askForBuffer(conn.SetReadBuffer, cfg.ReceiveBuffer)
+	askForBuffer(conn.SetWriteBuffer, sendBuffer)
 	// What was granted cannot be read back here, so count on no more than
 	// Linux's stock limit. Unmerged datagrams take twice their cost.
 	const stockLimit = 416 << 10
-	l.conn = conn
+	l.conn, l.write = conn, conn.WriteToUDPAddrPort
+	l.allowWrites()
 	l.init(req, iface, conn.LocalAddr().(*net.UDPAddr).AddrPort().Port(), min(size, stockLimit)/2, 0)
 	l.gate.Turn, l.gate.HandOff = l.turn, func() { go l.Kick() }
 	l.timer = time.AfterFunc(math.MaxInt64, l.onAlarm)
 	return l, nil
+}
+
+// askForBuffer returns the size that set has taken. Some systems refuse one that
+// others would trim.
+func askForBuffer(set func(int) error, size int) int {
+	for size > wire.MaxSize && set(size/bufferAccounting) != nil {
+		size /= 2
+	}
+	return size
 }
 
 func (l *portable) zoned(a netip.AddrPort) netip.AddrPort {
@@ -100,7 +111,7 @@ func (l *portable) onAlarm() {
 		l.expire(now)
 	default:
 		l.markers, l.markerBy = l.markers+1, now.Add(markerWait)
-		_, _ = l.conn.WriteToUDPAddrPort(nil, l.zoned(l.info.Addr)) // as good as lost if it fails
+		_ = l.writeBriefly(nil, l.info.Addr) // as good as lost if it fails
 	}
 	l.turn()
 }
@@ -115,10 +126,41 @@ func (l *portable) send(packets []link.Packet) {
 		p := &packets[i]
 		b := p.Append(l.buf)
 		p.Seal(b, wire.Flow{Src: l.info.Addr, Dst: p.To}, 0)
-		if _, err := l.conn.WriteToUDPAddrPort(b, l.zoned(p.To)); err != nil {
-			l.engine.SendFailed(p.To, err)
+		switch err := l.writeBriefly(b, p.To); {
+		case err == nil:
+		case errors.Is(err, syscall.EAGAIN): // waiting for each of the rest would add up
+			for _, p := range packets[i:] {
+				l.refused(p.To, p.Size(), err)
+			}
+			return
+		default:
+			l.refused(p.To, len(b), err)
 		}
 	}
+}
+
+// Package net waits for room in a full send buffer, and the gate is held meanwhile.
+// With a slow link, or a neighbor that does not answer ARP, that can take seconds.
+// So writes have a deadline, which is renewed only once it has failed one. That it
+// fails the next too may mean no more than a pause of this thread.
+const (
+	writeWait   = 5 * time.Millisecond
+	writeRounds = 3
+)
+
+func (l *portable) allowWrites() {
+	_ = l.conn.SetWriteDeadline(time.Now().Add(writeWait)) // fails only once closed
+}
+
+// writeBriefly sends a datagram, or gives up with EAGAIN if no room comes free.
+func (l *portable) writeBriefly(b []byte, to netip.AddrPort) error {
+	for range writeRounds {
+		if _, err := l.write(b, l.zoned(to)); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		l.allowWrites()
+	}
+	return syscall.EAGAIN
 }
 
 func (l *portable) serve() {

@@ -34,6 +34,9 @@ type sender struct {
 	queued    int
 	headers   [maxMessages]mmsghdr
 	envelopes [maxMessages]envelope
+
+	// standIn, which tests set, takes the place of the kernel.
+	standIn func([]mmsghdr) (int, unix.Errno)
 }
 
 func newSender(sock *socket, dev *device) *sender {
@@ -111,10 +114,10 @@ func (s *sender) flush() {
 	for i := 0; i < s.queued; {
 		var n int
 		var errno unix.Errno
-		if s.queued == 1 && s.settle(&s.envelopes[0]) {
+		if s.queued == 1 && s.standIn == nil && s.settle(&s.envelopes[0]) {
 			n, errno = s.sendto(&s.headers[0])
 		} else {
-			n, errno = s.mmsg(unix.SYS_SENDMMSG, s.headers[i:s.queued])
+			n, errno = s.sendmmsg(s.headers[i:s.queued])
 		}
 		if i += n; errno != 0 {
 			s.recoverFrom(errno, i)
@@ -122,6 +125,13 @@ func (s *sender) flush() {
 		}
 	}
 	s.queued, s.staged = 0, s.staged[:0]
+}
+
+func (s *sender) sendmmsg(m []mmsghdr) (int, unix.Errno) {
+	if s.standIn != nil {
+		return s.standIn(m)
+	}
+	return s.mmsg(unix.SYS_SENDMMSG, m)
 }
 
 // settle reports whether the socket's own segment size is e's. A size that
@@ -141,12 +151,13 @@ func (s *sender) settle(e *envelope) bool {
 
 // recoverFrom deals with the failure of message i. Kernels and drivers refuse
 // segmentation with several errnos that have other meanings too, so the test is
-// whether the same packets go through one by one.
+// whether the same packets go through one by one. A full buffer or a missing route
+// is not put to that test: if it passed just then, segmentation would take the blame.
 func (s *sender) recoverFrom(errno unix.Errno, i int) {
 	m, e := s.headers[i:i+1], &s.envelopes[i]
 	flow := wire.Flow{Src: s.local, Dst: e.packets[0].To}
-	if len(e.packets) == 1 || errno == unix.EAGAIN || errno == unix.ENOBUFS {
-		s.dev.engine.SendFailed(flow.Dst, errno)
+	if why := causeOf(errno); len(e.packets) == 1 || why == bufferFull || why == noRoute {
+		s.dev.refused(flow.Dst, e.packets[0].Size(), errno)
 		return
 	}
 	e.segment = 0
@@ -159,8 +170,8 @@ func (s *sender) recoverFrom(errno unix.Errno, i int) {
 		p.Seal(b, flow, 0)
 		e.setData(b)
 		rest = rest[size:]
-		if _, errno := s.mmsg(unix.SYS_SENDMMSG, m); errno != 0 {
-			s.dev.engine.SendFailed(flow.Dst, errno)
+		if _, errno := s.sendmmsg(m); errno != 0 {
+			s.dev.refused(flow.Dst, size, errno)
 			allSent = false
 		}
 	}

@@ -41,7 +41,7 @@ func openSocket(addr netip.AddrPort, iface localInterface, cfg Config) (s socket
 	}
 	tuneDescriptor(fd, ip, iface)
 	set(unix.SOL_SOCKET, unix.SO_RCVBUF, cfg.ReceiveBuffer/bufferAccounting)
-	set(unix.SOL_SOCKET, unix.SO_SNDBUF, 2<<20)
+	set(unix.SOL_SOCKET, unix.SO_SNDBUF, sendBuffer/bufferAccounting)
 	s = socket{
 		fd: fd, scope: uint32(iface.scope),
 		gso: !cfg.DisableOffloads && set(unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0),

@@ -10,7 +10,12 @@
 // Elsewhere a portable path uses package net alone. It is slower, and is
 // meant for talking to other goroce devices: it cannot control the IPv4
 // identification that the ICRC covers, and only on Linux can it take the zero
-// checksums that RoCE devices send over IPv6.
+// checksums that RoCE devices send over IPv6. When its send buffer is full, the
+// device waits up to 15 ms for room for each packet.
+//
+// A packet that the system refuses to send is counted by its cause, and is
+// otherwise a lost packet: RC and the connection manager send it again, and if they
+// give up their error wraps the system's.
 package udp
 
 import (
