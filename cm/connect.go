@@ -74,7 +74,7 @@ func call(ctx context.Context, o *offer, to Addr, start func(*id) error) (c *id,
 		// If the device has stopped, that has settled c.
 		_ = do(o.port, func(link.Instant, *agent) error {
 			if !isClosed(c.settled) {
-				c.abandon(fmt.Errorf("in state %s: %w", c.state, err))
+				c.abandon(c.letter.WithRefusal(fmt.Errorf("in state %s: %w", c.state, err)))
 			}
 			return nil
 		})

@@ -1,7 +1,6 @@
 package cm
 
 import (
-	"fmt"
 	"math"
 	"time"
 
@@ -122,15 +121,13 @@ func (c *id) giveUp(now link.Instant) {
 	}
 	cause := kind.Errorf("%s: %v did not answer %v, sent %d times (in state %s, with a Timeout of %v)",
 		news, c.peer.Device, c.asking, c.transmissions, c.state, c.offer.Timeout)
-	if err := c.letter.SendError(); err != nil {
-		cause = fmt.Errorf("%w; sending to it failed: %w", cause, err)
-	}
+	cause = c.letter.WithRefusal(cause)
 	switch c.state {
 	case dreqSent:
 		c.byeErr = cause
 		c.linger(now, cause)
 	case established:
-		c.presumeDead(now)
+		c.presumeDead(now, c.letter.WithRefusal)
 	default:
 		c.byeErr = cause
 		c.abandon(cause)

@@ -41,7 +41,7 @@ func (c *id) keepAlive(now link.Instant) {
 	case c.offer.cfg.Type == verbs.UC:
 		c.repeat(mad.REP)
 	case c.probes > 0 && now >= c.deadAt:
-		c.presumeDead(now)
+		c.presumeDead(now, c.qp.WithRefusal)
 	case !c.hasTurn && c.a.probeAt > now:
 		c.setTimer(c.a.probeAt)
 		c.hasTurn, c.a.probeAt = true, c.a.probeAt.Add(probeGap)
@@ -56,7 +56,7 @@ func (c *id) keepAlive(now link.Instant) {
 }
 
 // presumeDead says goodbye once, in case only the way back is broken.
-func (c *id) presumeDead(now link.Instant) {
+func (c *id) presumeDead(now link.Instant, explain func(error) error) {
 	c.sendDREQOnce()
-	c.linger(now, errs.TimedOut.Errorf("timed out: %v has not answered keepalive probes for %v", c.peer, c.offer.Timeout))
+	c.linger(now, explain(errs.TimedOut.Errorf("timed out: %v has not answered keepalive probes for %v", c.peer, c.offer.Timeout)))
 }

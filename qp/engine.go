@@ -216,7 +216,7 @@ func (e driven) Fill(now link.Instant, out *link.Batch) bool {
 func (e driven) SendFailed(to netip.AddrPort, err error) {
 	e.counters.Inc(stats.SendErrors)
 	if p := e.peers[to]; p != nil {
-		p.sendErr = err
+		p.refusals.add(err)
 	} else {
 		e.refused.to, e.refused.err = to, err
 	}

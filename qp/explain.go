@@ -50,9 +50,7 @@ func (q *QP) withPeersStory(cause error) error {
 	if q.e.audit.Outdated(q.num) {
 		cause = fmt.Errorf("%w; they disagree on the PSN, since this QP was reset and connected again and that one was not", cause)
 	}
-	if err := q.peer.sendErr; err != nil {
-		cause = fmt.Errorf("%w; sending to it failed: %w", cause, err)
-	}
+	cause = q.withRefusal(cause)
 	if witness := q.e.link.Witness(q.attr.Dest); witness != nil {
 		if story := witness.Testify(q.attr.DestQPN, q.e.info.Addr, q.num); story != nil {
 			cause = fmt.Errorf("%w; that device says: %w", cause, story)

@@ -19,6 +19,7 @@ type letter struct {
 	waiting bool
 	charged bool
 	answers uint32 // the peer's, when Heard last looked
+	refused refusalMark
 }
 
 // letterCost is that of two MADs: the answer to one draws another.
@@ -51,6 +52,7 @@ func (m *management) NewLetter(data *[mad.Size]byte, sent func(now link.Instant)
 func (l *letter) Post(to netip.AddrPort, again bool) {
 	if l.peer == nil {
 		l.peer = l.e.usePeer(to)
+		l.refused = l.peer.refusals.count
 	}
 	l.Release()
 	if line := &l.peer.mail; !l.waiting {
@@ -92,7 +94,7 @@ func (l *letter) Release() {
 func (l *letter) Answered() {
 	if p := l.peer; p != nil {
 		p.mail.answers++
-		p.heard, p.sendErr, l.waiting = true, nil, false
+		p.heard, l.refused, l.waiting = true, p.refusals.count, false
 		p.grow(letterCost)
 		l.Release()
 	}
@@ -109,13 +111,6 @@ func (l *letter) Lost(now link.Instant) {
 		l.peer.shrink(now, floorAfterNAK)
 		l.Release()
 	}
-}
-
-func (l *letter) SendError() error {
-	if l.peer == nil {
-		return nil
-	}
-	return l.peer.sendErr
 }
 
 func (l *letter) Withdraw() {

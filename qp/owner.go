@@ -66,6 +66,9 @@ func (q managed) Probe() { q.e.probing.Push(q.QP) }
 // responder acknowledges one of those, and none executes it.
 func (q *QP) sendProbe(out *link.Batch) {
 	if r := &q.req; q.owner != nil && q.State() >= abi.RTS && r.acked == r.high {
+		if !r.probed {
+			q.forgetRefusals()
+		}
 		r.probed = true
 		q.packet(out, wire.WriteOnly, r.psn(r.acked).Add(-1)).AckReq = true
 	}

@@ -49,7 +49,7 @@ type peer struct {
 	shrunk link.Instant // when the window last shrank
 
 	rtt, rttVar time.Duration // smoothed; zero before the first sample
-	sendErr     error         // the network's last refusal, until the peer answers
+	refusals    refusals
 }
 
 // usePeer returns the peer at addr, which lasts until each use has left it.

@@ -39,6 +39,8 @@ type recovery struct {
 	probes   uint8 // the probe delay is doubled this many times
 	rnrs     uint8 // RNR NAKs since the last progress
 
+	refused refusalMark
+
 	// Deadlines run from transmission, not from posting.
 	timeoutAt link.Instant
 	resumeAt  link.Instant // the next probe, or the end of an RNR delay
@@ -65,6 +67,9 @@ func (q *QP) onTransmit(now link.Instant, asked bool) {
 		r.timedEnd, r.timedAt = r.next, now
 	}
 	if r.releaseAt == link.Never { // else they all run
+		if !r.wentBack && !r.cautious { // a new wait begins
+			q.forgetRefusals()
+		}
 		q.startTimers(now)
 	}
 }
@@ -102,7 +107,7 @@ func (q *QP) onProgress(now link.Instant) {
 	}
 	r.retries, r.rnrRetries, r.rnrs = q.attr.RetryCount, q.attr.RNRRetry, 0
 	r.wentBack, r.cautious, r.blocked, r.rnrWait, r.notReady = false, false, false, false, false
-	q.peer.sendErr = nil
+	q.forgetRefusals()
 	r.stopTimers()
 	if r.next != r.acked {
 		q.startTimers(now)

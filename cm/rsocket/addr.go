@@ -8,22 +8,23 @@ import (
 
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/address"
 )
 
 // resolve returns at least one address that a device at local can call, or an error.
 func resolve(ctx context.Context, local netip.Addr, addr string, udpPort uint16) (peers []cm.Addr, err error) {
-	host, service, err := net.SplitHostPort(strings.TrimSpace(addr))
+	host, service, err := net.SplitHostPort(address.Trim(addr))
 	if err != nil {
 		return nil, invalid(`addr is %q, not "host:port" or "[IPv6]:port": %w`, addr, err)
 	}
-	port, err := net.DefaultResolver.LookupPort(ctx, "tcp", strings.TrimSpace(service))
+	port, err := net.DefaultResolver.LookupPort(ctx, "tcp", address.Trim(service))
 	if err != nil || port == 0 {
 		return nil, invalid("addr is %q, whose port is not a number from 1 to 65535 or a known service", addr)
 	}
-	ips, err := lookup(ctx, local, strings.TrimSpace(host))
+	ips, err := lookup(ctx, local, address.Trim(host))
 	for _, ip := range ips {
 		ip = ip.Unmap().WithZone("") // the device's own zone decides the link
-		if err = abi.CheckPeer(local, ip); err != nil {
+		if err = abi.CheckPeer("the host", local, ip); err != nil {
 			err = invalid("addr is %q: %w", addr, err)
 		} else {
 			peers = append(peers, cm.Addr{Device: netip.AddrPortFrom(ip, udpPort), Port: uint16(port)})

@@ -75,8 +75,9 @@ type Letter interface {
 	// Heard reports whether the peer has answered other letters since this one was
 	// posted or sent, or since the last call. One that has not is paused or gone.
 	Heard() bool
-	// SendError returns why the network last refused a packet for the peer, or nil.
-	SendError() error
+	// WithRefusal adds to cause why the network has refused a packet for the peer
+	// while the letter waited for an answer, if it has.
+	WithRefusal(cause error) error
 }
 
 // A QP is what an agent does to the QPs that it connects. Two values for one QP
@@ -102,6 +103,8 @@ type QP interface {
 	Pulse() (p Pulse, busy bool)
 	// Probe has an RC QP that is not busy draw a sign of life from its peer.
 	Probe()
+	// WithRefusal is as for a [Letter].
+	WithRefusal(cause error) error
 }
 
 // An Owner is the connection that a QP belongs to.

@@ -2,7 +2,9 @@ package udp_test
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/cm/rsocket"
 	"github.com/goroce/goroce/internal/rig"
 	"github.com/goroce/goroce/transport/udp"
 	"github.com/goroce/goroce/verbs"
@@ -25,6 +28,7 @@ type refusing struct {
 func onEachPath(t *testing.T, o rig.Options, test func(*testing.T, refusing)) {
 	for name, cfg := range paths {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			spy := &udp.Spy{Network: *udp.New(&cfg)}
 			test(t, refusing{spy, rig.NewEnd(t, rig.Net{Network: spy, Addr: "127.0.0.1:0"}, o), rig.NewEnd(t, rig.UDP(cfg), o)})
 		})
@@ -91,9 +95,89 @@ func TestRefusedDatagramIsCountedByItsCause(t *testing.T) {
 func TestRefusalIsTheCauseOfAFailedConnect(t *testing.T) {
 	onEachPath(t, rig.Options{}, func(t *testing.T, r refusing) {
 		r.Veto(always(syscall.ENETUNREACH))
-		_, err := cm.Connect(context.Background(), r.a.QP, cm.Addr{Device: r.b.Dev.Addr(), Port: 1}, &cm.Params{Timeout: 5 * time.Millisecond})
+		_, err := cm.Connect(context.Background(), r.a.QP, cm.Addr{Device: r.b.Dev.Addr(), Port: 1}, &cm.Params{Timeout: 200 * time.Millisecond})
 		assert.ErrorIs(t, err, cm.ErrUnreachable)
 		assert.ErrorIs(t, err, syscall.ENETUNREACH)
 		assert.ErrorContains(t, err, "no route")
+	})
+}
+
+// Most callers' contexts end long before the default Timeout does.
+func TestRefusalIsTheCauseOfADialThatItsContextEnds(t *testing.T) {
+	onEachPath(t, rig.Options{}, func(t *testing.T, r refusing) {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		r.Veto(func(int, bool) syscall.Errno {
+			cancel()
+			return syscall.EPERM
+		})
+		_, err := rsocket.Dial(ctx, r.a.Dev, "127.0.0.1:1", &rsocket.Config{PeerUDPPort: r.b.Dev.Addr().Port()})
+		assert.ErrorIs(t, err, context.Canceled)
+		assert.ErrorIs(t, err, syscall.EPERM)
+	})
+}
+
+func TestRefusalIsTheCauseOfAFailedKeepAlive(t *testing.T) {
+	for _, typ := range []verbs.QPType{verbs.RC, verbs.UC} {
+		onEachPath(t, rig.Options{QP: verbs.QPConfig{Type: typ}}, func(t *testing.T, r refusing) {
+			l, err := cm.Listen(r.a.Dev, 0, &cm.ListenConfig{Type: typ})
+			require.NoError(t, err)
+			var client sync.WaitGroup
+			defer client.Wait()
+			client.Go(func() { _, _ = cm.Connect(t.Context(), r.b.QP, l.Addr(), nil) }) // Established tells
+			request, err := l.Next(t.Context())
+			require.NoError(t, err)
+			sends := 0
+			r.Veto(func(int, bool) syscall.Errno {
+				if sends++; sends == 1 { // the REP
+					return 0
+				}
+				return syscall.EHOSTUNREACH
+			})
+			conn, err := request.Accept(r.a.QP, &cm.Params{KeepAlive: time.Millisecond, Timeout: 200 * time.Millisecond})
+			require.NoError(t, err)
+			if err := conn.Established(t.Context()); errors.Is(err, cm.ErrTimeout) {
+				t.Skipf("this machine is too busy for so short a Timeout: %v", err)
+			}
+			<-conn.Context().Done()
+			assert.ErrorIs(t, context.Cause(conn.Context()), cm.ErrTimeout)
+			assert.ErrorIs(t, context.Cause(conn.Context()), syscall.EHOSTUNREACH)
+		})
+	}
+}
+
+// Small packets get through a narrow path, and are answered.
+func TestProgressOfAnotherQPDoesNotHideTheCause(t *testing.T) {
+	onEachPath(t, rig.Options{}, func(t *testing.T, r refusing) {
+		smallA, smallB := r.a.Sibling(), r.b.Sibling()
+		rig.Connect(t, smallA.QP, smallB.QP)
+		attr := r.a.Attr(r.b.QP.Endpoint())
+		attr.Timeout, attr.RetryCount = 13, 0 // one try, of 34 ms
+		r.a.Walk(attr, verbs.StateRTS)
+		r.Veto(func(size int, _ bool) syscall.Errno {
+			if size > 1500 {
+				return syscall.EMSGSIZE
+			}
+			return 0
+		})
+		r.a.Post(r.a.WR(1, verbs.OpWrite, 4096, r.b))
+		smallA.Post(smallA.WR(2, verbs.OpWrite, 8, smallB))
+		smallA.Done(2)
+		assert.ErrorIs(t, r.a.Expect(1, verbs.StatusRetryExceeded).Err(), syscall.EMSGSIZE)
+	})
+}
+
+func TestOldRefusalIsNotBlamed(t *testing.T) {
+	onEachPath(t, rig.Options{}, func(t *testing.T, r refusing) {
+		first, idle := r.a.Sibling(), r.b.QP.Endpoint()
+		require.NoError(t, first.QP.Connect(idle, impatient))
+		require.NoError(t, r.a.QP.Connect(idle, impatient))
+		r.Veto(always(syscall.ENOBUFS))
+		first.Post(first.WR(1, verbs.OpWrite, 8, r.b))
+		require.ErrorIs(t, first.Expect(1, verbs.StatusRetryExceeded).Err(), syscall.ENOBUFS)
+
+		r.Veto(always(0))
+		r.a.Post(r.a.WR(2, verbs.OpWrite, 8, r.b))
+		assert.NotErrorIs(t, r.a.Expect(2, verbs.StatusRetryExceeded).Err(), syscall.ENOBUFS)
 	})
 }
