@@ -177,6 +177,11 @@ func remove(c *abi.Completion) {
 	c.Source, c.Cause = nil, nil // for the garbage collector
 }
 
+func discard(c *abi.Completion) {
+	c.Source.Discarded.Add(1)
+	remove(c)
+}
+
 // Unpolled returns the number of entries from source.
 func (q *Queue) Unpolled(source *abi.Source) int {
 	q.mu.Lock()
@@ -215,7 +220,7 @@ func (q *Queue) Purge(source *abi.Source) {
 	for i := range q.n {
 		c := q.at(i)
 		if c.Source == source {
-			remove(c)
+			discard(c)
 			continue
 		}
 		if kept != i {
@@ -232,7 +237,7 @@ func (q *Queue) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for i := range q.n {
-		remove(q.at(i))
+		discard(q.at(i))
 	}
 	q.ring, q.head, q.n, q.err = nil, 0, 0, errClosed
 	q.publish()

@@ -134,10 +134,11 @@ func (q *QP) Stop(cause error) {
 }
 
 // Drain moves the QP to ERR unless it is in RESET, and waits until all its
-// completions have been polled.
+// completions have been polled. It fails if some are discarded instead.
 func (q *QP) Drain(ctx context.Context) error {
+	discarded := func() uint32 { return q.sq.source.Discarded.Load() + q.rq.source.Discarded.Load() }
 	q.lockAll()
-	err := q.gone
+	before, err := discarded(), q.gone
 	if q.State() != abi.Reset {
 		q.fail(errors.New("it is being drained"))
 		err = nil
@@ -149,7 +150,19 @@ func (q *QP) Drain(ctx context.Context) error {
 	if err == nil {
 		err = q.rq.cq.AwaitPolled(ctx, &q.rq.source)
 	}
+	if err == nil && discarded() != before {
+		return q.whyDiscarded()
+	}
 	return err
+}
+
+func (q *QP) whyDiscarded() error {
+	q.e.link.Lock()
+	defer q.e.link.Unlock()
+	if q.gone == nil && q.State() != abi.Error {
+		return errs.State.Errorf("it was moved to RESET, which discarded completions that had not been polled")
+	}
+	return errs.Closed.Errorf("it was closed, which discarded completions that had not been polled")
 }
 
 // lockAll stops the engine and the posters. It first sends the ACKs that are

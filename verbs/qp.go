@@ -195,7 +195,8 @@ func (q *QP) State() State {
 // Drain moves the QP to the error state, which flushes its requests, and waits
 // until its last completion has been polled or ctx ends. Some other goroutine
 // must do that polling. Afterwards the QP can be closed with nothing lost. In RESET
-// Drain leaves the state alone; on a closed QP it fails with [ErrClosed].
+// Drain leaves the state alone. If the QP is closed, or is closed or reset meanwhile
+// with completions unpolled, Drain fails with [ErrClosed] or [ErrState].
 func (q *QP) Drain(ctx context.Context) error {
 	if !q.made() {
 		return failed("drain", errNoQP)

@@ -188,6 +188,8 @@ type Source struct {
 	// Freed counts the slots that polling has freed, in the queue that the
 	// requests were posted to.
 	Freed *atomic.Uint32
+	// Discarded counts its completions that were removed without being polled.
+	Discarded atomic.Uint32
 
 	// The CQ's lock guards these.
 	Unpolled int           // its completions in the CQ

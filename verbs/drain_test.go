@@ -1,0 +1,35 @@
+package verbs_test
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/verbs"
+)
+
+func TestDrainFailsIfCompletionsAreDiscarded(t *testing.T) {
+	for name, c := range map[string]struct {
+		end  func(*rig.End) error
+		want error
+	}{
+		"close":        {func(e *rig.End) error { return e.QP.Close() }, verbs.ErrClosed},
+		"close device": {func(e *rig.End) error { return e.Dev.Close() }, verbs.ErrClosed},
+		"reset":        {func(e *rig.End) error { e.Move(verbs.StateReset); return nil }, verbs.ErrState},
+		"poll, close":  {func(e *rig.End) error { e.Next(); return e.QP.Close() }, nil},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			e := rig.NewEnd(t, rig.Sim(), rig.Options{})
+			require.NoError(t, e.QP.Init())
+			e.Recv(1)
+			drained := make(chan error)
+			go func() { drained <- e.QP.Drain(t.Context()) }()
+			synctest.Wait()
+			require.NoError(t, c.end(e))
+			assert.ErrorIs(t, <-drained, c.want, name)
+		})
+	}
+}
