@@ -103,8 +103,9 @@ func (c *Conn) Close() error {
 var errClosedHere = errs.Closed.Errorf("this side has disconnected")
 
 // Disconnect is [Conn.Close] that then waits until the peer knows, or ctx ends.
-// It returns [ErrTimeout] if the peer never answers; the connection is over all
-// the same. If it had ended already, [Conn.Context] says how.
+// It returns [ErrTimeout] if the peer never answers, and verbs.ErrClosed if the
+// device closes first; the connection is over all the same. If it had ended
+// already, [Conn.Context] says how.
 func (c *Conn) Disconnect(ctx context.Context) error {
 	if !c.made() {
 		return failed(errNoConn, "disconnect")

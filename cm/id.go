@@ -217,8 +217,11 @@ func (c *id) abandon(cause error) {
 		return
 	case s.awaitsREP() && c.transmissions > 0, s.awaitsRTU():
 		c.sendREJ(ReasonTimeout)
-	case s == established, s == dreqSent:
+	case s == established:
 		c.sendDREQOnce()
+	case s == dreqSent:
+		c.sendDREQOnce()
+		c.byeErr = cause // no answer has come
 	}
 	c.end(cause)
 }
