@@ -243,7 +243,9 @@ func (c *id) onREJ(now link.Instant, m *mad.Message) bool {
 	case s == timewait, s == sidrReqSent, s == sidrReqRcvd:
 		c.trace("icm_rej_unknown_err")
 		return false
-	case s == established, s == dreqSent, cause.Reason == ReasonStale:
+	// A request that the program has not accepted has no QP to keep late packets from,
+	// and lingering would let a flood hold more of them than the backlog.
+	case s == established, s == dreqSent, cause.Reason == ReasonStale && !s.awaitsProgram():
 		c.answered()
 		c.linger(now, cause)
 	default:
