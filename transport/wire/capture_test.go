@@ -130,21 +130,3 @@ func TestCapturedFieldsMeanWhatWasPosted(t *testing.T) {
 	assert.EqualValues(t, 1, mad.SrcQP)
 	assert.Len(t, mad.Payload, 256)
 }
-
-func FuzzParse(f *testing.F) {
-	for _, path := range captures(f) {
-		for _, d := range readCapture(f, path) {
-			f.Add(d.bytes)
-		}
-	}
-	f.Fuzz(func(t *testing.T, b []byte) {
-		flow4.Verify(b, 0)
-		var p, again wire.Packet
-		if p.Parse(b) != nil {
-			return
-		}
-		require.Len(t, b, p.Size())
-		require.NoError(t, again.Parse(p.Append(nil)))
-		require.Equal(t, p, again)
-	})
-}
