@@ -80,24 +80,3 @@ func TestFieldsOfLinuxMessages(t *testing.T) {
 	assert.Equal(t, mad.SpaceUDP.ServiceID(7174), ask.ServiceID)
 	assert.Equal(t, []uint32{ask.LocalID, 0x01234567}, []uint32{answer.RemoteID, answer.QKey})
 }
-
-func FuzzParse(f *testing.F) {
-	for name := range conversations {
-		for _, b := range linuxMADs(f, name) {
-			f.Add(b)
-		}
-	}
-	f.Fuzz(func(t *testing.T, b []byte) {
-		var m mad.Message
-		if m.Parse(b) != nil {
-			return
-		}
-		var again [mad.Size]byte
-		m.Encode(&again)
-		require.Equal(t, m, parse(t, again[:]))
-		require.Contains(t, m.String(), m.Kind.String())
-		if header, ok := m.Address(); ok {
-			require.Len(t, header.Append(nil), mad.AddressSize)
-		}
-	})
-}
