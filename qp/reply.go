@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -169,7 +170,7 @@ func (q *QP) sendReplies(out *link.Batch) {
 			i++
 			continue
 		}
-		if err := q.answer(out, r); err != nil { // the key has died under the READ
+		if err := q.answer(out, r); err != nil { // a right has ended under the READ
 			psn := r.psn.Add(int(r.next))
 			if !r.answered {
 				clear(s.ring)
@@ -194,7 +195,10 @@ func (q *QP) sendReplies(out *link.Batch) {
 	q.scheduleResponder()
 }
 
-// answer adds r's next packet.
+var errReadWithdrawn = errors.New("the QP's access flags no longer have RemoteRead")
+
+// answer adds r's next packet. A READ needs its rights for each one, or a peer
+// could repeat an old request for ever and see the memory as it is now.
 func (q *QP) answer(out *link.Batch, r *reply) error {
 	psn := r.psn.Add(int(r.next))
 	if r.op == wire.FetchAdd || r.op == wire.CompareSwap {
@@ -207,6 +211,9 @@ func (q *QP) answer(out *link.Batch, r *reply) error {
 		mtu := uint32(q.attr.PathMTU)
 		offset := r.next * mtu
 		addr, n := r.addr+uint64(offset), min(mtu, r.length-offset)
+		if q.attr.Access&mr.RemoteRead == 0 {
+			return errReadWithdrawn
+		}
 		region, err := q.remote(r.rkey, mr.RemoteRead, addr, n)
 		if err != nil {
 			return err
