@@ -66,6 +66,7 @@ type duel struct {
 	noAcks *fault.Handle
 
 	cheated bool // from here on the streams may be garbled or cut off
+	doomed  bool // and in a way that the Conn cannot miss
 	ended   bool // a side has closed, or shut down
 
 	// From the peer.
@@ -134,12 +135,14 @@ func (d *duel) toggleAcks() {
 	d.noAcks = nil
 }
 
-func (d *duel) send(wr verbs.SendWR) {
+func (d *duel) send(wr verbs.SendWR) (posted bool) {
 	wr.Flags |= verbs.SendSignaled
-	if err := d.QP.PostSend(wr); err != nil {
+	err := d.QP.PostSend(wr)
+	if err != nil {
 		require.ErrorIs(d.T, err, verbs.ErrQueueFull)
 		d.cheated = true
 	}
+	return err == nil
 }
 
 func (d *duel) sendData(n int) {
@@ -169,7 +172,8 @@ func (d *duel) cheat(a byte, b uint16) {
 	n, kind := int(b)%(2*half+2), uint32(a)>>5<<29
 	switch a % 8 {
 	case 0:
-		d.send(bare(kind | uint32(b)>>(b%16)))
+		imm := kind | uint32(b)>>(b%16)
+		d.doomed = d.send(bare(imm)) && kind != update && (imm < disconnect || imm > shutdown) || d.doomed
 	case 1:
 		d.sent = append(d.sent, make([]byte, n)...)
 		d.send(d.data(kind|uint32(n), int(b>>12), n))
@@ -187,7 +191,7 @@ func (d *duel) cheat(a byte, b uint16) {
 	case 6:
 		wr := d.data(uint32(b), 0, 8*int(b%2))
 		wr.Op, wr.InvalidateKey = []verbs.Op{verbs.OpSend, verbs.OpSendImm, verbs.OpSendInv}[a>>3%3], wr.RKey
-		d.send(wr)
+		d.doomed = d.send(wr) || d.doomed
 	case 7: // without waiting for credits
 		for range b % 40 {
 			d.sent = append(d.sent, 0)
@@ -280,6 +284,10 @@ func (d *duel) settle() {
 }
 
 func (d *duel) finish() {
+	if d.doomed {
+		time.Sleep(time.Second)
+		require.Error(d.T, d.link.Context().Err(), "the peer has got away with it")
+	}
 	if !d.cheated && !d.ended {
 		if d.noAcks != nil {
 			d.toggleAcks()
