@@ -95,7 +95,6 @@ func TestSeedsGetDeep(t *testing.T) {
 			total[what] += n
 		}
 	}
-	t.Log(total)
 	for _, what := range []string{
 		"SEND", "WRITE", "READ", "FETCH_ADD", "COMPARE_SWAP", "ATOMIC_WRITE", "FLUSH", "REG_MR", "LOCAL_INV", "BIND_MW",
 		"RECV", "RECV_WRITE_WITH_IMM", "remote invalidation", "memory changed", "READ response", "atomic result",

@@ -16,6 +16,7 @@ import (
 	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/transport/wire"
 	"github.com/goroce/goroce/verbs"
+	"github.com/goroce/goroce/verbs/verbstest"
 )
 
 // A world is the device, its program, its peers, and the model of them all.
@@ -25,6 +26,7 @@ type world struct {
 	story   []func() string   // for the report of a failure
 	reached map[string]uint64 // how often each thing has worked
 
+	kit       *verbstest.Net // nil unless the device is watched
 	dev       *verbs.Device
 	pds       [2]*verbs.PD // dmaPD is the second
 	cq        *verbs.CQ
@@ -70,6 +72,10 @@ func newWorld(t *testing.T, d dice) *world {
 	)
 	fabric := sim.New(nil)
 	cfg := &verbs.Config{Network: fabric, DeferKeyErrors: d.oneIn(2)}
+	if d.oneIn(5) { // the misuse checks follow packets too
+		w.kit = verbstest.NewNet(t, &verbstest.Options{Network: fabric, Ignore: verbstest.Leaks})
+		cfg.Network = w.kit.Config().Network
+	}
 	if d.oneIn(5) {
 		cfg.Logger = slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug - 4}))
 	}
@@ -93,6 +99,9 @@ func newWorld(t *testing.T, d dice) *world {
 
 func (w *world) close() {
 	require.NoError(w.t, w.dev.Close())
+	if w.kit != nil {
+		w.kit.Misuse() // of which a script is full
+	}
 	if w.t.Failed() {
 		for _, line := range newest(w.story, 200) {
 			w.t.Log(line())
@@ -140,6 +149,9 @@ func (w *world) pause() {
 	d := oneOf(w.dice, 50*time.Microsecond, time.Millisecond, 6*time.Millisecond, 15*time.Millisecond, 120*time.Millisecond, time.Second)
 	if w.oneIn(12) {
 		d = oneOf(w.dice, 40*time.Second, 4*time.Minute)
+	}
+	if w.kit != nil {
+		w.note("%s", w.kit.Outstanding())
 	}
 	w.note("  for %v", d)
 	time.Sleep(d)
