@@ -4,7 +4,6 @@ package rig
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"strings"
@@ -156,11 +155,27 @@ func NewEnd(t testing.TB, n Net, o Options) *End {
 
 // Fill makes b the random bytes of a seed.
 func Fill(b []byte, seed uint64) {
-	var key [32]byte
-	for i := range 8 {
-		key[i] = byte(seed >> (8 * i))
+	var block [1024]byte
+	for state := seed; len(b) > 0; b = b[copy(b, block[:]):] {
+		state = scramble(&block, state)
 	}
-	_, _ = rand.NewChaCha8(key).Read(b) // never fails
+}
+
+// scramble fills block by SplitMix64, and returns the next state. The race detector
+// is many times quicker to check a copy of the block than each store to it.
+//
+//go:norace
+func scramble(block *[1024]byte, state uint64) uint64 {
+	for i := 0; i < len(block); i += 8 {
+		state += 0x9e3779b97f4a7c15
+		x := (state ^ state>>30) * 0xbf58476d1ce4e5b9
+		x = (x ^ x>>27) * 0x94d049bb133111eb
+		x ^= x >> 31
+		b := block[i : i+8]
+		b[0], b[1], b[2], b[3] = byte(x), byte(x>>8), byte(x>>16), byte(x>>24)
+		b[4], b[5], b[6], b[7] = byte(x>>32), byte(x>>40), byte(x>>48), byte(x>>56)
+	}
+	return state
 }
 
 // NewPair returns two ends that are connected with the defaults of Connect.
