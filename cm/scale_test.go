@@ -1,10 +1,8 @@
 package cm_test
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/internal/rig"
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/verbs"
 	"github.com/goroce/goroce/verbs/verbstest"
@@ -28,20 +27,13 @@ func bareQPs(t *testing.T, e *verbstest.End, n int) (qps []*verbs.QP) {
 	return qps
 }
 
-// goroutines stops the world to count. runtime.NumGoroutine includes those whose
-// stacks the collector is freeing.
-func goroutines() int {
-	stacks := make([]byte, 1<<20)
-	return 1 + bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("\n\ngoroutine "))
-}
-
 func TestManyConnectionsUnderEveryFault(t *testing.T) {
 	const n = 1000
 	virtually(t, rc, func(t *testing.T, l *lab) {
 		for _, do := range []fault.Action{fault.Drop(), fault.Duplicate(), fault.Reorder(), fault.Corrupt(), fault.Jitter(0, time.Second)} {
 			l.Faults.Add(fault.Rule{Probability: 0.05, Do: do})
 		}
-		before := goroutines()
+		before := rig.Goroutines()
 		var wg sync.WaitGroup
 		clients, servers := make([]*cm.Conn, n), make([]*cm.Conn, n)
 		for i, qp := range bareQPs(t, l.client, n) {
@@ -59,7 +51,7 @@ func TestManyConnectionsUnderEveryFault(t *testing.T) {
 		}
 		wg.Wait()
 		synctest.Wait()
-		assert.Less(t, goroutines(), before+10, "no goroutine for each connection")
+		assert.Less(t, rig.Goroutines(), before+10, "no goroutine for each connection")
 		for i := range n {
 			require.Equal(t, clients[i].LocalAddr(), servers[i].RemoteAddr())
 			for _, c := range [][]*cm.Conn{{clients[i]}, {servers[i]}, {clients[i], servers[i]}}[i%3] {

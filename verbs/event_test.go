@@ -14,7 +14,7 @@ import (
 func TestResponderEvents(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		for event, spoil := range map[verbs.EventType]func(*verbs.SendWR){
-			verbs.EventQPAccessError:  func(wr *verbs.SendWR) { wr.RKey++ },
+			verbs.EventQPAccessError:  func(wr *verbs.SendWR) { wr.RKey = wr.RKey.Next() },
 			verbs.EventQPRequestError: func(wr *verbs.SendWR) { wr.RemoteAddr++ },
 		} {
 			a, b := rig.NewPair(t, net, rig.Options{})

@@ -1,11 +1,13 @@
 package verbs_test
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -340,14 +342,14 @@ func TestFlushedKeyOperationNeverTakesEffect(t *testing.T) {
 }
 
 func TestKeysRotateThroughABadNetwork(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	rotate := func(t *testing.T, net rig.Net, times int) {
 		net, faults := net.Faulty(3)
 		a, b := rig.NewPair(t, net, rig.Options{})
 		for _, do := range []fault.Action{fault.Drop(), fault.Duplicate(), fault.Reorder()} {
 			faults.Add(fault.Rule{Probability: 0.03, Do: do})
 		}
 		m := mapped(a, a.Buf[:5000])
-		for i, key := 0, m.LKey(); i < 300; i, key = i+1, key.Next() {
+		for i, key := 0, m.LKey(); i < times; i, key = i+1, key.Next() {
 			a.Recv(1)
 			run(a, invalidate(2, key), register(3, m, key.Next()))
 			rig.Fill(a.Buf[:5000], uint64(i))
@@ -357,9 +359,11 @@ func TestKeysRotateThroughABadNetwork(t *testing.T) {
 			run(b, through(b, verbs.OpRead, 5000, iova, key.Next()),
 				verbs.SendWR{Op: verbs.OpSendInv, Flags: verbs.SendSignaled | verbs.SendFence, InvalidateKey: key.Next()})
 			require.Equal(t, key.Next(), a.Done(1).Invalidated)
-			require.True(t, slices.Equal(a.Buf[:5000], b.Buf[:5000]))
+			require.True(t, bytes.Equal(a.Buf[:5000], b.Buf[:5000]))
 		}
-	})
+	}
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) { rotate(t, net, 40) })
+	synctest.Test(t, func(t *testing.T) { rotate(t, rig.Sim().Watched(t), 300) }) // so that keys come round again
 }
 
 func TestSendWithInvalidate(t *testing.T) {

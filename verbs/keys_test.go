@@ -33,10 +33,9 @@ func TestDataPathTakesNoRegistrationLock(t *testing.T) {
 		a.Done(2)
 
 		bad := a.WR(3, verbs.OpWrite, 8, b)
-		bad.SGL[0].LKey++
+		bad.SGL[0].LKey = a.MR.LKey().Next()
 		require.Error(t, a.QP.PostSend(bad))
-		bad.SGL[0].LKey--
-		bad.RKey++
+		bad.SGL[0].LKey, bad.RKey = a.MR.LKey(), bad.RKey.Next()
 		a.Post(bad)
 		a.Expect(3, verbs.StatusRemoteAccess)
 	})

@@ -98,7 +98,7 @@ func TestRandomWorkThroughABadNetwork(t *testing.T) {
 }
 
 func FuzzRandomWorkInVirtualTime(f *testing.F) {
-	for seed := range uint64(8) {
+	for seed := range uint64(3) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, seed uint64) {

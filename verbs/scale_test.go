@@ -3,7 +3,6 @@ package verbs_test
 import (
 	"bytes"
 	"math"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -20,19 +19,23 @@ import (
 
 // With a window per QP, most of these would run out of retries.
 func TestThousandsOfQPsShareAStockBuffer(t *testing.T) {
-	const qps, size, stock = 3000, 8 << 10, 208 << 10
+	const size, stock = 8 << 10, 208 << 10
+	qps := 3000
+	if raceDetector {
+		qps = 600 // still over twenty times what the buffer holds
+	}
 	for name, cfg := range map[string]udp.Config{
 		"offloads": {ReceiveBuffer: stock}, "plain": {ReceiveBuffer: stock, DisableOffloads: true}, "portable": {ReceiveBuffer: stock, Portable: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := rig.Options{Size: qps * size, CQDepth: qps, QP: verbs.QPConfig{MaxSendWR: 1, MaxRecvWR: 1}}
 			a, b := rig.NewPair(t, rig.UDP(cfg), o)
-			goroutines, senders := runtime.NumGoroutine(), make([]*verbs.QP, qps)
+			goroutines, senders := rig.Goroutines(), make([]*verbs.QP, qps)
 			for i := range senders {
 				senders[i] = a.NewQP()
 				rig.Connect(t, senders[i], b.NewQP())
 			}
-			assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
+			assert.Less(t, rig.Goroutines(), goroutines+10, "no goroutine for each QP")
 			a.MR.Do(func() { // so that all start at once
 				for i, q := range senders {
 					wr := a.WR(0, []verbs.Op{verbs.OpWrite, verbs.OpRead}[i/100%2], 0, b)

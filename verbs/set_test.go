@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -154,7 +153,7 @@ func TestOneOfAThousandAddsWins(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		set, add := newSet(t, net)
 		probe := add("probe")
-		addr, goroutines, files := probe.Addr().String(), runtime.NumGoroutine(), descriptors()
+		addr, goroutines, files := probe.Addr().String(), rig.Goroutines(), descriptors()
 		require.NoError(t, probe.Close())
 		var told atomic.Int32
 		set.Watch(verbs.Watcher{Added: func(*verbs.Device) { told.Add(1) }})
@@ -176,7 +175,7 @@ func TestOneOfAThousandAddsWins(t *testing.T) {
 			require.ErrorContains(t, err, fmt.Sprintf("device %q has that address", winner))
 		}
 		assert.LessOrEqual(t, descriptors(), files)
-		for start := time.Now(); told.Load() == 0 || runtime.NumGoroutine() > goroutines; time.Sleep(time.Millisecond) {
+		for start := time.Now(); told.Load() == 0 || rig.Goroutines() > goroutines; time.Sleep(time.Millisecond) {
 			require.Less(t, time.Since(start), rig.Patience, "goroutines are left")
 		}
 		assert.EqualValues(t, 1, told.Load())

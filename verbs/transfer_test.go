@@ -1,6 +1,7 @@
 package verbs_test
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -19,7 +20,7 @@ import (
 func TestEveryOperationAtEveryMTUAndEdgeSize(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
 		for mtu := 256; mtu <= 4096; mtu *= 2 {
-			a, b := rig.NewPair(t, net, rig.Options{Size: 300_000, QP: verbs.QPConfig{MTU: verbs.MTU(mtu)}})
+			a, b := rig.NewPair(t, net, rig.Options{Size: 71 * mtu, QP: verbs.QPConfig{MTU: verbs.MTU(mtu)}})
 			for i, n := range []int{0, 1, 2, 3, mtu - 1, mtu, mtu + 1, 2 * mtu, 3*mtu + 5, 70*mtu + 2} {
 				for _, op := range []verbs.Op{verbs.OpSend, verbs.OpSendImm, verbs.OpWrite, verbs.OpWriteImm, verbs.OpRead} {
 					transfer(t, a, b, op, n, uint64(i)<<8|uint64(op))
@@ -63,7 +64,7 @@ func transfer(t *testing.T, a, b *rig.End, op verbs.Op, n int, id uint64) {
 		require.Equal(t, want, b.Next())
 	}
 	b.Quiet()
-	require.True(t, slices.Equal(src[:n], dst[:n]), "%v of %d bytes", op, n)
+	require.True(t, bytes.Equal(src[:n], dst[:n]), "%v of %d bytes", op, n)
 	require.Equal(t, after, dst[n], "%v of %d bytes touched the next", op, n)
 }
 

@@ -79,7 +79,7 @@ func TestUCDropsInSilence(t *testing.T) {
 
 		b.Recv(2)
 		badKey, noRight := a.WR(3, verbs.OpWriteImm, 10, b), a.WR(4, verbs.OpWrite, 3000, b)
-		badKey.RKey++
+		badKey.RKey = badKey.RKey.Next()
 		noRight.RKey = b.Register(b.Buf, 0).RKey()
 		a.Post(badKey, noRight)
 		b.Await("drop_sequence", 2)
