@@ -296,7 +296,11 @@ func (p *program) extent(op verbs.Op, target modelView) (at, n int) {
 	}
 	spare := len(p.local.have) - p.local.used - 8*(roundRequests-len(p.steps)-1) // the rest may be atomics
 	n = p.rnd.IntN(min(longest, target.length, spare+1))
-	return target.offset + p.rnd.IntN(target.length-n), n
+	skip := p.rnd.IntN(target.length - n)
+	if p.rnd.IntN(2) == 0 { // so that short requests meet too
+		skip = min(skip, 8*atomicWords+p.rnd.IntN(modelInline))
+	}
+	return target.offset + skip, n
 }
 
 // fence keeps wr from disturbing a READ before it: one that is asked for again sees

@@ -72,7 +72,7 @@ type soakPartition struct {
 func newSoak(t *testing.T, net rig.Net, virtual bool) *soak {
 	const hosts = 3
 	requests := max(*soakRequests, 4000)
-	connections := min(max(requests/20_000, 2*hosts*hosts), 500)
+	connections := min(max(requests/20_000, 2*hosts*hosts), 256)
 	s := &soak{
 		t: t, rnd: rand.New(rand.NewPCG(*soakSeed, 0)), virtual: virtual,
 		rounds: (requests-1)/(2*roundRequests) + 1, ops: map[verbs.Op]int{},
