@@ -114,11 +114,13 @@ func TestTracingBelowTheLevelAllocatesNothing(t *testing.T) {
 	m := must(pd.RegMR(make([]byte, 16), verbs.AccessLocalWrite))
 	q := must(pd.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: cq, RecvCQ: cq, MaxSendWR: 1, MaxRecvWR: 1}))
 	require.NoError(t, q.Connect(q.Endpoint(), nil))
-	wcs, completions := make([]verbs.WC, 2), 0
+	wcs := make([]verbs.WC, 2)
 	assert.Zero(t, testing.AllocsPerRun(99, func() {
 		must(0, q.PostRecv(verbs.RecvWR{SGL: []verbs.SGE{m.SGE(8, 8)}}))
 		must(0, q.PostSend(verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled, SGL: []verbs.SGE{m.SGE(0, 8)}}))
-		completions += must(cq.Poll(wcs))
+		for completions := 0; completions < 2; { // not at once, if the fabric's timer has the turn
+			completions += must(cq.Poll(wcs))
+		}
 	}))
-	assert.Equal(t, 200, completions)
+	assert.EqualValues(t, 100, dev.Counters()["rdma_recvs"])
 }
