@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 
 	"github.com/goroce/goroce/cm"
@@ -39,7 +38,7 @@ func newAcceptor(s spec, fabric transport.Network) (*acceptor, error) {
 
 // start serves until report or close, and calls abort if that fails.
 func (a *acceptor) start(ctx context.Context, abort context.CancelCauseFunc) {
-	a.idleGoroutines = runtime.NumGoroutine()
+	a.idleGoroutines = countGoroutines()
 	ctx, a.stop = context.WithCancel(ctx)
 	for _, step := range []func(context.Context) error{a.accept, a.receive} {
 		a.running.Go(func() {
@@ -69,7 +68,7 @@ func (a *acceptor) accept(ctx context.Context) error {
 	if c.qp, err = a.createQP(int(number)); err != nil {
 		return err
 	}
-	c.goroutines = runtime.NumGoroutine()
+	c.goroutines = a.sampleGoroutines()
 	if c.conn, err = r.Accept(c.qp, nil); errors.Is(err, cm.ErrRejected) {
 		return nil // the client has given up, and counts that
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -16,29 +17,55 @@ const (
 	meetingLimit = 10 * time.Second
 )
 
-// withPort completes the value of a flag that names a host and perhaps a port.
-func withPort(flag, value string) (string, error) {
-	host, port, err := net.SplitHostPort(value)
+// withPort reads a host and perhaps a port, and returns both. It never takes a
+// missing host for every address, since a listener serves anybody.
+func withPort(text string) (string, error) {
+	const examples = "such as 192.0.2.1, 192.0.2.1:" + defaultPort + " or [2001:db8::1]:" + defaultPort
+	text = strings.TrimSpace(text)
+	host, portText, err := net.SplitHostPort(text)
 	if err != nil {
-		host, port = strings.Trim(value, "[]"), defaultPort
+		host, portText = text, defaultPort
+		if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
+			host = text[1 : len(text)-1]
+		}
 	}
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil || host == "" {
-		return "", fmt.Errorf("-%s is %q, and must be a host with or without a port, such as 192.0.2.1 or 192.0.2.1:%s", flag, value, defaultPort)
+	_, notIP := netip.ParseAddr(host)
+	port, err := strconv.ParseUint(portText, 10, 16)
+	switch {
+	case strings.Trim(host, "0123456789") == "": // nothing, or a port alone
+		return "", errors.New("it has no host: want an address " + examples)
+	case notIP != nil && (strings.ContainsAny(text, "/ \t") || strings.ContainsAny(host, ":[]%") || strings.Trim(host, "0123456789.") == ""):
+		return "", errors.New("want a host name or an IP address, and perhaps a port, " + examples)
+	case err != nil:
+		return "", fmt.Errorf("the port is %q, and must be a number up to 65535", portText)
 	}
-	return net.JoinHostPort(host, port), nil
+	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
+}
+
+// remoteAddress is withPort for -connect.
+func remoteAddress(text string) (string, error) {
+	addr, err := withPort(text)
+	if strings.HasSuffix(addr, ":0") {
+		err = errors.New("the port is 0: give the one that the listener printed")
+	}
+	return addr, err
 }
 
 func ipOf(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
 func dial(ctx context.Context, addr string) (net.Conn, error) {
-	return (&net.Dialer{Timeout: meetingLimit}).DialContext(ctx, "tcp", addr)
+	conn, err := (&net.Dialer{Timeout: meetingLimit}).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("-connect needs a server that is listening already: %w", err)
+	}
+	return conn, nil
 }
 
 // announce listens where -listen says until ctx ends, and says so.
 func (c *command) announce(ctx context.Context) (net.Listener, error) {
 	addr, err := net.ResolveTCPAddr("tcp", c.listen)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("-listen: %w", err)
 	}
 	family := "tcp6" // with plain "tcp", 0.0.0.0 would take IPv6 too
 	if addr.IP.To4() != nil {
@@ -46,7 +73,7 @@ func (c *command) announce(ctx context.Context) (net.Listener, error) {
 	}
 	l, err := net.ListenTCP(family, addr)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("-listen needs an address of this host and a free port: %w", err)
 	}
 	context.AfterFunc(ctx, func() { _ = l.Close() })
 	c.log.say("listening on %v", l.Addr())

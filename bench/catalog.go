@@ -68,11 +68,11 @@ var tests = []*test{
 		client: streamClient(verbs.OpRead), server: newStreamSource,
 	},
 	{
-		name: "stream_rr", about: "ping-pong on an RDMA socket, half the round trip", kind: pingPong, size: 64,
+		name: "socket_lat", about: "ping-pong on an RDMA socket and on TCP, half the round trip", kind: pingPong, size: 64,
 		baseline: "tcp_rr", client: newSocketPinger, server: newSocketEcho,
 	},
 	{
-		name: "stream_bw", about: "a stream of Writes on an RDMA socket", kind: stream, size: mib,
+		name: "socket_bw", about: "a stream of Writes on an RDMA socket and on TCP", kind: stream, size: mib,
 		baseline: "tcp_bw", client: newSocketSender, server: newSocketReceiver,
 	},
 	{name: "connect", about: "make many connections, send on each and disconnect", kind: lifetime, size: 200},

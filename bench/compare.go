@@ -42,7 +42,7 @@ func (c *command) compare(ctx context.Context, w io.Writer) error {
 	var failures error
 	outcomes, dropped := map[spec][]outcome{}, map[spec]bool{}
 	for round := range c.rounds {
-		c.log.warnIfBusy(freeCores())
+		c.log.warnIfBusy(c.freeCores())
 		for i, s := range specs {
 			if dropped[s] {
 				continue

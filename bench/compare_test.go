@@ -72,7 +72,7 @@ func TestRatiosAreOfMedians(t *testing.T) {
 
 func TestSweepDrawsAChart(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "sweep.svg")
-	results := benchJSON(t, "sweep -net sim -sizes 64k,256k -rounds 2 -svg "+file)
+	results := benchJSON(t, "sweep -net sim -size 64k,256k -rounds 2 -svg "+file)
 	require.Len(t, results, 8)
 	assert.Subset(t, results[1], map[string]any{"test": "send_lat", "size": float64(256 * kib)})
 	assert.Subset(t, results[2], map[string]any{"test": "write_bw", "size": float64(64 * kib)})
@@ -80,6 +80,11 @@ func TestSweepDrawsAChart(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, string(svg), ">128 KiB<")
 	assert.NotContains(t, string(svg), "UCX")
+
+	status, stdout, stderr := bench(t, "sweep -svg "+filepath.Join(file, "nowhere"))
+	assert.Equal(t, exitFailed, status)
+	assert.Empty(t, stdout, "nothing was run")
+	assert.Contains(t, stderr, "-svg: open ")
 }
 
 func TestProgressFollowsSilence(t *testing.T) {

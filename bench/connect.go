@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/goroce/goroce/cm"
@@ -40,7 +39,7 @@ func (g *rig) measureConnect(ctx context.Context, s spec) (r connectResult, err 
 func (t *connectTrial) open(ctx context.Context, abort context.CancelCauseFunc, s spec, progress func()) error {
 	dial := func(h *host, server cm.Addr) {
 		t.client = &dialer{host: h, server: server, progress: progress}
-		h.idleGoroutines = runtime.NumGoroutine()
+		h.idleGoroutines = countGoroutines()
 	}
 	if s.Net == netSim {
 		fabric := sim.New(nil)

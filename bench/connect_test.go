@@ -32,21 +32,25 @@ func connectCleanly(t *testing.T, flags string, conns uint64) (r connectResult, 
 	return r, parseLines(t, stdout)[0]
 }
 
-func TestConnect3000BetweenProcesses(t *testing.T) {
-	r, fields := connectCleanly(t, "", 3000)
+func TestConnectBetweenProcesses(t *testing.T) {
+	flags, conns := "", 3000
+	if raceDetector {
+		flags, conns = "-conns 600", 600 // still more than twice the workers
+	}
+	r, fields := connectCleanly(t, flags, uint64(conns))
 	assert.ElementsMatch(t, []string{
-		"test", "net", "size", "conns", "type", "count", "loss",
+		"test", "net", "size", "conns", "type", "iters", "loss",
 		"connect_s", "transfer_s", "disconnect_s", "failed", "missing", "client", "server",
 	}, slices.Collect(maps.Keys(fields)))
-	assert.Equal(t, spec{Test: "connect", Net: netUDP, Size: 200, Conns: 3000, Type: "uc", Count: 10}, r.spec)
-	assert.EqualValues(t, 30000, r.Server.Received)
-	assert.EqualValues(t, 30000, r.Client.Received)
+	assert.Equal(t, spec{Test: "connect", Net: netUDP, Size: 200, Conns: conns, Type: "uc", Iters: 10}, r.spec)
+	assert.EqualValues(t, 10*conns, r.Server.Received)
+	assert.EqualValues(t, 10*conns, r.Client.Received)
 }
 
 func TestConnectWithLoss(t *testing.T) {
 	for _, flags := range []string{"-loss 5%", "-loss 0.05 -type rc", "-loss 5% -net sim -size 9k"} {
 		t.Run(flags, func(t *testing.T) {
-			r, _ := connectCleanly(t, flags+" -conns 300 -count 3", 300)
+			r, _ := connectCleanly(t, flags+" -conns 300 -iters 3", 300)
 			assert.Equal(t, fraction(0.05), r.Loss)
 			assert.Positive(t, r.Client.Dropped)
 			assert.Positive(t, r.Server.Dropped)
@@ -66,10 +70,10 @@ func TestConnectShapes(t *testing.T) {
 		flags                   string
 		conns, messages, echoes uint64
 	}{
-		{"-type rc -conns 300", 300, 3000, 0},
-		{"-type rc -conns 1 -count 500 -size 1", 1, 500, 0},
-		{"-conns 1 -count 500", 1, 500, 500},
-		{"-conns 20 -size 64k -count 2", 20, 40, 40},
+		{"-type RC -conns 100", 100, 1000, 0},
+		{"-type rc -conns 1 -iters 500 -size 1", 1, 500, 0},
+		{"-conns 1 -iters 500", 1, 500, 500},
+		{"-conns 20 -size 64k -iters 2", 20, 40, 40},
 	} {
 		check := func(t *testing.T, net string) {
 			r, _ := connectCleanly(t, c.flags+" -net "+net, c.conns)

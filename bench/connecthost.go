@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"time"
 
@@ -86,7 +85,7 @@ func (h *host) furnish() (err error) {
 func (h *host) createQP(number int) (*verbs.QP, error) {
 	return h.pd.CreateQP(verbs.QPConfig{
 		Type: qpTypes[h.spec.Type], SendCQ: h.cq, RecvCQ: h.cq, SRQ: h.srq,
-		MaxSendWR: min(h.spec.Count, mostUnanswered), SignalAll: true, UserData: number,
+		MaxSendWR: min(h.spec.Iters, mostUnanswered), SignalAll: true, UserData: number,
 	})
 }
 
@@ -138,7 +137,7 @@ func (h *host) settle(ctx context.Context) (r hostReport, err error) {
 	for start := time.Now(); ; time.Sleep(settleInterval) {
 		r.Counters = h.cmCounters()
 		r.Left.IDs = r.Counters["cm_ids_opened"] - r.Counters["cm_ids_closed"]
-		r.Left.Goroutines = max(runtime.NumGoroutine()-h.idleGoroutines, 0)
+		r.Left.Goroutines = max(countGoroutines()-h.idleGoroutines, 0)
 		if err := context.Cause(ctx); err != nil {
 			return r, err
 		}

@@ -3,6 +3,8 @@ package main
 import (
 	"runtime"
 	"time"
+
+	"github.com/goroce/goroce/verbs"
 )
 
 // A cost is what a process has spent.
@@ -45,3 +47,5 @@ func mallocs() uint64 {
 	runtime.ReadMemStats(&stats)
 	return stats.Mallocs
 }
+
+func resentPackets(dev *verbs.Device) uint64 { return dev.Counters()["resent_pkts"] }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -70,7 +69,7 @@ func (d *dialer) connect(ctx context.Context) error {
 		if c.conn, err = cm.Connect(ctx, c.qp, d.server, &params); err != nil {
 			d.fail(1, err)
 		}
-		c.goroutines = runtime.NumGoroutine()
+		c.goroutines = d.sampleGoroutines()
 		return nil
 	})
 }

@@ -5,7 +5,7 @@
 //
 //	go run ./bench [-duration D] [-json]
 //	go run ./bench TEST [flags]
-//	go run ./bench sweep [-sizes LIST] [-peers] [-rounds N] [-svg FILE]
+//	go run ./bench sweep [-size LIST] [-peers] [-rounds N] [-svg FILE]
 //	go run ./bench compare [-peers] [-rounds N] [-only REGEXP] [-markdown]
 //	go run ./bench -listen ADDRESS
 //
@@ -20,29 +20,15 @@
 //	send_bw     a stream of SENDs
 //	write_bw    a stream of WRITEs
 //	read_bw     a stream of READs
-//	stream_rr   ping-pong on an RDMA socket, half the round trip; then the same on TCP
-//	stream_bw   a stream of Writes on an RDMA socket; then the same on TCP
+//	socket_lat  ping-pong on an RDMA socket, half the round trip; then the same on TCP
+//	socket_bw   a stream of Writes on an RDMA socket; then the same on TCP
 //	connect     make many connections, send on each and disconnect
 //	keys        mr.Table.Check on a hot key, under contention, and among a million
 //	idle        the CPU time of idle devices, and the heap of an idle QP
 //
-// The flags are:
-//
-//	-net udp|sim  two processes on loopback (the default), or the in-process fabric
-//	-size N       bytes in a message: 64 for latency and 1MiB for streams by default;
-//	              k, M, G, KiB, MiB and GiB are powers of 1024, and kB, MB and GB of 1000
-//	-sizes LIST   each of several sizes: 100,4k or 64..1M, which doubles
-//	-mtu N        256, 512, 1024, 2048 or 4096 (the default)
-//	-qps N        queue pairs, which take turns
-//	-chain N      requests in one call of PostSend, for streams
-//	-loss P       share of packets dropped each way, by package fault: 0.01 or 1%
-//	-rcvbuf N     bytes in each device's receive buffer; Linux's default is 208k
-//	-procs N      GOMAXPROCS of both processes
-//	-onecore      both processes on one core, on Linux; implies -procs 1
-//	-cpuprofile F a CPU profile in F, and the servers' in F.server, F.server2 and so on
-//	-memprofile F the same for every allocation
-//	-duration D   time measured for each result
-//	-json         one JSON object a line, in place of the table
+// The flags are listed by -h. In sizes, k, M, G, KiB, MiB and GiB are powers of
+// 1024, and kB, MB and GB of 1000. If there are several servers, their profiles
+// end in .server, .server2 and so on.
 //
 // An atomic is always 8 bytes. The keys and idle tests have fixed shapes, and the
 // connect test has flags and results of its own, below. A flag that does not apply
@@ -111,7 +97,7 @@
 // TCP stream blocks in package net. They make one system call for each message
 // sent, and have no offloads, checksums or retransmission beyond the kernel's.
 //
-// The tests stream_rr and stream_bw take no -mtu, -qps or -chain. They run the
+// The tests socket_lat and socket_bw take no -mtu, -qps or -chain. They run the
 // code of their baselines, tcp_rr and tcp_bw, on a connection from package rsocket
 // with the default options. Both ends of all four block in Read and Write, as most
 // Go programs do, so on the fabric the server has a goroutine of its own.
@@ -170,15 +156,9 @@
 // # Connections
 //
 // The connect test makes every connection through package cm, then sends on all
-// of them in turn, then disconnects them. It takes -net, -json and:
-//
-//	-conns N      connections, 3000 by default
-//	-type rc|uc   their type, uc by default
-//	-count N      messages on each, 10 by default
-//	-size N       bytes in a message, 200 by default; on UC at most 64KiB
-//	-loss P       share of packets dropped each way, CM messages included: 0.05 or 5%
-//
-// Its result has test, net, those five, and:
+// of them in turn, then disconnects them. On UC a message is at most 64 KiB, and
+// -loss takes the connection manager's messages too. Its result has test, net,
+// size, conns, type, iters, loss, and:
 //
 //	connect_s      seconds until the last Connect returns, with the making of QPs
 //	transfer_s     seconds until every message is answered or given up on

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +17,9 @@ import (
 const (
 	testDuration     = time.Second
 	overviewDuration = 300 * time.Millisecond
+	longestDuration  = 24 * time.Hour
+
+	defaultConns, defaultIters, defaultRounds = 3000, 10, 5
 )
 
 // A command is a command line that has been found valid.
@@ -37,38 +43,79 @@ type command struct {
 	markdown bool
 }
 
-// newFlags binds the flags to c and s.
+// newFlags gives c and s their defaults, and binds the flags to them. Their
+// descriptions are in usageText.
 func newFlags(c *command, s *spec) *flag.FlagSet {
+	*s = spec{Net: netUDP, MTU: verbs.MTU4096, QPs: 1, Chain: 1, Conns: defaultConns, Type: "uc"}
+	c.rounds = defaultRounds
 	fs := flag.NewFlagSet("bench", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
-	fs.StringVar((*string)(&s.Net), "net", string(netUDP), "`network`: udp for two processes, sim for the in-process fabric")
-	fs.Var(&s.Size, "size", "`bytes` in a message, such as 100, 64k or 1MiB (default 64 for latency, 1MiB for streams unless they have many QPs, 200 for connect)")
-	fs.IntVar((*int)(&s.MTU), "mtu", int(verbs.MTU4096), "`bytes` of payload in a packet: 256, 512, 1024, 2048 or 4096")
-	fs.IntVar(&s.QPs, "qps", 1, "`number` of queue pairs")
-	fs.IntVar(&s.Chain, "chain", 1, "`requests` in one call of PostSend, for streams")
-	fs.IntVar(&s.Conns, "conns", 3000, "`number` of connections, for connect")
-	fs.StringVar(&s.Type, "type", "uc", "`type` of the connections: rc or uc")
-	fs.IntVar(&s.Count, "count", 10, "`messages` on each connection")
-	fs.Var(&s.Loss, "loss", "`share` of packets lost each way, such as 0.05 or 5%")
-	fs.Var(&s.RcvBuf, "rcvbuf", "`bytes` in each device's receive buffer; Linux's default is 208k (default 4MiB, if granted)")
-	fs.BoolVar(&s.OneCore, "onecore", false, "put both processes on one core, on Linux; implies -procs 1")
-	fs.IntVar(&s.Procs, "procs", 0, "`GOMAXPROCS` of both processes")
-	fs.StringVar(&c.profiles.cpu, "cpuprofile", "", "write a CPU profile to `file`, and the server's to file.server")
-	fs.StringVar(&c.profiles.mem, "memprofile", "", "write every allocation to `file`, and the server's to file.server")
-	fs.DurationVar(&c.duration, "duration", 0,
-		fmt.Sprintf("`time` measured for each result (default %v, or %v in the overview, compare and sweep)", testDuration, overviewDuration))
-	fs.BoolVar(&c.json, "json", false, "print one JSON object a line")
-	fs.Var(&c.sizes, "sizes", "run at each size of a `list` such as 100,4k or 64..1M, which doubles")
-	fs.StringVar(&c.svg, "svg", "", "draw the sweep in `file`")
-	fs.BoolVar(&c.peers, "peers", false, "run UCX and libfabric too, if installed, for compare and sweep")
-	fs.IntVar(&c.rounds, "rounds", 5, "`number` of times that compare measures each row; a sweep runs once without it")
-	fs.StringVar(&c.pattern, "only", "", "compare only the rows whose work matches `regexp`")
-	fs.BoolVar(&c.markdown, "markdown", false, "print the table of compare in Markdown")
-	fs.StringVar(&c.listen, "listen", "", "be the server, at this `address` (default port "+defaultPort+")")
-	fs.StringVar(&c.remote, "connect", "", "use the server at this `address` (default port "+defaultPort+")")
-	fs.BoolVar(&c.stock, "perftest", false, "the other end of -listen or -connect is stock perftest, such as ib_write_bw")
-	fs.IntVar(&s.Iters, "iters", 0, "`number` of messages, with -perftest (default perftest's)")
+	for name, p := range map[string]*int{
+		"qps": &s.QPs, "chain": &s.Chain, "conns": &s.Conns, "iters": &s.Iters, "procs": &s.Procs, "rounds": &c.rounds,
+	} {
+		fs.Func(name, "", func(text string) error { return setNumber(p, text) })
+	}
+	for name, p := range map[string]*string{"net": (*string)(&s.Net), "type": &s.Type} {
+		fs.Func(name, "", func(text string) error {
+			*p = strings.ToLower(strings.TrimSpace(text))
+			return nil
+		})
+	}
+	for name, p := range map[string]*string{
+		"cpuprofile": &c.profiles.cpu, "memprofile": &c.profiles.mem, "svg": &c.svg, "only": &c.pattern,
+	} {
+		fs.Func(name, "", func(text string) error {
+			if *p = text; text == "" {
+				return errors.New("it is empty")
+			}
+			return nil
+		})
+	}
+	for name, p := range map[string]*bool{
+		"json": &c.json, "markdown": &c.markdown, "onecore": &s.OneCore, "peers": &c.peers, "perftest": &c.stock,
+	} {
+		fs.BoolVar(p, name, false, "")
+	}
+	fs.Func("listen", "", func(text string) (err error) {
+		c.listen, err = withPort(text)
+		return err
+	})
+	fs.Func("connect", "", func(text string) (err error) {
+		c.remote, err = remoteAddress(text)
+		return err
+	})
+	fs.Func("duration", "", func(text string) error { return setDuration(&c.duration, text) })
+	fs.Func("mtu", "", func(text string) error { return setMTU(&s.MTU, text) })
+	fs.Func("size", "", c.sizes.Set)
+	fs.Func("rcvbuf", "", func(text string) error { return cmp.Or(s.RcvBuf.Set(text), checkRcvBuf(s.RcvBuf)) })
+	fs.Func("loss", "", s.Loss.Set)
 	return fs
+}
+
+func setNumber(n *int, text string) (err error) {
+	switch *n, err = strconv.Atoi(strings.TrimSpace(text)); {
+	case *n < 1: // as it is after an error of syntax
+		return errors.New("want a whole number, at least 1")
+	case err != nil:
+		return errors.New("too large")
+	}
+	return nil
+}
+
+func setDuration(d *time.Duration, text string) (err error) {
+	if *d, err = time.ParseDuration(strings.TrimSpace(text)); err != nil || *d <= 0 || *d > longestDuration {
+		return fmt.Errorf("want a positive time with a unit, such as 500ms or 10s, of at most %.0fh", longestDuration.Hours())
+	}
+	return nil
+}
+
+func setMTU(mtu *verbs.MTU, text string) error {
+	var size byteSize
+	err := size.Set(text)
+	if *mtu = verbs.MTU(size); err != nil || byteSize(*mtu) != size || !slices.Contains(mtus, *mtu) {
+		return errors.New("want 256, 512, 1024, 2048 or 4096: the payload of a packet, not the MTU of the link")
+	}
+	return nil
 }
 
 // parseCommand takes flags both before and after the test's name.
@@ -79,63 +126,41 @@ func parseCommand(args []string) (command, error) {
 	if err := fs.Parse(args); err != nil {
 		return command{}, err
 	}
-	named := fs.NArg() > 0
-	if named {
-		s.Test = fs.Arg(0)
+	if fs.NArg() > 0 {
+		switch s.Test = fs.Arg(0); s.Test {
+		case "help":
+			return command{}, flag.ErrHelp
+		case "":
+			return command{}, errors.New("the name of the test is empty")
+		}
 		if err := fs.Parse(fs.Args()[1:]); err != nil {
 			return command{}, err
 		}
 		if fs.NArg() > 0 {
-			return command{}, fmt.Errorf("unexpected argument %q: give one test", fs.Arg(0))
+			return command{}, fmt.Errorf("unexpected argument %q: give one test, and put a host after -connect", fs.Arg(0))
 		}
 	}
 	fs.Visit(func(f *flag.Flag) { c.given = append(c.given, f.Name) })
 
 	if !c.has("duration") {
 		c.duration = testDuration
-		if !named || s.Test == "compare" || s.Test == "sweep" {
+		if s.Test == "" || s.Test == "compare" || s.Test == "sweep" {
 			c.duration = overviewDuration
 		}
 	}
-	if c.duration <= 0 {
-		return command{}, fmt.Errorf("-duration is %v, and must be positive", c.duration)
-	}
 	err := c.makePlan(s)
-	if err == nil && c.has("listen") {
-		c.listen, err = withPort("listen", c.listen)
-	}
-	if err == nil && c.has("connect") {
-		c.remote, err = withPort("connect", c.remote)
-	}
 	return c, err
 }
 
 func (c *command) has(flag string) bool { return slices.Contains(c.given, flag) }
 
-// only refuses any but the allowed flags and those that always apply.
+// only refuses any but the allowed flags and those for profiles.
 func (c *command) only(what string, allowed ...string) error {
-	allowed = append(allowed, "cpuprofile", "json", "memprofile")
 	for _, name := range c.given {
-		if !slices.Contains(allowed, name) {
-			return fmt.Errorf("-%s does not apply to %s", name, what)
+		if !slices.Contains(allowed, name) && name != "cpuprofile" && name != "memprofile" {
+			slices.Sort(allowed)
+			return fmt.Errorf("-%s does not apply to %s, which takes -%s", name, what, strings.Join(allowed, " -"))
 		}
 	}
 	return nil
-}
-
-func usage() string {
-	var b strings.Builder
-	b.WriteString("Usage:\n  bench [-duration D] [-json]  an overview, with baselines\n")
-	b.WriteString("  bench TEST [flags]           one test\n")
-	b.WriteString("  bench sweep [flags]          latency and bandwidth against size\n")
-	b.WriteString("  bench compare [flags]        ratios to floors and peers\n")
-	b.WriteString("  bench -listen ADDRESS        serve bench -connect on other hosts\n\nTests:\n")
-	for _, t := range tests {
-		fmt.Fprintf(&b, "  %-11s %s\n", t.name, t.about)
-	}
-	b.WriteString("\nFlags:\n")
-	fs := newFlags(new(command), new(spec))
-	fs.SetOutput(&b)
-	fs.PrintDefaults()
-	return b.String()
 }

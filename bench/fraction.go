@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-// A fraction is a share of a whole, and a flag.Value.
+// A fraction is a share of a whole.
 type fraction float64
 
 // Set parses a number, or a percentage.
 func (f *fraction) Set(text string) error {
-	number, percent := strings.CutSuffix(text, "%")
-	v, err := strconv.ParseFloat(number, 64)
+	number, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	v, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	if err != nil {
 		return errors.New("want a fraction or a percentage, such as 0.05 or 5%")
 	}

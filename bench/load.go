@@ -5,9 +5,10 @@ import (
 	"time"
 )
 
-// freeCores returns how much CPU two spinning goroutines get, which is 2 on an idle host.
-func freeCores() float64 {
-	const spin = 100 * time.Millisecond // many of the scheduler's slices
+// freeCores returns how much CPU two spinning goroutines get, which is 2 on an idle
+// host. It takes no longer than a measurement.
+func (g *rig) freeCores() float64 {
+	spin := min(g.duration, 100*time.Millisecond) // many of the scheduler's slices
 	var spinning sync.WaitGroup
 	before, start := cpuTime(), time.Now()
 	for range 2 {

@@ -50,7 +50,7 @@ func (c *command) execute(ctx context.Context, w io.Writer) error {
 			return err
 		}
 		if c.rows == nil { // compare looks before each round
-			c.log.warnIfBusy(freeCores())
+			c.log.warnIfBusy(c.freeCores())
 		}
 	}
 	switch {
@@ -65,10 +65,10 @@ func (c *command) execute(ctx context.Context, w io.Writer) error {
 			return err
 		}
 	}
-	results, err := c.runPlan(ctx, c.printer(w))
-	if err == nil && c.svg != "" {
-		err = writeChart(c.svg, results)
+	if c.svg != "" {
+		return c.sweepAndDraw(ctx, c.printer(w))
 	}
+	_, err := c.runPlan(ctx, c.printer(w))
 	return err
 }
 

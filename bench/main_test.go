@@ -2,8 +2,10 @@ package main
 
 import (
 	"encoding/json"
+	"flag"
 	"maps"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -77,8 +79,8 @@ func TestEveryTestOnBothNetworks(t *testing.T) {
 
 func TestSocketsHaveTCPBesideThem(t *testing.T) {
 	for _, c := range []struct{ line, baseline, figure string }{
-		{"stream_rr", "tcp_rr", "p50_us"}, {"stream_rr -size 600k", "tcp_rr", "p50_us"},
-		{"stream_bw", "tcp_bw", "gb_per_s"}, {"stream_bw -size 9999", "tcp_bw", "gb_per_s"},
+		{"socket_lat", "tcp_rr", "p50_us"}, {"socket_lat -size 600k", "tcp_rr", "p50_us"},
+		{"socket_bw", "tcp_bw", "gb_per_s"}, {"socket_bw -size 9999", "tcp_bw", "gb_per_s"},
 	} {
 		for _, net := range []string{"udp", "sim"} {
 			t.Run(c.line+"/"+net, func(t *testing.T) {
@@ -110,9 +112,9 @@ func TestAwkwardShapes(t *testing.T) {
 }
 
 func TestFlagsBeforeAndAfterTheTest(t *testing.T) {
-	results := benchJSON(t, "-net sim -qps 2 write_bw -size 2k -mtu 512 -chain 3")
+	results := benchJSON(t, "-net SIM -qps 2 write_bw -size 2k -mtu 1k -chain 3")
 	require.Len(t, results, 1)
-	assert.Subset(t, results[0], map[string]any{"net": "sim", "size": 2048.0, "mtu": 512.0, "qps": 2.0, "chain": 3.0})
+	assert.Subset(t, results[0], map[string]any{"net": "sim", "size": 2048.0, "mtu": 1024.0, "qps": 2.0, "chain": 3.0})
 }
 
 func TestKeys(t *testing.T) {
@@ -166,7 +168,7 @@ func TestIdle(t *testing.T) {
 func TestBothProcessesWriteProfiles(t *testing.T) {
 	t.Chdir(t.TempDir())
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
-	benchJSON(t, "stream_rr -cpuprofile cpu -memprofile mem")
+	benchJSON(t, "socket_lat -cpuprofile cpu -memprofile mem")
 	for _, name := range []string{"cpu", "cpu.server", "cpu.server2", "mem", "mem.server", "mem.server2"} {
 		info, err := os.Stat(name)
 		require.NoError(t, err)
@@ -178,14 +180,15 @@ func TestBothProcessesWriteProfiles(t *testing.T) {
 }
 
 func TestOverview(t *testing.T) {
-	var names []string
-	for _, r := range benchJSON(t, "") {
-		names = append(names, r["test"].(string))
-	}
-	assert.Subset(t, names, []string{"send_lat", "write_bw", "udp_lat", "tcp_lat", "udp_bw", "tcp_bw", "memmove"})
-
 	status, stdout, stderr := bench(t, "-duration 1ms")
 	require.Equal(t, exitOK, status, stderr)
+	var names []string
+	for _, sec := range overview() {
+		for _, s := range sec.specs {
+			names = append(names, s.Test)
+		}
+	}
+	assert.Subset(t, names, []string{"send_lat", "write_bw", "udp_lat", "tcp_lat", "udp_bw", "tcp_bw", "memmove"})
 	header, body, _ := strings.Cut(stdout, "\n")
 	edge := utf8.RuneCountInString(header)
 	var rows []string
@@ -206,25 +209,40 @@ func TestBadCommandLines(t *testing.T) {
 		"send_lat -nonesuch":                    "-nonesuch",
 		"send_lat -net tcp":                     `-net is "tcp"`,
 		"send_lat -size big":                    "such as 100, 64k or 1MiB",
-		"send_lat -size 0":                      "-size is 0 B",
-		"send_lat -size 3G":                     "-size is 3 GiB",
-		"send_lat -mtu 1500":                    "-mtu is 1500",
-		"send_lat -qps 0":                       "-qps is 0",
+		"send_lat -size 0":                      "want sizes from 1 B",
+		"send_lat -size -1":                     "want a whole number of bytes",
+		"send_lat -size 1.5M":                   "want a whole number of bytes",
+		"send_lat 192.0.2.1":                    "put a host after -connect",
+		"send_lat -qps many":                    "want a whole number",
+		"send_lat -qps 99999999999999999999":    "too large",
+		"send_lat -qps -99999999999999999999":   "at least 1",
+		"send_lat -duration 25h":                "at most 24h",
+		"send_lat -procs 0":                     "at least 1",
+		"send_lat -procs 5000":                  "-procs is 5000",
+		"send_lat -rcvbuf 0":                    "the receive buffer is 0 B",
+		"send_lat -cpuprofile=":                 "it is empty",
+		"keys -net sim":                         "-net does not apply to keys, which takes -duration -json",
+		"compare -rounds 5000":                  "-rounds is 5000",
+		"-listen a -json":                       "the client chooses",
+		"send_bw -perftest -listen a -size 1,2": "a single -size",
+		"send_lat -size 3G":                     "want sizes from 1 B to",
+		"send_lat -mtu 1500":                    "not the MTU of the link",
+		"send_lat -qps 0":                       "-qps: want a whole number, at least 1",
 		"send_lat -chain 2":                     "one request outstanding",
-		"send_lat -duration 0":                  "must be positive",
-		"send_lat -duration 5":                  "-duration",
+		"send_lat -duration 0":                  "want a positive time",
+		"send_lat -duration 5":                  "with a unit",
 		"atomic_lat -size 64":                   "always moves 8 B",
-		"write_bw -chain -1":                    "-chain is -1",
+		"write_bw -chain -1":                    "at least 1",
 		"write_bw -qps 1000 -chain 1000":        "requests outstanding",
 		"write_bw -qps 2000000000 -json":        "-qps is 2000000000",
-		"connect -conns 0":                      "-conns is 0",
+		"connect -conns 0":                      "at least 1",
 		"connect -conns 2000000":                "-conns is 2000000",
 		"connect -type ud":                      `-type is "ud"`,
-		"connect -count 0":                      "-count is 0",
-		"connect -count 1000000":                "-count is 1000000",
-		"connect -size 0":                       "-size is 0 B",
+		"connect -iters 0":                      "at least 1",
+		"connect -iters 1000000":                "-iters is 1000000",
+		"connect -size 0":                       "from 1 B",
 		"connect -size 65k":                     "use -type rc",
-		"connect -type rc -size 1G":             "-size is 1 GiB",
+		"connect -type rc -size 200M":           "-size is 200 MiB",
 		"connect -loss some":                    "such as 0.05 or 5%",
 		"connect -loss 5":                       "-loss is 500%",
 		"connect -loss 100%":                    "-loss is 100%",
@@ -233,40 +251,39 @@ func TestBadCommandLines(t *testing.T) {
 		"connect -net tcp":                      `-net is "tcp"`,
 		"connect -qps 2":                        "-qps does not apply to connect",
 		"connect -duration 1s":                  "-duration does not apply to connect",
-		"stream_bw -loss 5%":                    "-loss does not apply to stream_bw",
+		"socket_bw -loss 5%":                    "-loss does not apply to socket_bw",
 		"write_bw -loss 1":                      "-loss is 100%",
-		"write_bw -rcvbuf 100":                  "-rcvbuf is 100 B",
+		"write_bw -rcvbuf 100":                  "the receive buffer is 100 B",
 		"write_bw -rcvbuf 1M -net sim":          "has no sockets",
-		"send_lat -procs -1":                    "-procs is -1",
+		"send_lat -procs -1":                    "at least 1",
 		"idle -qps 2":                           "-qps does not apply to idle",
-		"stream_bw -qps 2":                      "-qps does not apply to stream_bw",
-		"stream_rr -size 0":                     "-size is 0 B",
-		"send_lat -sizes 1M..64":                "rising ranges",
-		"send_lat -sizes 0..64":                 "from 1 B",
-		"send_lat -sizes 64,":                   "whole number",
-		"send_lat -sizes 64 -size 64":           "not both",
-		"atomic_lat -sizes 8..16":               "always moves 8 B",
+		"socket_bw -qps 2":                      "-qps does not apply to socket_bw",
+		"socket_lat -size 0":                    "from 1 B",
+		"send_lat -size 1M..64":                 "rising ranges",
+		"send_lat -size 0..64":                  "from 1 B",
+		"send_lat -size 64,":                    "whole number",
+		"atomic_lat -size 8..16":                "always moves 8 B",
 		"send_lat -svg a.svg":                   "-svg does not apply to send_lat",
-		"sweep -size 64":                        "-size does not apply to sweep",
-		"sweep -mtu 3":                          "-mtu is 3",
-		"compare -rounds 0":                     "-rounds is 0",
+		"sweep -chain 2":                        "-chain does not apply to sweep",
+		"sweep -mtu 3":                          "want 256, ",
+		"compare -rounds 0":                     "at least 1",
 		"compare -only (":                       "-only: ",
 		"compare -only nonesuch":                "matches the work of no row",
 		"compare -json -markdown":               "not both",
 		"compare -connect a":                    "-connect does not apply to compare",
-		"-listen :99":                           "must be a host",
-		"-listen a -size 64":                    "whose client chooses",
+		"-listen :99":                           "it has no host",
+		"-listen a -size 64":                    "the client chooses",
 		"send_lat -listen a":                    "-listen takes no test",
-		"send_lat -connect a:99999":             "must be a host",
+		"send_lat -connect a:99999":             "up to 65535",
 		"send_lat -connect a -net sim":          "for one host",
 		"send_lat -iters 5":                     "-iters does not apply to send_lat",
 		"keys -perftest -listen a":              "-perftest needs one of the tests atomic_lat, ",
 		"send_lat -perftest":                    "either -listen or -connect",
-		"send_lat -perftest -listen a -iters 0": "-iters is 0",
+		"send_lat -perftest -listen a -iters 0": "at least 1",
 		"send_bw -perftest -listen a -qps 2":    "-qps does not apply to -perftest",
 		"keys -qps 2":                           "-qps does not apply to keys",
 		"-size 64":                              "-size does not apply to the overview",
-		"-duration -1s":                         "must be positive",
+		"-duration -1s":                         "want a positive time",
 		"write_bw -size 9999999999999GiB":       "too large",
 	} {
 		status, stdout, stderr := bench(t, line)
@@ -277,8 +294,12 @@ func TestBadCommandLines(t *testing.T) {
 }
 
 func TestHelp(t *testing.T) {
-	status, stdout, _ := bench(t, "-h")
-	assert.Equal(t, exitOK, status)
-	assert.Contains(t, stdout, "atomic_lat")
-	assert.Contains(t, stdout, "-chain requests")
+	var flags []string
+	newFlags(new(command), new(spec)).VisitAll(func(f *flag.Flag) { flags = append(flags, "\n  -"+f.Name+" ") })
+	for _, line := range []string{"-h", "help", "send_lat --help"} {
+		status, stdout, _ := bench(t, line)
+		assert.Equal(t, exitOK, status)
+		assert.Contains(t, stdout, "atomic_lat")
+		assert.ElementsMatch(t, flags, regexp.MustCompile(`\n  -\w+ `).FindAllString(stdout, -1))
+	}
 }

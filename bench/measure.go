@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"time"
 
 	"github.com/goroce/goroce/transport"
@@ -53,7 +52,6 @@ type rig struct {
 	log      journal
 	programs map[string]string // the paths of those peers that are to run
 	remote   string            // the listener, if the servers are on another host
-	local    netip.Addr        // by which this host reaches it
 }
 
 // A trial is one measurement under way.

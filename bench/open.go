@@ -30,8 +30,6 @@ func openVerbs(s spec, fabric transport.Network, limits verbs.Limits) (*verbs.De
 	return openVerbsAt(s.addr().String(), s, fabric, limits)
 }
 
-func resentPackets(dev *verbs.Device) uint64 { return dev.Counters()["resent_pkts"] }
-
 func openVerbsAt(addr string, s spec, fabric transport.Network, limits verbs.Limits) (*verbs.Device, *fault.Handle, error) {
 	network := fabric
 	if network == nil {

@@ -70,7 +70,7 @@ func installMocks(t *testing.T, programs ...string) (dir string) {
 
 func TestSweepWithPeers(t *testing.T) {
 	file := filepath.Join(installMocks(t, ucxProgram, libfabricProgram), "sweep.svg")
-	results := benchJSON(t, "sweep -peers -net sim -sizes 4000 -svg "+file)
+	results := benchJSON(t, "sweep -peers -net sim -size 4000 -svg "+file)
 	require.Len(t, results, 5)
 	assert.Subset(t, results[1], map[string]any{"test": "ucx_send", "p50_us": 6.5})
 	assert.Subset(t, results[2], map[string]any{"test": "fi_send", "p50_us": 12.0})

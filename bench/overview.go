@@ -28,8 +28,8 @@ func overview() []section {
 		{"Bandwidth between two processes", append(bandwidths(netUDP),
 			spec{Test: "udp_bw", Net: netUDP, Size: 4 * kib}, spec{Test: "tcp_bw", Net: netTCP, Size: mib})},
 		{"Sockets between two processes (latency is half a round trip)", []spec{
-			{Test: "stream_rr", Net: netUDP, Size: 64}, {Test: "tcp_rr", Net: netTCP, Size: 64},
-			{Test: "stream_bw", Net: netUDP, Size: mib}, {Test: "tcp_bw", Net: netTCP, Size: mib},
+			{Test: "socket_lat", Net: netUDP, Size: 64}, {Test: "tcp_rr", Net: netTCP, Size: 64},
+			{Test: "socket_bw", Net: netUDP, Size: mib}, {Test: "tcp_bw", Net: netTCP, Size: mib},
 		}},
 		{"Latency in process", latencies(netSim)},
 		{"Message rate in process", rates(netSim)},

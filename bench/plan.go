@@ -17,24 +17,24 @@ func (c *command) makePlan(s spec) (err error) {
 	if s.Net != netUDP && s.Net != netSim {
 		return fmt.Errorf("-net is %q, and must be %s or %s", s.Net, netUDP, netSim)
 	}
-	if c.rounds < 1 || c.rounds > maxRounds {
+	if c.rounds > maxRounds {
 		return fmt.Errorf("-rounds is %d, and must be from 1 to %d", c.rounds, maxRounds)
 	}
 	switch {
 	case c.stock:
 		return c.planStock(s)
-	case c.has("listen") && s.Test != "":
-		return errors.New("-listen takes no test, except with -perftest: the client chooses the test and its flags")
+	case c.has("listen") && (s.Test != "" || c.only("", "listen") != nil):
+		return errors.New("-listen takes no test and no flags but those for profiles, except with -perftest: the client chooses them")
 	case c.has("listen"):
-		return c.only("-listen, whose client chooses the test and its flags", "listen")
+		return nil
 	case s.Test == "":
 		c.plan = overview()
-		err = c.only("the overview", "connect", "duration")
+		err = c.only("the overview", "connect", "duration", "json")
 	case s.Test == "compare":
 		return c.planCompare()
 	case s.Test == "sweep":
 		c.plan, err = c.planSweep(s)
-		err = cmp.Or(c.only("sweep", "connect", "duration", "loss", "mtu", "net", "peers", "qps", "rcvbuf", "rounds", "sizes", "svg"), err)
+		err = cmp.Or(c.only("sweep", "connect", "duration", "json", "loss", "mtu", "net", "peers", "qps", "rcvbuf", "rounds", "size", "svg"), err)
 	default:
 		err = c.planTest(s)
 	}
@@ -49,7 +49,7 @@ func (c *command) planCompare() (err error) {
 		return errors.New("give -json or -markdown, not both")
 	}
 	c.rows, err = chooseComparisons(c.pattern)
-	return cmp.Or(c.only("compare", "duration", "markdown", "only", "peers", "rounds"), err)
+	return cmp.Or(c.only("compare", "duration", "json", "markdown", "only", "peers", "rounds"), err)
 }
 
 // keepRemote cuts the plan down to what can run between hosts.
@@ -78,24 +78,19 @@ func (c *command) planTest(s spec) error {
 	switch {
 	case t.kind == lookup:
 		c.plan = []section{{specs: keySpecs()}}
-		return c.only(t.name, "duration", "net")
+		return c.only(t.name, "duration", "json")
 	case t.kind == rest:
 		c.plan = []section{{specs: []spec{idleSpec()}}}
-		return c.only(t.name, "duration")
+		return c.only(t.name, "duration", "json")
 	case t.kind == lifetime:
-		allowed = []string{"conns", "count", "loss", "type"}
+		allowed = []string{"conns", "iters", "loss", "type"}
 	case t.baseline != "":
 		allowed = []string{"duration", "onecore", "procs"}
 	}
-	if err := c.only(t.name, append(allowed, "connect", "net", "size", "sizes")...); err != nil {
+	if err := c.only(t.name, append(allowed, "connect", "json", "net", "size")...); err != nil {
 		return err
 	}
-	switch {
-	case c.has("size") && c.has("sizes"):
-		return errors.New("give -size or -sizes, not both")
-	case c.has("size"):
-		c.sizes = sizeList{s.Size}
-	case !c.has("sizes"):
+	if len(c.sizes) == 0 {
 		c.sizes = sizeList{suitedSize(t.size, s.QPs, s.Chain)}
 	}
 	c.plan = make([]section, 1)
@@ -111,12 +106,11 @@ func (c *command) planTest(s spec) error {
 
 // specsOfSize checks s, clears what does not apply to t, and adds t's baseline.
 func specsOfSize(t *test, s spec) ([]spec, error) {
-	s.Iters = 0
 	if t.kind == lifetime {
-		s.MTU, s.QPs, s.Chain = 0, 0, 0
+		s.MTU, s.QPs, s.Chain, s.Iters = 0, 0, 0, cmp.Or(s.Iters, defaultIters)
 		return []spec{s}, s.validateConnect()
 	}
-	s.Conns, s.Type, s.Count = 0, "", 0
+	s.Conns, s.Type = 0, ""
 	if s.OneCore && s.Procs == 0 {
 		s.Procs = 1 // as for a program started on one core
 	}
@@ -137,17 +131,17 @@ func (c *command) planStock(s spec) error {
 		return fmt.Errorf("-perftest needs one of the tests %s", strings.Join(slices.Sorted(maps.Keys(perftest.Tests)), ", "))
 	case c.has("listen") == c.has("connect"):
 		return errors.New("-perftest needs either -listen or -connect")
-	case c.has("iters") && s.Iters < 1:
-		return fmt.Errorf("-iters is %d, and must be positive", s.Iters)
+	case len(c.sizes) > 1:
+		return errors.New("-perftest needs a single -size")
 	}
-	if !c.has("size") {
-		s.Size = byteSize(stock.Size)
+	s.Size, s.Iters = byteSize(stock.Size), cmp.Or(s.Iters, stock.Iters)
+	if len(c.sizes) == 1 {
+		s.Size = c.sizes[0]
 	}
 	t := find(tests, s.Test)
 	specs, err := specsOfSize(t, s)
-	specs[0].Iters = cmp.Or(s.Iters, stock.Iters)
 	c.plan, c.percentiles = []section{{specs: specs}}, t.kind != stream
-	return cmp.Or(c.only("-perftest", "connect", "iters", "listen", "loss", "mtu", "perftest", "rcvbuf", "size"), err)
+	return cmp.Or(c.only("-perftest", "connect", "iters", "json", "listen", "loss", "mtu", "perftest", "rcvbuf", "size"), err)
 }
 
 // verbsSpec returns the spec of a verbs test with one QP and no faults.

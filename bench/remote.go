@@ -62,24 +62,23 @@ func converse(ctx context.Context, abort context.CancelCauseFunc, conn net.Conn)
 type remote struct {
 	conversation
 	conn net.Conn
+	mtu  verbs.MTU // the largest that suits both hosts
 }
 
 func (r *remote) close() error { return r.conn.Close() }
 
-// call greets the listener, and notes in g how this host reaches it.
-func (g *rig) call(ctx context.Context, abort context.CancelCauseFunc) (*remote, verbs.MTU, error) {
+// call connects to the listener and greets it.
+func (g *rig) call(ctx context.Context, abort context.CancelCauseFunc) (*remote, error) {
 	conn, err := dial(ctx, g.remote)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	r := &remote{conversation{converse(ctx, abort, conn)}, conn}
-	g.local = ipOf(conn.LocalAddr())
-	mtu, err := greet(ctx, r.control, g.local)
-	if err != nil {
+	r := &remote{conversation: conversation{converse(ctx, abort, conn)}, conn: conn}
+	if r.mtu, err = greet(ctx, r.control, ipOf(conn.LocalAddr())); err != nil {
 		_ = conn.Close() // the greeting's error says more
-		return nil, 0, fmt.Errorf("greet %s: %w", g.remote, err)
+		return nil, fmt.Errorf("greet %s: %w", g.remote, err)
 	}
-	return r, mtu, nil
+	return r, nil
 }
 
 // startServer returns a server that is waiting to be told its test. It calls
@@ -88,15 +87,14 @@ func (g *rig) startServer(ctx context.Context, abort context.CancelCauseFunc) (d
 	if g.remote == "" {
 		return g.startPeer(ctx, abort)
 	}
-	r, _, err := g.call(ctx, abort)
-	return r, err
+	return g.call(ctx, abort)
 }
 
 // fitToRemote gives the plan this host's address, and an MTU that both links carry.
 func (c *command) fitToRemote(ctx context.Context) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r, mtu, err := c.call(ctx, abort)
+	r, err := c.call(ctx, abort)
 	if err != nil {
 		return err
 	}
@@ -104,10 +102,10 @@ func (c *command) fitToRemote(ctx context.Context) error {
 	for _, sec := range c.plan {
 		for i := range sec.specs {
 			s := &sec.specs[i]
-			if s.MTU > mtu && c.has("mtu") {
-				return errMTU(s.MTU, mtu)
+			if s.MTU > r.mtu && c.has("mtu") {
+				return errMTU(s.MTU, r.mtu)
 			}
-			s.MTU, s.local = min(s.MTU, mtu), c.local
+			s.MTU, s.local = min(s.MTU, r.mtu), ipOf(r.conn.LocalAddr())
 		}
 	}
 	return nil

@@ -42,7 +42,7 @@ func startListener(t *testing.T) string {
 func TestBetweenHosts(t *testing.T) {
 	connect := " -connect " + startListener(t)
 	for line, results := range map[string]int{
-		"send_lat": 1, "write_bw -qps 3 -sizes 1k..2k -mtu 1024 -loss 1%": 2, "stream_rr": 2,
+		"send_lat": 1, "write_bw -qps 3 -size 1k..2k -mtu 1024 -loss 1%": 2, "socket_lat": 2,
 	} {
 		assert.Len(t, benchJSON(t, line+connect), results, line)
 	}
@@ -64,7 +64,7 @@ func TestOverviewBetweenHostsLeavesOutWhatNeedsOne(t *testing.T) {
 			assert.NoError(t, s.validateRemote(verbs.MTU4096))
 		}
 	}
-	assert.Subset(t, names, []string{"send_lat", "read_bw", "stream_bw", "tcp_lat"})
+	assert.Subset(t, names, []string{"send_lat", "read_bw", "socket_bw", "tcp_lat"})
 	assert.NotContains(t, names, "udp_bw")
 	assert.NotContains(t, names, "memmove")
 }
@@ -92,7 +92,7 @@ func TestListenerRefuses(t *testing.T) {
 		"at most 16384 QPs":           asking(func(s *spec) { s.QPs = 20000 }),
 		"65536 for -qps times -chain": asking(func(s *spec) { s.QPs, s.Chain = 100, 1000 }),
 		"lower -size or -rcvbuf":      asking(func(s *spec) { s.RcvBuf = gib }),
-		"buffers of at most":          asking(func(s *spec) { s.Test, s.Conns, s.Type, s.Count, s.Size = "connect", 1000, "rc", 1, 100*kib }),
+		"buffers of at most":          asking(func(s *spec) { s.Test, s.Conns, s.Type, s.Iters, s.Size = "connect", 1000, "rc", 1, 100*kib }),
 		"carries only 1024":           asking(func(s *spec) { s.MTU = verbs.MTU4096 }),
 		"but names 127.0.0.2":         request(elsewhere, func(*spec) {}),
 		"the peer has 0 QPs, want 1":  asking(func(*spec) {}), // from the server itself

@@ -12,7 +12,7 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// openRsocket is openSocket for stream_bw and stream_rr, whose ends are otherwise
+// openRsocket is openSocket for socket_bw and socket_lat, whose ends are otherwise
 // those of tcp_bw and tcp_rr.
 func openRsocket(sp spec, fabric transport.Network, p payload) (*socket, error) {
 	dev, err := verbs.Open(sp.addr().String(), &verbs.Config{Network: fabric})

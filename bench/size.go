@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// A byteSize is a number of bytes, and a flag.Value.
+// A byteSize is a number of bytes.
 type byteSize int64
 
 const (
@@ -28,6 +28,7 @@ var sizeUnits = map[string]byteSize{
 
 // Set parses a whole number with an optional unit, in either case.
 func (s *byteSize) Set(text string) error {
+	text = strings.TrimSpace(text)
 	suffix := strings.TrimLeft(text, "0123456789")
 	digits := strings.TrimSuffix(text, suffix)
 	unit, ok := sizeUnits[strings.ToLower(strings.TrimSpace(suffix))]
@@ -51,7 +52,7 @@ func (s byteSize) String() string {
 	return fmt.Sprintf("%d %s", n, units[0])
 }
 
-// A sizeList is sizes in rising order, and a flag.Value.
+// A sizeList is sizes in rising order.
 type sizeList []byteSize
 
 // Set parses sizes between commas, where A..B doubles from A as far as B.
@@ -77,5 +78,3 @@ func (l *sizeList) Set(text string) error {
 	*l = slices.Compact(sizes)
 	return nil
 }
-
-func (l sizeList) String() string { return fmt.Sprint([]byteSize(l)) }

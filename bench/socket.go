@@ -77,7 +77,7 @@ func (s *socket) connect(peer card) (err error) {
 	case s.dev != nil:
 		s.conn, err = dialRsocket(s.dev, peer)
 	case s.conn == nil:
-		s.conn, err = net.Dial("tcp", peer.Socket.String())
+		s.conn, err = net.DialTimeout("tcp", peer.Socket.String(), meetingLimit)
 	}
 	if err != nil {
 		return err

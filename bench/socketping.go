@@ -2,7 +2,7 @@ package main
 
 import "github.com/goroce/goroce/transport"
 
-// A socketPlayer is either end of udp_lat, tcp_lat, tcp_rr or stream_rr. It stamps
+// A socketPlayer is either end of udp_lat, tcp_lat, tcp_rr or socket_lat. It stamps
 // and checks its messages as a player does.
 type socketPlayer struct {
 	*socket

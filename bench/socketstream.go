@@ -6,7 +6,7 @@ import (
 	"github.com/goroce/goroce/transport"
 )
 
-// A socketStream is either end of udp_bw, tcp_bw or stream_bw. The sender has up to
+// A socketStream is either end of udp_bw, tcp_bw or socket_bw. The sender has up to
 // burstsPerWindow bursts outstanding, and the receiver answers each with one
 // byte. That keeps UDP from losing datagrams, and makes the clock of each
 // stop when the data has arrived.

@@ -29,8 +29,8 @@ type spec struct {
 	Chain   int       `json:"chain,omitempty"`
 	Regions int       `json:"regions,omitempty"`
 	Conns   int       `json:"conns,omitempty"`
-	Type    string    `json:"type,omitempty"` // a key of qpTypes
-	Count   int       `json:"count,omitempty"`
+	Type    string    `json:"type,omitempty"`  // a key of qpTypes
+	Iters   int       `json:"iters,omitempty"` // on each connection, or against perftest
 	Loss    fraction  `json:"loss,omitempty"`
 	RcvBuf  byteSize  `json:"rcvbuf,omitempty"`
 	OneCore bool      `json:"onecore,omitempty"`
@@ -40,12 +40,13 @@ type spec struct {
 	Checkers    int  `json:"checkers,omitempty"`
 	Registering bool `json:"registering,omitempty"`
 
-	Iters int `json:"iters,omitempty"` // against perftest
-
 	local netip.Addr // of this end, if not loopback
 }
 
-var qpTypes = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC}
+var (
+	qpTypes = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC}
+	mtus    = []verbs.MTU{verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU2048, verbs.MTU4096}
+)
 
 const (
 	// maxSize is the longest message of verbs or, with 32-bit addresses,
@@ -58,13 +59,12 @@ const (
 	// A receive buffer must hold a few of the largest packets.
 	minRcvBuf, maxRcvBuf = 16 * kib, gib
 	maxProcs             = 1024
-	// maxMessages bounds -conns times -count: a message's number is its immediate.
+	// maxMessages bounds -conns times -iters: a message's number is its immediate.
 	maxMessages = math.MaxInt32
 )
 
 // validate checks the spec of a verbs test, in the words of the command line.
 func (s spec) validate(t *test) error {
-	mtus := []verbs.MTU{verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU2048, verbs.MTU4096}
 	switch {
 	case s.Size < 1 || s.Size > maxSize:
 		return fmt.Errorf("-size is %v, and must be from 1 B to %v", s.Size, maxSize)
@@ -82,16 +82,23 @@ func (s spec) validate(t *test) error {
 		return fmt.Errorf("-qps %d with -chain %d is more than %d requests outstanding", s.QPs, s.Chain, maxRequests)
 	case s.RcvBuf != 0 && s.Net != netUDP:
 		return fmt.Errorf("-rcvbuf does not apply to -net %s, which has no sockets", s.Net)
-	case s.RcvBuf != 0 && (s.RcvBuf < minRcvBuf || s.RcvBuf > maxRcvBuf):
-		return fmt.Errorf("-rcvbuf is %v, and must be from %v to %v", s.RcvBuf, minRcvBuf, maxRcvBuf)
+	case s.RcvBuf != 0 && checkRcvBuf(s.RcvBuf) != nil:
+		return checkRcvBuf(s.RcvBuf)
 	case s.Procs < 0 || s.Procs > maxProcs:
 		return fmt.Errorf("-procs is %d, and must be from 1 to %d", s.Procs, maxProcs)
 	}
 	return s.validateLoss()
 }
 
+func checkRcvBuf(size byteSize) error {
+	if size < minRcvBuf || size > maxRcvBuf {
+		return fmt.Errorf("the receive buffer is %v, and must be from %v to %v", size, minRcvBuf, maxRcvBuf)
+	}
+	return nil
+}
+
 // overRsocket reports whether the test is one of package rsocket.
-func (s spec) overRsocket() bool { return s.Test == "stream_rr" || s.Test == "stream_bw" }
+func (s spec) overRsocket() bool { return s.Test == "socket_lat" || s.Test == "socket_bw" }
 
 // validateConnect is validate for the connect test.
 func (s spec) validateConnect() error {
@@ -100,8 +107,8 @@ func (s spec) validateConnect() error {
 		return fmt.Errorf("-conns is %d, and must be from 1 to %d", s.Conns, maxConns)
 	case qpTypes[s.Type] == 0:
 		return fmt.Errorf("-type is %q, and must be rc or uc", s.Type)
-	case s.Count < 1 || s.Count > maxMessages/s.Conns:
-		return fmt.Errorf("-count is %d, and with -conns %d must be from 1 to %d", s.Count, s.Conns, maxMessages/s.Conns)
+	case s.Iters < 1 || s.Iters > maxMessages/s.Conns:
+		return fmt.Errorf("-iters is %d, and with -conns %d must be from 1 to %d", s.Iters, s.Conns, maxMessages/s.Conns)
 	case s.echoes() && s.Size > unansweredBytes:
 		return fmt.Errorf("-size is %v, but on UC more than %v can overflow the receive buffer: use -type rc", s.Size, unansweredBytes)
 	case s.Size < 1 || s.Size > maxSize/byteSize(s.buffers()):

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -55,8 +57,25 @@ func (c *command) planSweep(s spec) (plan []section, err error) {
 	return plan, nil
 }
 
-// writeChart draws the results of a sweep: at each size, the median of its rounds.
-func writeChart(file string, results []outcome) error {
+// sweepAndDraw opens the file first, so that a bad name wastes no run. A run that
+// fails leaves an old chart as it was.
+func (c *command) sweepAndDraw(ctx context.Context, out printer) error {
+	file, err := os.OpenFile(c.svg, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err == nil {
+		err = file.Close()
+	}
+	if err != nil {
+		return fmt.Errorf("-svg: %w", err)
+	}
+	results, err := c.runPlan(ctx, out)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(c.svg, drawChart(results), 0o666)
+}
+
+// drawChart draws the results of a sweep: at each size, the median of its rounds.
+func drawChart(results []outcome) []byte {
 	var panels []chart.Panel
 	for _, p := range sweepPanels {
 		panel := chart.Panel{Title: p.title}
@@ -80,5 +99,5 @@ func writeChart(file string, results []outcome) error {
 			panels = append(panels, panel)
 		}
 	}
-	return os.WriteFile(file, chart.SVG(panels, func(x float64) string { return byteSize(x).String() }), 0o666)
+	return chart.SVG(panels, func(x float64) string { return byteSize(x).String() })
 }

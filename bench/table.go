@@ -137,13 +137,12 @@ func remark(s spec) string {
 		parts = append(parts, fmt.Sprintf("chains of %d", s.Chain))
 	}
 	if s.Conns > 0 {
-		parts = append(parts, fmt.Sprintf("%d %s × %d messages", s.Conns, qpTypes[s.Type], s.Count))
+		parts = append(parts, fmt.Sprintf("%d %s × %d messages", s.Conns, qpTypes[s.Type], s.Iters))
+	} else if s.Iters > 0 {
+		parts = append(parts, fmt.Sprintf("%d iterations against perftest", s.Iters))
 	}
 	if s.Loss > 0 {
 		parts = append(parts, fmt.Sprintf("%v loss", s.Loss))
-	}
-	if s.Iters > 0 {
-		parts = append(parts, fmt.Sprintf("%d iterations against perftest", s.Iters))
 	}
 	if s.RcvBuf > 0 {
 		parts = append(parts, fmt.Sprintf("%v buffer", s.RcvBuf))

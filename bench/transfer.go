@@ -60,7 +60,7 @@ func newTransfer(d *dialer) *transfer {
 // run returns once every message has been answered or given up on.
 func (t *transfer) run(ctx context.Context) error {
 	window := t.spec.window()
-	for n := range uint32(t.spec.Conns * t.spec.Count) {
+	for n := range uint32(t.spec.Conns * t.spec.Iters) {
 		if t.conns[t.connectionOf(n)].conn == nil {
 			continue
 		}
