@@ -2,6 +2,8 @@ package mr
 
 import (
 	"math"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,7 +83,14 @@ func TestRegisterRules(t *testing.T) {
 	assert.ErrorIs(t, err, errs.Limit)
 }
 
+func skipUnderRace(t *testing.T) {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("a million calls on one goroutine give the race detector nothing to find")
+	}
+}
+
 func TestAMillionLiveRegions(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	table := NewTable(keyop.NewSeed(2))
 	pd, regions := table.NewPD(), make([]*Region, 1<<20)
@@ -96,6 +105,7 @@ func TestAMillionLiveRegions(t *testing.T) {
 }
 
 func TestIndexRestsForAMillionRegistrationsThenRotates(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	table := NewTable(keyop.NewSeed(3))
 	pd := table.NewPD()

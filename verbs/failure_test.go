@@ -113,7 +113,7 @@ func TestBadLKeyFailsThePostAndSparesTheQP(t *testing.T) {
 }
 
 func TestDeferredBadLKeyOnSendOrWrite(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	widely(t, func(t *testing.T, net rig.Net) {
 		for _, op := range []verbs.Op{verbs.OpSend, verbs.OpWrite} {
 			for _, k := range badKeys {
 				scene(t, net, deferred, func(a, b *rig.End) {
@@ -132,7 +132,7 @@ func TestDeferredBadLKeyOnSendOrWrite(t *testing.T) {
 }
 
 func TestDeferredBadLocalBufferOnReadOrAtomic(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	widely(t, func(t *testing.T, net rig.Net) {
 		for _, op := range []verbs.Op{verbs.OpRead, verbs.OpFetchAdd} {
 			for _, k := range readOnlyKeys {
 				scene(t, net, deferred, func(a, b *rig.End) {
@@ -151,7 +151,7 @@ func TestDeferredBadLocalBufferOnReadOrAtomic(t *testing.T) {
 }
 
 func TestBadRKey(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	widely(t, func(t *testing.T, net rig.Net) {
 		for op, right := range map[verbs.Op]verbs.Access{
 			verbs.OpWrite: verbs.AccessRemoteWrite, verbs.OpRead: verbs.AccessRemoteRead,
 			verbs.OpFetchAdd: verbs.AccessRemoteAtomic, verbs.OpCompareSwap: verbs.AccessRemoteAtomic,
@@ -322,7 +322,7 @@ func TestSendLongerThanTheReceive(t *testing.T) {
 }
 
 func TestReceiveWithBadLKey(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	widely(t, func(t *testing.T, net rig.Net) {
 		for _, k := range readOnlyKeys {
 			scene(t, net, rig.Options{}, func(a, b *rig.End) {
 				before := slices.Clone(b.Buf)

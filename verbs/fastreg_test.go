@@ -202,7 +202,7 @@ var badKeyOps = []struct {
 }
 
 func TestBadKeyOperations(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	widely(t, func(t *testing.T, net rig.Net) {
 		a, b := rig.NewPair(t, net, rig.Options{})
 		for _, c := range badKeyOps {
 			err := a.QP.PostSend(c.make(a))
@@ -233,7 +233,7 @@ func TestBadKeyOperations(t *testing.T) {
 // a key that a chain just before had rotated away. Finding that out took kernel
 // probes.
 func TestStaleInvalidationTellsItsStory(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	widely(t, func(t *testing.T, net rig.Net) {
 		const threads, transfers, depth = 8, 40, 128
 		o := dma
 		o.QP = verbs.QPConfig{MaxSendWR: depth * 8, MaxRecvWR: depth}
@@ -367,7 +367,7 @@ func TestKeysRotateThroughABadNetwork(t *testing.T) {
 }
 
 func TestSendWithInvalidate(t *testing.T) {
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+	widely(t, func(t *testing.T, net rig.Net) {
 		a, b := rig.NewPair(t, net, rig.Options{})
 		m, window := mapped(b, b.Buf), bindNew(b, bindable(b), 0, 8, verbs.AccessRemoteRead)
 		run(b, register(1, m, m.RKey()), window)

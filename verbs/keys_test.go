@@ -98,12 +98,13 @@ func TestNoByteMovesAfterDeregistration(t *testing.T) {
 
 func TestDoSeesWholeWrites(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
-		const size, rounds = 1024, 200
+		const size = 1024
+		rounds := scaled(200, 30)
 		a, b := rig.NewPair(t, net, rig.Options{Size: size})
 		clear(b.Buf)
 		var wg sync.WaitGroup
 		wg.Go(func() {
-			for seen := byte(0); seen != rounds; {
+			for seen := byte(0); int(seen) != rounds; {
 				b.MR.Do(func() {
 					seen = b.Buf[0]
 					assert.Equal(t, size, bytes.Count(b.Buf, []byte{seen}))

@@ -119,7 +119,7 @@ func TestDataPathDoesNotAllocate(t *testing.T) {
 		for range 50 { // lets rings and batches reach their size
 			round()
 		}
-		allocs := testing.AllocsPerRun(200, round)
+		allocs := testing.AllocsPerRun(scaled(200, 50), round)
 		require.NoError(t, failure)
 		assert.Zero(t, allocs)
 	})

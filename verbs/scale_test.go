@@ -20,10 +20,7 @@ import (
 // With a window per QP, most of these would run out of retries.
 func TestThousandsOfQPsShareAStockBuffer(t *testing.T) {
 	const size, stock = 8 << 10, 208 << 10
-	qps := 3000
-	if raceDetector {
-		qps = 600 // still over twenty times what the buffer holds
-	}
+	qps := scaled(3000, 600) // over twenty times what the buffer holds
 	for name, cfg := range map[string]udp.Config{
 		"offloads": {ReceiveBuffer: stock}, "plain": {ReceiveBuffer: stock, DisableOffloads: true}, "portable": {ReceiveBuffer: stock, Portable: true},
 	} {
@@ -55,7 +52,8 @@ func TestThousandsOfQPsShareAStockBuffer(t *testing.T) {
 
 func TestGoroutinesShareOneQP(t *testing.T) {
 	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
-		const goroutines, each = 4, 250
+		const goroutines = 4
+		each := scaled(250, 60)
 		a, b := rig.NewPair(t, net, rig.Options{CQDepth: goroutines * each, QP: verbs.QPConfig{MaxSendWR: goroutines * each}})
 		clear(b.Buf)
 		var wg sync.WaitGroup

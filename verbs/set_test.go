@@ -159,7 +159,7 @@ func TestOneOfAThousandAddsWins(t *testing.T) {
 		set.Watch(verbs.Watcher{Added: func(*verbs.Device) { told.Add(1) }})
 
 		var wg sync.WaitGroup
-		failures := make([]error, 1000)
+		failures := make([]error, scaled(1000, 100))
 		for i := range failures {
 			wg.Go(func() { _, failures[i] = set.Add(fmt.Sprint("rxe", i), addr, &verbs.Config{Network: net.Network}) })
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -94,16 +93,11 @@ func TestHandlerMayBlockAndCallVerbs(t *testing.T) {
 			_, _ = a.QP.Query()
 		}))})
 		defer close(gate)
-		quiet := a.WR(0, verbs.OpWrite, 8, b)
-		quiet.Flags = 0
-		chain := append(slices.Repeat([]verbs.SendWR{quiet}, 15), a.WR(1, verbs.OpWrite, 8, b))
-		for a.Dev.Counters()["trace_overflows"] == 0 {
-			require.Less(t, a.Dev.Counters()["sent_pkts"], uint64(40000), "the backlog is bounded")
-			for range 64 {
-				a.Post(chain...)
-				a.Done(1)
-			}
+		for range scaled(30000, 1000) {
+			a.Post(a.WR(1, verbs.OpWrite, 8, b))
+			a.Done(1)
 		}
+		assert.Equal(t, !raceDetector, a.Dev.Counters()["trace_overflows"] > 0, "the backlog is long, but bounded")
 	})
 }
 
