@@ -40,7 +40,7 @@ For sweep and compare:
   -markdown         print compare's table in Markdown
 
 For two hosts, where an address is HOST or HOST:PORT (default port %s):
-  -listen ADDRESS   be the server; there is no authentication
+  -listen ADDRESS   be the server, with no authentication; 0.0.0.0 is every address
   -connect ADDRESS  use that server
   -perftest         the other end is perftest, such as ib_write_bw; -iters is its -n
 
