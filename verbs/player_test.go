@@ -113,7 +113,7 @@ type modelSRQ struct {
 }
 
 func newModelSRQ(rnd *rand.Rand, e *rig.End, receives int) *modelSRQ {
-	srq, err := e.PD.CreateSRQ(verbs.SRQAttr{MaxWR: receives, MaxSGE: 3})
+	srq, err := e.PD.CreateSRQ(verbs.SRQConfig{MaxWR: receives, MaxSGE: 3})
 	require.NoError(e.T, err)
 	s := &modelSRQ{srq, rnd, newModelMemory(rnd, e, receives*arenaSize)}
 	for id := range uint64(receives) {

@@ -134,10 +134,10 @@ func newModelKey(e *rig.End, over *modelMemory, window bool) *modelKey {
 	var err error
 	if window {
 		k.mw, err = e.PD.AllocMW(verbs.MWType2)
-		k.state = k.mw.State
+		k.state = k.mw.KeyState
 	} else {
 		k.mr, err = e.PD.AllocMR(len(over.have)/modelPage + 2)
-		k.state = k.mr.State
+		k.state = k.mr.KeyState
 	}
 	require.NoError(e.T, err)
 	k.key, _ = k.state()

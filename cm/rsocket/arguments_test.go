@@ -114,7 +114,7 @@ func TestBadAddressesNameTheirCause(t *testing.T) {
 			"010.0.0.1:80":       "leading zero",
 			"[fd00::g]:80":       "no IP address",
 			"[fd00::1]:80":       "differ in IP version",
-			"0.0.0.0:80":         "not the address of one device",
+			"0.0.0.0:80":         "the host is the wildcard 0.0.0.0",
 			"239.0.0.1:80":       "not the address of one device",
 		} {
 			_, err := dial(addr)

@@ -112,7 +112,7 @@ func (w *world) admits(q *queuePair, p *delivery) bool {
 	case a.State < verbs.StateRTR, a.State == verbs.StateError, p.Op.Service() != q.service, p.PKey|0x8000 != wire.DefaultPKey:
 		return false
 	case q.service == wire.UD:
-		return p.QKey == a.QKey && (p.DestQP == uint32(q.QPN()) || p.DestQP == wire.MulticastQP && q.attached)
+		return verbs.QKey(p.QKey) == a.QKey && (p.DestQP == uint32(q.QPN()) || p.DestQP == wire.MulticastQP && q.attached)
 	}
 	return p.DestQP == uint32(q.QPN()) && p.from.addr == a.Dest
 }

@@ -84,7 +84,7 @@ func (w *world) drain(cq *verbs.CQ) error {
 
 func (w *world) complete(wc verbs.WC) {
 	w.note("  request %d of QP %v completes: %v", wc.ID, wc.QPN, wc.Err())
-	q := wc.Context.(*queuePair)
+	q := wc.UserData.(*queuePair)
 	queue := q.sends
 	if wc.Queue == verbs.RecvQueue {
 		queue = *q.receives

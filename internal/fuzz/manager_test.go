@@ -67,7 +67,7 @@ func (w *world) takeOutcomes() {
 }
 
 func (w *world) someParams(typ verbs.QPType) *cm.Params {
-	p := &cm.Params{Timeout: oneOf(w.dice, 0, 20*time.Millisecond, time.Second), RNRRetry: w.IntN(3) - 1, ResponderResources: oneOf(w.dice, 0, 0, 0, -1)}
+	p := &cm.Params{Timeout: oneOf(w.dice, 0, 20*time.Millisecond, time.Second), RNRLimit: w.IntN(3) - 1, ResponderResources: oneOf(w.dice, 0, 0, 0, -1)}
 	if typ != verbs.UD {
 		p.KeepAlive = oneOf(w.dice, 0, 0, 10*time.Millisecond, time.Second)
 	}
@@ -100,7 +100,7 @@ func (w *world) answerRequest() {
 		w.requests = w.requests[:len(w.requests)-1]
 	}
 	var err error
-	switch r.Params(); {
+	switch r.PeerParams(); {
 	case w.oneIn(6):
 		err = r.Reject([]byte("no"))
 	case r.qpType == verbs.UD:

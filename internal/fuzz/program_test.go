@@ -53,7 +53,7 @@ func (q *queuePair) talksTo(h *host, p *wire.Packet) bool {
 func (w *world) newQP(typ verbs.QPType, peerQPN verbs.QPN) *queuePair {
 	q := &queuePair{service: map[verbs.QPType]wire.Service{verbs.RC: rc, verbs.UC: uc, verbs.UD: ud}[typ], pd: w.somePD(), peerQPN: peerQPN}
 	cfg := verbs.QPConfig{
-		Type: typ, SendCQ: w.cq, RecvCQ: w.cq, Context: q, QKey: qkey,
+		Type: typ, SendCQ: w.cq, RecvCQ: w.cq, UserData: q, QKey: qkey,
 		MaxSendWR: queueDepth, MaxRecvWR: queueDepth, MaxSendSGE: mostSGEs, MaxRecvSGE: mostSGEs, MaxInline: 32,
 		MTU: oneOf(w.dice, verbs.MTU256, verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU4096), ReadDepth: oneOf(w.dice, 1, 2, 4, 16),
 	}

@@ -73,8 +73,8 @@ func newWorld(t *testing.T, d dice) *world {
 	fabric := sim.New(nil)
 	cfg := &verbs.Config{Network: fabric, DeferKeyErrors: d.oneIn(2)}
 	if d.oneIn(5) { // the misuse checks follow packets too
-		w.kit = verbstest.NewNet(t, &verbstest.Options{Network: fabric, Ignore: verbstest.Leaks})
-		cfg.Network = w.kit.Config().Network
+		w.kit = verbstest.NewNet(t, &verbstest.Config{Network: fabric, Ignore: verbstest.Leaks})
+		cfg.Network = w.kit.DeviceConfig().Network
 	}
 	if d.oneIn(5) {
 		cfg.Logger = slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug - 4}))
@@ -84,7 +84,7 @@ func newWorld(t *testing.T, d dice) *world {
 	w.peer, w.stranger, w.group = newHost(t, fabric, addrs[1]), newHost(t, fabric, addrs[2]), netip.MustParseAddrPort(addrs[3])
 	w.pds = [...]*verbs.PD{must(w.dev.AllocPD(nil)), must(w.dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true}))}
 	w.cq = must(w.dev.CreateCQ(128, nil))
-	w.srq = must(w.pds[0].CreateSRQ(verbs.SRQAttr{MaxWR: queueDepth, MaxSGE: mostSGEs, Limit: 2}))
+	w.srq = must(w.pds[0].CreateSRQ(verbs.SRQConfig{MaxWR: queueDepth, MaxSGE: mostSGEs, Limit: 2}))
 	w.bystander = must(w.pds[0].CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: w.cq, RecvCQ: w.cq, MaxSendWR: 1, SignalAll: true}))
 	require.NoError(t, w.bystander.Connect(verbs.Endpoint{Addr: w.peer.addr, QPN: bystanderQPN}, nil))
 

@@ -117,7 +117,7 @@ func (s *scene) watch(dev *verbs.Device, name string, ctx context.Context) *call
 func newScene(t *testing.T, n rig.Net) *scene {
 	s := &scene{t: t, calls: map[*verbs.Device][]*call{}}
 	var set verbs.DeviceSet
-	set.Watch(verbs.Client{Removed: func(d *verbs.Device) { _ = d.Close() }}) // the closers check the result
+	set.Watch(verbs.Watcher{Removed: func(d *verbs.Device) { _ = d.Close() }}) // the closers check the result
 	s.a = rig.NewEnd(t, n, rig.Options{})
 	b := *s.a
 	b.Dev, b.Buf = must(set.Add("b", n.Addr, &verbs.Config{Network: n.Network})), make([]byte, len(s.a.Buf))
@@ -209,7 +209,7 @@ func (s *scene) addTraffic() {
 	write.RKey = key
 	s.add(a.CQ, s.loop(a.Dev, "READs and WRITEs", func() error { return errors.Join(complete(a, read), complete(a, write)) }))
 
-	srq := must(b.PD.CreateSRQ(verbs.SRQAttr{MaxWR: 4}))
+	srq := must(b.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 4}))
 	s.add(srq)
 	shared := *s.b
 	shared.Config.SRQ = srq

@@ -274,7 +274,13 @@ func TestNilArguments(t *testing.T) {
 		_, writing := recorder.WriteTo(io.Discard)
 		for _, err := range []error{opening, writing, recorder.Flush()} {
 			assert.ErrorIs(t, err, verbs.ErrInvalid)
-			assert.ErrorContains(t, err, "inner")
+		}
+		assert.ErrorContains(t, writing, "inner")
+		assert.ErrorContains(t, recorder.Flush(), "inner")
+		if recorder == nil {
+			assert.ErrorContains(t, opening, "Network is a nil *capture.Network")
+		} else {
+			assert.ErrorContains(t, opening, "inner")
 		}
 		assert.Empty(t, recorder.Ladder(1))
 	}

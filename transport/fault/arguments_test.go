@@ -56,7 +56,11 @@ func TestNetworksThatWrapNothing(t *testing.T) {
 	for _, faults := range []*fault.Network{nil, {}, fault.New(nil, nil)} {
 		_, err := verbs.Open("10.0.0.1", &verbs.Config{Network: faults})
 		require.ErrorIs(t, err, verbs.ErrInvalid)
-		assert.ErrorContains(t, err, "inner")
+		if faults == nil {
+			assert.ErrorContains(t, err, "Network is a nil *fault.Network")
+		} else {
+			assert.ErrorContains(t, err, "inner")
+		}
 		assert.ErrorContains(t, faults.Err(), "inner")
 		for _, h := range []*fault.Handle{nil, {}, faults.Add(fault.Rule{})} {
 			h.Remove()

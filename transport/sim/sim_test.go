@@ -20,9 +20,8 @@ func refusal(t *testing.T, f *Network, addr string, kind error) error {
 }
 
 func TestFabricNotFromNew(t *testing.T) {
-	for _, f := range []*Network{nil, {}} {
-		assert.ErrorContains(t, refusal(t, f, "10.0.0.1", verbs.ErrInvalid), "sim.New")
-	}
+	assert.ErrorContains(t, refusal(t, nil, "10.0.0.1", verbs.ErrInvalid), "Network is a nil *sim.Network")
+	assert.ErrorContains(t, refusal(t, &Network{}, "10.0.0.1", verbs.ErrInvalid), "sim.New")
 }
 
 func TestFabricOfAnotherClock(t *testing.T) {
