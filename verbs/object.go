@@ -131,6 +131,7 @@ func (o *object) use(uses []*object) {
 // has the last word on that, under the lock.
 func (g *registry) close(o *object, letGo func() error) error {
 	if err := g.remove(o, letGo); err != nil {
+		g.audit.Refused(o.resource, err)
 		return failed("close", err)
 	}
 	o.resource.release()

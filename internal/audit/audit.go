@@ -118,6 +118,7 @@ func (a *Auditor) Devices() []*Device {
 type Object struct {
 	Name    fmt.Stringer
 	Created Site
+	Refusal error // why its last Close failed, if one has
 	serial  int
 }
 
@@ -130,7 +131,7 @@ func (d *Device) Opened(object fmt.Stringer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.serial++
-	d.objects[object] = Object{object, at, d.serial}
+	d.objects[object] = Object{Name: object, Created: at, serial: d.serial}
 }
 
 // Closed forgets an object. d may be nil.
@@ -141,6 +142,19 @@ func (d *Device) Closed(object fmt.Stringer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.objects, object)
+}
+
+// Refused records why an object could not be closed. d may be nil.
+func (d *Device) Refused(object fmt.Stringer, cause error) {
+	if d == nil {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if o, open := d.objects[object]; open {
+		o.Refusal = cause
+		d.objects[object] = o
+	}
 }
 
 // Open returns the objects that are, oldest first.

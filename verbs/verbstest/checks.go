@@ -74,8 +74,12 @@ func (n *Net) reportLeaks() {
 			if n.opts.Ignore&Leaks != 0 || o.Created.InLibrary() || o.Name == d && n.owned[d] {
 				continue
 			}
+			why := ""
+			if o.Refusal != nil { // as a deferred Close has it, unseen
+				why = "; its Close failed: " + o.Refusal.Error()
+			}
 			if leaks++; leaks <= shown {
-				n.t.Errorf("verbstest: leak on %v: %v, created at %v, is still open", d.Addr, o.Name, o.Created)
+				n.t.Errorf("verbstest: leak on %v: %v, created at %v, is still open%s", d.Addr, o.Name, o.Created, why)
 			}
 		}
 	}

@@ -159,7 +159,9 @@ func (n *Net) PortUp(dev *verbs.Device) {
 }
 
 // Crash closes dev with no goodbye: no last ACK, and no word to the peers of its
-// connections. Its address is free for another device.
+// connections. To have the host come back, open a device at the same address:
+//
+//	dev, err = verbs.Open(dev.Addr().String(), n.DeviceConfig())
 func (n *Net) Crash(dev *verbs.Device) {
 	n.test().Helper()
 	n.device(dev).SetDown(true)

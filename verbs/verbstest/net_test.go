@@ -60,6 +60,16 @@ func TestEnvironment(t *testing.T) {
 	assert.Contains(t, failure(t, newNet), `GOROCE_SEED is "-1"`)
 }
 
+func TestLeakSaysWhyItsCloseFailed(t *testing.T) {
+	s := spyOn(func(t verbstest.TB) {
+		pd := check(verbstest.NewNet(t, nil).Open().AllocPD(nil))
+		defer check(pd.RegMR(nil, 0)).Close()
+		defer pd.Close() // too early
+	})
+	require.Len(t, s.errors, 1)
+	assert.Regexp(t, `leak on .*: PD .* is still open; its Close failed: PD .* is in use by MR 0x`, s.errors[0])
+}
+
 func TestLeaksNameTheirLine(t *testing.T) {
 	bothNetworks(t, func(t *testing.T, opts *verbstest.Config) {
 		var lines []string
