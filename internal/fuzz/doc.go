@@ -13,5 +13,5 @@
 // In the end every request must complete, the connection manager must let go of
 // all that it holds, and a bystander's QP must still work.
 //
-//	go test -run '^$' -fuzz FuzzDevice -fuzztime 10m ./internal/fuzz
+//	go test -run '^$' -fuzz FuzzDevice -fuzztime 10m -fuzzminimizetime 0 ./internal/fuzz
 package fuzz
