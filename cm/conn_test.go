@@ -44,6 +44,20 @@ func TestDisconnectFromADeadPeer(t *testing.T) {
 	})
 }
 
+func TestDisconnectFailsIfTheDeviceClosesFirst(t *testing.T) {
+	for _, lost := range []fault.Kind{fault.DREP, fault.RTU} {
+		virtually(t, rc, func(t *testing.T, l *lab) {
+			l.Faults.Add(fault.Rule{Match: fault.Match{Kind: lost}, Do: fault.Drop()})
+			_, server := l.connect(nil, nil)
+			ended := make(chan error)
+			go func() { ended <- server.Disconnect(t.Context()) }()
+			time.Sleep(time.Second)
+			require.NoError(t, l.server.Dev.Close())
+			assert.ErrorIs(t, <-ended, verbs.ErrClosed, "with every %v lost", lost)
+		})
+	}
+}
+
 func TestLastMessageIsAcknowledgedBeforeTheDREQ(t *testing.T) {
 	everywhere(t, rc, func(t *testing.T, l *lab) {
 		for range 20 {

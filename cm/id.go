@@ -206,6 +206,9 @@ func (c *id) free() {
 
 // abandon ends c in whatever state, and tells the peer once.
 func (c *id) abandon(cause error) {
+	if c.cause != nil && (c.state == dreqSent || c.state.awaitsRTU()) {
+		c.byeErr = cause // a Disconnect may be waiting, and no answer has come
+	}
 	switch s := c.state; {
 	case s == idle:
 		return
@@ -217,11 +220,8 @@ func (c *id) abandon(cause error) {
 		return
 	case s.awaitsREP() && c.transmissions > 0, s.awaitsRTU():
 		c.sendREJ(ReasonTimeout)
-	case s == established:
+	case s == established, s == dreqSent:
 		c.sendDREQOnce()
-	case s == dreqSent:
-		c.sendDREQOnce()
-		c.byeErr = cause // no answer has come
 	}
 	c.end(cause)
 }

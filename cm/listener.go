@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/verbs"
@@ -17,7 +18,7 @@ type ListenConfig struct {
 	// answers [Resolve], and has ports apart from the others.
 	Type verbs.QPType
 	// Backlog is the most requests that wait for Next. More are rejected with
-	// [ReasonNoResources]. Zero means 4096.
+	// [ReasonNoResources]. Zero means 4096, and the most is 65536.
 	Backlog int
 }
 
@@ -47,6 +48,8 @@ func Listen(dev *verbs.Device, port uint16, cfg *ListenConfig) (*Listener, error
 		err = errs.Invalid.Errorf("Type is %d, not verbs.RC, verbs.UC or verbs.UD", uint8(t))
 	case l.cfg.Backlog < 0:
 		err = errs.Invalid.Errorf("Backlog is negative (%d)", l.cfg.Backlog)
+	case l.cfg.Backlog > abi.MaxBacklog:
+		err = errs.Limit.Errorf("Backlog is %d, more than %d", l.cfg.Backlog, abi.MaxBacklog)
 	default:
 		err = do(m, func(_ link.Instant, a *agent) error { return l.bind(a, port) })
 	}

@@ -45,10 +45,11 @@ type Params struct {
 	// Timeout is how long the peer may be silent: while connecting and
 	// disconnecting, with a request outstanding, or when probed. Zero means 30 s.
 	Timeout time.Duration
-	// KeepAlive, if set, has the peer probed once it has been silent for a whole
+	// KeepAlive, if positive, has the peer probed once it has been silent for a whole
 	// such period, so that a side that only waits learns when the other is gone. On
 	// UC only the side that accepts can ask for it. A server should set it: without,
-	// an idle connection to a client that has crashed lasts for ever.
+	// an idle connection to a client that has crashed lasts for ever. It and Timeout
+	// are at most 19 hours.
 	KeepAlive time.Duration
 }
 
@@ -84,8 +85,8 @@ func newOffer(q *verbs.QP, params *Params, room int) (*offer, error) {
 		fillIn("ResponderResources", &o.ResponderResources, o.cfg.ReadDepth, most),
 		fillIn("RNRLimit", &o.RNRLimit, abi.MostRetries, abi.MostRetries-1),
 	)
-	if err == nil && o.KeepAlive < 0 {
-		err = errs.Invalid.Errorf("KeepAlive is negative (%v)", o.KeepAlive)
+	if err == nil && o.KeepAlive > abi.LongestPatience {
+		err = errs.Invalid.Errorf("KeepAlive is %v, more than %v", o.KeepAlive, abi.LongestPatience)
 	}
 	if o.cfg.Type != verbs.RC {
 		o.InitiatorDepth, o.ResponderResources = 0, 0

@@ -98,7 +98,7 @@ func TestAnyAcknowledgementAnswersAProbe(t *testing.T) {
 			start := time.Now()
 			s.Expect("an empty duplicate", wire.Packet{Op: wire.WriteOnly, PSN: wire.NewPSN(0x123455), AckReq: true})
 			assert.GreaterOrEqual(t, time.Since(start), time.Second, "the last was answered")
-			s.Send(wire.Packet{Op: wire.Ack, DestQP: rep.QPN, PSN: wire.NewPSN(psn), Syndrome: wire.ACK})
+			s.Send(wire.Packet{Op: wire.Ack, DestQP: rep.QPN, PSN: wire.NewPSN(psn), Syndrome: wire.PlainACK})
 		}
 		assert.NoError(t, c.Context().Err())
 	})

@@ -117,6 +117,8 @@ func (q *Queue) Push(c *abi.Completion) error {
 		*q.at(q.n) = *c
 		q.n++
 		c.Source.Unpolled++
+	} else {
+		c.Source.Lost = true
 	}
 	q.publish()
 	if q.armed == forAny || q.armed == forSolicited && (c.Solicited || c.Status != abi.Success || err != nil) {
@@ -170,15 +172,21 @@ func (q *Queue) take(limit int, sink abi.Sink) (int, error) {
 func remove(c *abi.Completion) {
 	s := c.Source
 	s.Freed.Add(c.Frees)
-	if s.Unpolled--; s.Unpolled == 0 && s.Polled != nil {
-		close(s.Polled)
-		s.Polled = nil
+	if s.Unpolled--; s.Unpolled == 0 {
+		endWait(s)
 	}
 	c.Source, c.Cause = nil, nil // for the garbage collector
 }
 
+func endWait(s *abi.Source) {
+	if s.Polled != nil {
+		close(s.Polled)
+		s.Polled = nil
+	}
+}
+
 func discard(c *abi.Completion) {
-	c.Source.Discarded.Add(1)
+	c.Source.Abandoned.Add(1)
 	remove(c)
 }
 
@@ -189,23 +197,42 @@ func (q *Queue) Unpolled(source *abi.Source) int {
 	return source.Unpolled
 }
 
-// AwaitPolled waits until q holds no entry from source.
-func (q *Queue) AwaitPolled(ctx context.Context, source *abi.Source) error {
-	q.mu.Lock()
-	if source.Unpolled == 0 {
-		q.mu.Unlock()
-		return nil
+// AwaitPolled waits until q holds no entry from source, or source.Abandoned is no
+// longer abandoned. It fails at once if q has refused an entry from source.
+func (q *Queue) AwaitPolled(ctx context.Context, source *abi.Source, abandoned uint32) error {
+	polled, err := q.beginWait(source, abandoned)
+	if polled == nil {
+		return err
 	}
-	if source.Polled == nil {
-		source.Polled = make(chan struct{})
-	}
-	polled := source.Polled
-	q.mu.Unlock()
 	select {
 	case <-polled:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+func (q *Queue) beginWait(source *abi.Source, abandoned uint32) (<-chan struct{}, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case source.Lost:
+		return nil, q.err
+	case source.Unpolled == 0, source.Abandoned.Load() != abandoned:
+		return nil, nil
+	case source.Polled == nil:
+		source.Polled = make(chan struct{})
+	}
+	return source.Polled, nil
+}
+
+// Abandon leaves the entries from source to be polled, and ends the waits for that.
+func (q *Queue) Abandon(source *abi.Source) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if source.Unpolled > 0 {
+		source.Abandoned.Add(1)
+		endWait(source)
 	}
 }
 

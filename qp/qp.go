@@ -134,35 +134,35 @@ func (q *QP) Stop(cause error) {
 }
 
 // Drain moves the QP to ERR unless it is in RESET, and waits until all its
-// completions have been polled. It fails if some are discarded instead.
+// completions have been polled. It fails if some are lost or abandoned instead.
 func (q *QP) Drain(ctx context.Context) error {
-	discarded := func() uint32 { return q.sq.source.Discarded.Load() + q.rq.source.Discarded.Load() }
+	send, recv := &q.sq.source, &q.rq.source
 	q.lockAll()
-	before, err := discarded(), q.gone
+	sends, recvs, err := send.Abandoned.Load(), recv.Abandoned.Load(), q.gone
 	if q.State() != abi.Reset {
 		q.fail(errors.New("it is being drained"))
 		err = nil
 	}
 	q.unlockAll()
 	if err == nil {
-		err = q.sq.cq.AwaitPolled(ctx, &q.sq.source)
+		err = q.sq.cq.AwaitPolled(ctx, send, sends)
 	}
 	if err == nil {
-		err = q.rq.cq.AwaitPolled(ctx, &q.rq.source)
+		err = q.rq.cq.AwaitPolled(ctx, recv, recvs)
 	}
-	if err == nil && discarded() != before {
-		return q.whyDiscarded()
+	if err == nil && (send.Abandoned.Load() != sends || recv.Abandoned.Load() != recvs) {
+		return q.whyAbandoned()
 	}
 	return err
 }
 
-func (q *QP) whyDiscarded() error {
+func (q *QP) whyAbandoned() error {
 	q.e.link.Lock()
 	defer q.e.link.Unlock()
 	if q.gone == nil && q.State() != abi.Error {
-		return errs.State.Errorf("it was moved to RESET, which discarded completions that had not been polled")
+		return errs.State.Errorf("it was moved to RESET before its completions had been polled")
 	}
-	return errs.Closed.Errorf("it was closed, which discarded completions that had not been polled")
+	return errs.Closed.Errorf("it was closed before its completions had been polled")
 }
 
 // lockAll stops the engine and the posters. It first sends the ACKs that are

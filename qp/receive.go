@@ -65,9 +65,12 @@ func (q *QP) flushReceives(cause error) {
 func (q *QP) discardReceives(cause error) {
 	if q.srq == nil {
 		q.rq.reset()
-	} else if q.holding {
+		return
+	}
+	if q.holding {
 		_ = q.completeReceive(&abi.Completion{Status: abi.Flushed, Cause: cause}) // the CQ reports its own overrun
 	}
+	q.rq.cq.Abandon(&q.rq.source)
 }
 
 // receivePD returns the domain that the receives' memory must be in.

@@ -92,7 +92,7 @@ func (q *QP) volunteer() {
 }
 
 func (q *QP) acknowledge() {
-	q.resp.ack, q.resp.volunteerAt = acknowledgement{true, wire.ACK, q.resp.written}, link.Never
+	q.resp.ack, q.resp.volunteerAt = acknowledgement{true, wire.PlainACK, q.resp.written}, link.Never
 	q.scheduleResponder()
 }
 
@@ -203,7 +203,7 @@ func (q *QP) answer(out *link.Batch, r *reply) error {
 	psn := r.psn.Add(int(r.next))
 	if r.op == wire.FetchAdd || r.op == wire.CompareSwap {
 		p := q.packet(out, wire.AtomicAck, psn)
-		p.Syndrome, p.MSN, p.Original = wire.ACK, r.msn, r.original
+		p.Syndrome, p.MSN, p.Original = wire.PlainACK, r.msn, r.original
 		return nil
 	}
 	var payload []byte // an atomic write and a flush get an empty READ response
@@ -229,7 +229,7 @@ func (q *QP) answer(out *link.Batch, r *reply) error {
 	p := q.packet(out, readResponses.pick(r.next == r.from, r.next+1 == r.packets), psn)
 	p.Payload = payload
 	if p.Op != wire.ReadResponseMiddle {
-		p.Syndrome, p.MSN = wire.ACK, r.msn
+		p.Syndrome, p.MSN = wire.PlainACK, r.msn
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func TestTimeoutIsExactAndRetriesWithOnePacket(t *testing.T) {
 	s.expectSilence("not yet")
 	s.wait(1)
 	s.expect("one packet", asking(data(wire.SendFirst, 0, mtu)))
-	s.inject(ack(0, wire.ACK, 0))
+	s.inject(ack(0, wire.PlainACK, 0))
 	s.expect("progress opens the window", data(wire.SendMiddle, 1, mtu), data(wire.SendLast, 2, mtu))
 	s.wait(timeout)
 	s.expect("and has refilled the count", asking(data(wire.SendMiddle, 1, mtu)))
@@ -72,7 +72,7 @@ func TestLateACKOvertakesTheRetry(t *testing.T) {
 	s.post(2, verbs.OpSend, 0)
 	s.sent()
 	s.wait(timeout)
-	s.inject(ack(2, wire.ACK, 1))
+	s.inject(ack(2, wire.PlainACK, 1))
 	s.Done(1)
 	s.expect("only what is still missing", send(3))
 }
@@ -83,7 +83,7 @@ func TestTimeoutZeroWaitsForEver(t *testing.T) {
 	s.sent()
 	s.wait(time.Hour)
 	s.expectSilence("there is no timer")
-	s.inject(ack(0, wire.ACK, 1))
+	s.inject(ack(0, wire.PlainACK, 1))
 	s.Done(1)
 }
 
@@ -121,10 +121,10 @@ func TestImpliedNAKAsksForTheTail(t *testing.T) {
 		s.sent()
 		s.inject(response(wire.ReadResponseFirst, 1, mtu, 2))
 		s.Done(1)
-		s.inject(response(wire.ReadResponseLast, 3, 88, 2), ack(4, wire.ACK, 3))
+		s.inject(response(wire.ReadResponseLast, 3, 88, 2), ack(4, wire.PlainACK, 3))
 		s.Quiet()
 		s.expect("once, from the lost response", s.read(2, mtu, 600-mtu), send(4))
-		s.inject(response(again[0], 2, mtu, 2), response(again[1], 3, 88, 2), ack(4, wire.ACK, 3))
+		s.inject(response(again[0], 2, mtu, 2), response(again[1], 3, 88, 2), ack(4, wire.PlainACK, 3))
 		s.Done(2)
 		s.Done(3)
 		assert.Equal(t, make([]byte, 600), s.Buf[:600])
@@ -135,7 +135,7 @@ func TestACKCannotCompleteAnAtomic(t *testing.T) {
 	s := newScript(t, wide)
 	s.post(1, verbs.OpFetchAdd, 8)
 	s.sent()
-	s.inject(ack(0, wire.ACK, 1))
+	s.inject(ack(0, wire.PlainACK, 1))
 	s.Quiet()
 	s.expect("its result is still wanted", s.add(0, 0))
 }
@@ -204,7 +204,7 @@ func TestQPsTakeTurnsInOneWindow(t *testing.T) {
 	for i, p := range packets {
 		assert.Equal(t, i%4 == 3, p.AckReq, "each turn asks for an ACK")
 	}
-	s.inject(ack(3, wire.ACK, 0))
+	s.inject(ack(3, wire.PlainACK, 0))
 	assert.Equal(t, map[uint32]int{peerQPN + 1: 4}, destinations(s.sent()), "it was next in line")
 }
 

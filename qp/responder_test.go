@@ -22,7 +22,7 @@ func TestGapDrawsOneNAK(t *testing.T) {
 	s.inject(send(3))
 	s.expectSilence("this gap has been reported")
 	s.inject(send(0))
-	s.expect("the gap is filled", ack(0, wire.ACK, 1))
+	s.expect("the gap is filled", ack(0, wire.PlainACK, 1))
 	s.inject(send(2))
 	s.expect("a new gap", ack(1, wire.NAKSequence, 1))
 }
@@ -37,7 +37,7 @@ func TestACKsAreCoalescedAndOnlyOnRequest(t *testing.T) {
 	s.inject(unasked)
 	s.expectSilence("no ACK was asked for")
 	s.inject(send(1), send(2), send(3))
-	s.expect("one ACK for the batch", ack(3, wire.ACK, 4))
+	s.expect("one ACK for the batch", ack(3, wire.PlainACK, 4))
 }
 
 func TestDuplicatesAreAcknowledgedAndNotExecuted(t *testing.T) {
@@ -46,12 +46,12 @@ func TestDuplicatesAreAcknowledgedAndNotExecuted(t *testing.T) {
 	s.Recv(2)
 	write := s.at(data(wire.WriteOnly, 1, 1), 0, 1)
 	s.inject(send(0), write)
-	s.expect("both are done", ack(1, wire.ACK, 2))
+	s.expect("both are done", ack(1, wire.PlainACK, 2))
 	s.Done(1)
 	s.Buf[0] = 9
 	for _, p := range []wire.Packet{send(0), write, send(2 - 1<<23)} {
 		s.inject(p)
-		s.expect("the newest PSN, and the same MSN", ack(1, wire.ACK, 2))
+		s.expect("the newest PSN, and the same MSN", ack(1, wire.PlainACK, 2))
 	}
 	s.Quiet()
 	assert.EqualValues(t, 9, s.Buf[0])
@@ -64,7 +64,7 @@ func TestRNRNamesThePacketThatNeedsTheReceive(t *testing.T) {
 	s.expect("no sequence NAK follows", ack(1, wire.RNR(26), 0))
 	s.Recv(1)
 	s.inject(last)
-	s.expect("the message goes on from there", ack(1, wire.ACK, 1))
+	s.expect("the message goes on from there", ack(1, wire.PlainACK, 1))
 	assert.EqualValues(t, mtu+1, s.Done(1).ByteLen)
 }
 
@@ -108,7 +108,7 @@ func TestAnswersLeaveInPSNOrder(t *testing.T) {
 	s.Recv(1)
 	s.Recv(2)
 	s.inject(send(0), s.read(1, 0, 1), send(2))
-	s.expect("the response stands for the first ACK", response(wire.ReadResponseOnly, 1, 1, 2), ack(2, wire.ACK, 3))
+	s.expect("the response stands for the first ACK", response(wire.ReadResponseOnly, 1, 1, 2), ack(2, wire.PlainACK, 3))
 	s.inject(s.read(3, 0, 1), s.read(4, 0, 1), s.read(5, 0, 1))
 	s.expect("one READ too many, refused after the others",
 		response(wire.ReadResponseOnly, 3, 1, 4), response(wire.ReadResponseOnly, 4, 1, 5), ack(5, wire.NAKInvalidRequest, 5))
@@ -174,7 +174,7 @@ func TestStrayPacketsAreCountedDrops(t *testing.T) {
 		"drop_qp_type":        data(wire.SendOnly.On(wire.UC), 0, 0),
 		"drop_cnp":            data(wire.CNP, 0, 16),
 		"drop_stale_response": ack(-1, wire.NAKAccess, 0),
-		"drop_unsent_psn":     ack(1, wire.ACK, 0),
+		"drop_unsent_psn":     ack(1, wire.PlainACK, 0),
 		"drop_syndrome":       ack(0, 0x40, 0),
 	} {
 		s.inject(p)
@@ -188,7 +188,7 @@ func TestStrayPacketsAreCountedDrops(t *testing.T) {
 	limited := send(0)
 	limited.PKey, limited.MigReq = 0x7fff, true
 	s.injectFrom(netip.AddrPortFrom(peerAddr.Addr(), 50000), limited)
-	s.expect("a peer on the standard port sends from any", ack(0, wire.ACK, 1))
+	s.expect("a peer on the standard port sends from any", ack(0, wire.PlainACK, 1))
 }
 
 func TestPeerOnAnotherPortMustSendFromIt(t *testing.T) {
@@ -204,7 +204,7 @@ func TestLateDuplicateReadOfAClosedRegionSparesTheQP(t *testing.T) {
 	s.sent()
 	require.NoError(t, s.MR.Close())
 	s.inject(s.read(0, 0, 2*mtu), send(2))
-	s.expect("the NAK is stale to a peer that has its data", ack(0, wire.NAKAccess, 1), ack(2, wire.ACK, 2))
+	s.expect("the NAK is stale to a peer that has its data", ack(0, wire.NAKAccess, 1), ack(2, wire.PlainACK, 2))
 	s.Done(1)
 }
 
@@ -214,5 +214,5 @@ func TestSwappedPacketsInOneBatch(t *testing.T) {
 	s.inject(write(1), write(0))
 	s.expect("the one that came early must be sent again", ack(1, wire.NAKSequence, 1))
 	s.inject(write(1), write(3), write(2), write(3))
-	s.expect("nothing is missing by the end of the batch", ack(3, wire.ACK, 4))
+	s.expect("nothing is missing by the end of the batch", ack(3, wire.PlainACK, 4))
 }

@@ -156,11 +156,11 @@ func ack(i int, syndrome wire.Syndrome, msn uint32) wire.Packet {
 }
 
 func response(op wire.Opcode, i, n int, msn uint32) wire.Packet {
-	return wire.Packet{Op: op, PSN: psn(i), Syndrome: wire.ACK, MSN: msn, Payload: make([]byte, n)}
+	return wire.Packet{Op: op, PSN: psn(i), Syndrome: wire.PlainACK, MSN: msn, Payload: make([]byte, n)}
 }
 
 func atomicAck(i int, original uint64, msn uint32) wire.Packet {
-	return wire.Packet{Op: wire.AtomicAck, PSN: psn(i), Syndrome: wire.ACK, MSN: msn, Original: original}
+	return wire.Packet{Op: wire.AtomicAck, PSN: psn(i), Syndrome: wire.PlainACK, MSN: msn, Original: original}
 }
 
 // at aims p at n bytes of the script's buffer. Requests that the tests post

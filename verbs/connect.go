@@ -17,7 +17,7 @@ type ConnectConfig struct {
 	Deny Access
 	// Timeout is how long the peer may be silent before a request fails with
 	// [StatusRetryExceeded]. It is rounded up, to less than double. Zero
-	// means 30 s.
+	// means 30 s, and the most is 19 hours.
 	Timeout time.Duration
 }
 

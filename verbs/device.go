@@ -167,7 +167,8 @@ func (d *Device) checkOwner(name string, owner *Device) error {
 
 // Close closes everything that was made on the device, wakes those who wait on
 // it, and frees its address. Work in progress is dropped without completions.
-// Once Close returns, the device touches no registered memory.
+// Once Close returns, the device touches no registered memory, and the handler of
+// [Config.Logger] has had its last event.
 //
 // Close before the program exits. The acknowledgement of the last message
 // received may not have left yet, and without it the peer's send fails.

@@ -35,7 +35,9 @@
 //
 // Every handle is safe for concurrent use, Close included, which wakes those who
 // wait on it. Only a call that takes a context waits for a peer or for another
-// goroutine's progress. The others at most wait out the batch of packets in hand.
+// goroutine's progress. The others at most wait out the batch of packets in hand,
+// except that [Open] may look a host name up, and [Device.Close] waits for the
+// handler of [Config.Logger].
 //
 // # Security
 //

@@ -11,7 +11,7 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-func TestDrainFailsIfCompletionsAreDiscarded(t *testing.T) {
+func TestDrainFailsIfCompletionsAreAbandoned(t *testing.T) {
 	for name, c := range map[string]struct {
 		end  func(*rig.End) error
 		want error
@@ -21,15 +21,35 @@ func TestDrainFailsIfCompletionsAreDiscarded(t *testing.T) {
 		"reset":        {func(e *rig.End) error { e.Move(verbs.StateReset); return nil }, verbs.ErrState},
 		"poll, close":  {func(e *rig.End) error { e.Next(); return e.QP.Close() }, nil},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			e := rig.NewEnd(t, rig.Sim(), rig.Options{})
-			require.NoError(t, e.QP.Init())
-			e.Recv(1)
+		check := func(t *testing.T, e *rig.End) {
 			drained := make(chan error)
 			go func() { drained <- e.QP.Drain(t.Context()) }()
 			synctest.Wait()
 			require.NoError(t, c.end(e))
 			assert.ErrorIs(t, <-drained, c.want, name)
+		}
+		synctest.Test(t, func(t *testing.T) {
+			e := rig.NewEnd(t, rig.Sim(), rig.Options{})
+			require.NoError(t, e.QP.Init())
+			e.Recv(1)
+			check(t, e)
+		})
+		synctest.Test(t, func(t *testing.T) {
+			from, to, srq, m := sharing(t, rig.Sim(), rig.Options{}, verbs.SRQConfig{MaxWR: 1})
+			require.NoError(t, srq.PostRecv(slot(m, 0)))
+			run(from[0], from[0].WR(0, verbs.OpSend, 3, to[0]))
+			check(t, to[0])
 		})
 	}
+}
+
+func TestDrainFailsIfItsFlushOverrunsTheCQ(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := rig.NewEnd(t, rig.Sim(), rig.Options{})
+		require.NoError(t, e.CQ.Resize(1))
+		require.NoError(t, e.QP.Init())
+		e.Recv(1)
+		e.Recv(2)
+		assert.ErrorIs(t, e.QP.Drain(t.Context()), verbs.ErrOverrun)
+	})
 }

@@ -20,7 +20,8 @@ import (
 // where the fields after the address may come in any order, and all but qpn and
 // psn may be left out. Numbers are decimal or, after 0x, hexadecimal. Case and
 // spaces round the fields do not matter. The address is as for [Open], but no host
-// name is looked up. Later releases will read what this one writes.
+// name is looked up. Later releases will read what this one writes,
+// and write a field that this one would refuse only if the program has set it.
 type Endpoint struct {
 	Addr netip.AddrPort // of the device; port 0 means 4791
 	QPN  QPN

@@ -110,7 +110,7 @@ var statusMistakes = map[verbs.Status][]statusMistake{
 		{name: "opcode", fail: func(m *mistake) (*rig.End, string) {
 			e, peer := facing(m.T, m.net, func(*verbs.QPAttr) {})
 			e.Post(e.WR(1, verbs.OpRead, 8, e))
-			peer.Send(answer(wire.AtomicAck, 0, 0, wire.ACK, 1))
+			peer.Send(answer(wire.AtomicAck, 0, 0, wire.PlainACK, 1))
 			return e, textf("READ: QP %v at %v answered PSN %v with RC Atomic Acknowledge", peer.QPN, peer.Endpoint().Addr, psn(0))
 		}},
 	},

@@ -17,6 +17,13 @@ import (
 //
 // A queue's memory is allocated whole when it is created: about 150 bytes for a
 // request or a completion, 40 for each SGE of a request, and its inline bytes.
+//
+// The other limits are the same on every device:
+//
+//   - A Timeout or KeepAlive: 19 hours.
+//   - A listener's Backlog: 65536.
+//   - The ReceiveBuffer or SendBuffer of an rsocket: 256 MiB.
+//   - The connection manager's private data: cm.MaxConnectData and the constants beside it.
 type Limits struct {
 	MaxPD  int // PDs open at a time: 1048576
 	MaxMR  int // MRs open at a time: 3145728
@@ -63,7 +70,8 @@ func (a Limits) withDefaults() (Limits, error) {
 	return a, abi.CheckMTU("Limits.MaxMTU", int(a.MaxMTU), int(MTU4096))
 }
 
-// Limits returns the device's limits, with the defaults filled in.
+// Limits returns the device's limits, with the defaults filled in. One that was
+// given as -1 is zero here, so to open another device like it, reuse the [Config].
 func (d *Device) Limits() Limits {
 	if !d.made() {
 		return Limits{}

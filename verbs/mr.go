@@ -162,13 +162,14 @@ func (m *MR) Addr() uint64 {
 }
 
 // SGE names length bytes of the region, from offset on. A range that is not in
-// the region gives an SGE that fails when it is used.
+// the region, or a nil m, gives an SGE that fails when it is used.
 func (m *MR) SGE(offset, length int) SGE {
-	if !m.made() {
-		return SGE{}
+	s := SGE{Length: uint32(min(uint64(length), math.MaxUint32))}
+	if m.made() {
+		r, _ := m.current()
+		s.Addr, s.LKey = r.Addr()+uint64(offset), Key(r.Key())
 	}
-	r, _ := m.current()
-	return SGE{Addr: r.Addr() + uint64(offset), Length: uint32(min(uint64(length), math.MaxUint32)), LKey: Key(r.Key())}
+	return s
 }
 
 // Do calls f while the device moves no byte, so f may read and write memory

@@ -196,7 +196,8 @@ func (q *QP) State() State {
 // until its last completion has been polled or ctx ends. Some other goroutine
 // must do that polling. Afterwards the QP can be closed with nothing lost. In RESET
 // Drain leaves the state alone. If the QP is closed, or is closed or reset meanwhile
-// with completions unpolled, Drain fails with [ErrClosed] or [ErrState].
+// with completions unpolled, Drain fails with [ErrClosed] or [ErrState]; if a CQ has
+// lost one of them, with [ErrOverrun].
 func (q *QP) Drain(ctx context.Context) error {
 	if !q.made() {
 		return failed("drain", errNoQP)

@@ -64,24 +64,24 @@ func TestResponderOnTheWire(t *testing.T) {
 		e.Recv(1)
 		e.Recv(2)
 		peer.Send(last)
-		peer.Expect("no credit count, and the MSN counts messages", ack(1, wire.ACK, 1))
+		peer.Expect("no credit count, and the MSN counts messages", ack(1, wire.PlainACK, 1))
 		e.Done(1)
 		for _, i := range []int{1, 2 - 1<<23} {
 			peer.Send(send(i))
-			peer.Expect("a duplicate draws the newest PSN and leaves the MSN", ack(1, wire.ACK, 1))
+			peer.Expect("a duplicate draws the newest PSN and leaves the MSN", ack(1, wire.PlainACK, 1))
 		}
 		e.Quiet()
 
 		peer.Send(read(2, 0, 600))
-		peer.Expect("a READ takes a PSN per packet", answer(wire.ReadResponseFirst, 2, mtu, wire.ACK, 2),
-			packet(wire.ReadResponseMiddle, 3, mtu), answer(wire.ReadResponseLast, 4, 88, wire.ACK, 2))
+		peer.Expect("a READ takes a PSN per packet", answer(wire.ReadResponseFirst, 2, mtu, wire.PlainACK, 2),
+			packet(wire.ReadResponseMiddle, 3, mtu), answer(wire.ReadResponseLast, 4, 88, wire.PlainACK, 2))
 		e.MR.Do(func() { e.Buf[599] = 7 })
 		peer.Send(read(4, 512, 88))
-		tail := answer(wire.ReadResponseOnly, 4, 88, wire.ACK, 2)
+		tail := answer(wire.ReadResponseOnly, 4, 88, wire.PlainACK, 2)
 		tail.Payload[87] = 7
 		peer.Expect("its tail, from memory as it is now", tail)
 
-		add, result := aimed(packet(wire.FetchAdd, 5, 0), e, 0, 0), answer(wire.AtomicAck, 5, 0, wire.ACK, 3)
+		add, result := aimed(packet(wire.FetchAdd, 5, 0), e, 0, 0), answer(wire.AtomicAck, 5, 0, wire.PlainACK, 3)
 		add.Swap = 0x0102
 		for range 2 {
 			peer.Send(add)
@@ -89,12 +89,12 @@ func TestResponderOnTheWire(t *testing.T) {
 		}
 		e.MR.Do(func() { assert.EqualValues(t, 0x0102, binary.NativeEndian.Uint64(e.Buf)) })
 		peer.Send(read(6, 0, 0))
-		peer.Expect("an empty READ takes one PSN", answer(wire.ReadResponseOnly, 6, 0, wire.ACK, 4))
+		peer.Expect("an empty READ takes one PSN", answer(wire.ReadResponseOnly, 6, 0, wire.PlainACK, 4))
 
 		stranger, limited := send(7), send(7)
 		stranger.PKey, limited.PKey, limited.MigReq = 0x8001, 0x7fff, true
 		peer.Send(read(4, 512, 88), packet(wire.CNP, 0, 16), stranger, packet(wire.SendOnly.On(wire.UC), 7, 0), limited)
-		peer.Expect("all are dropped but the last", ack(7, wire.ACK, 5))
+		peer.Expect("all are dropped but the last", ack(7, wire.PlainACK, 5))
 		for _, counter := range []string{"drop_no_replay", "drop_cnp", "drop_pkey", "drop_qp_type"} {
 			assert.EqualValues(t, 1, e.Counter(counter), counter)
 		}
@@ -133,14 +133,14 @@ func TestRequesterOnTheWire(t *testing.T) {
 
 		e.Post(e.WR(3, verbs.OpSend, 0, e), e.WR(4, verbs.OpRead, 600, e), e.WR(5, verbs.OpSend, 0, e), e.WR(6, verbs.OpRead, 1, e), e.WR(7, verbs.OpSend, 0, e))
 		peer.Expect("the second READ waits, and blocks what follows", packet(wire.SendOnly, 4, 0), read(5, 0, 600), packet(wire.SendOnly, 8, 0))
-		peer.Send(answer(wire.ReadResponseFirst, 5, mtu, wire.ACK, 4))
+		peer.Send(answer(wire.ReadResponseFirst, 5, mtu, wire.PlainACK, 4))
 		e.Done(3)
-		peer.Send(ack(8, wire.ACK, 5))
+		peer.Send(ack(8, wire.PlainACK, 5))
 		peer.Expect("an implied NAK", read(6, mtu, 600-mtu), packet(wire.SendOnly, 8, 0))
-		peer.Send(packet(wire.ReadResponseMiddle, 6, mtu), answer(wire.ReadResponseLast, 7, 88, wire.ACK, 4))
+		peer.Send(packet(wire.ReadResponseMiddle, 6, mtu), answer(wire.ReadResponseLast, 7, 88, wire.PlainACK, 4))
 		e.Done(4)
 		peer.Expect("the depth is free again", read(9, 0, 1), packet(wire.SendOnly, 10, 0))
-		peer.Send(answer(wire.ReadResponseOnly, 9, 1, wire.ACK, 6), ack(10, wire.ACK, 7))
+		peer.Send(answer(wire.ReadResponseOnly, 9, 1, wire.PlainACK, 6), ack(10, wire.PlainACK, 7))
 		e.Done(5)
 		e.Done(6)
 		e.Done(7)
@@ -189,13 +189,13 @@ func TestStrayAnswersAndDatagrams(t *testing.T) {
 		e.Post(e.WR(1, verbs.OpSend, 0, e))
 		peer.Expect("the request", packet(wire.SendOnly, 0, 0))
 		toGroup := wire.Packet{Op: wire.SendOnly.On(wire.UD), DestQP: wire.MulticastQP}
-		peer.Send(ack(1, wire.ACK, 0), ack(-1, wire.NAKAccess, 0), ack(0, 0x40, 0), toGroup)
+		peer.Send(ack(1, wire.PlainACK, 0), ack(-1, wire.NAKAccess, 0), ack(0, 0x40, 0), toGroup)
 		e.Await("drop_no_group", 1)
 		for _, counter := range []string{"drop_unsent_psn", "drop_stale_response", "drop_syndrome"} {
 			assert.EqualValues(t, 1, e.Counter(counter), counter)
 		}
 		e.Quiet()
-		peer.Send(ack(0, wire.ACK, 1))
+		peer.Send(ack(0, wire.PlainACK, 1))
 		e.Done(1)
 	})
 }

@@ -2,13 +2,14 @@ package rsocket
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
-	"strings"
 
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/internal/abi"
 	"github.com/goroce/goroce/internal/address"
+	"github.com/goroce/goroce/verbs"
 )
 
 // resolve returns at least one address that a device at local can call, or an error.
@@ -38,17 +39,19 @@ func resolve(ctx context.Context, local netip.Addr, addr string, udpPort uint16)
 
 // lookup returns at least one address, or an error.
 func lookup(ctx context.Context, local netip.Addr, host string) ([]netip.Addr, error) {
-	switch ip, err := netip.ParseAddr(host); {
-	case host == "":
+	if host == "" {
 		return []netip.Addr{local}, nil
-	case err == nil:
-		return []netip.Addr{ip}, nil
-	case strings.ContainsAny(host, ":%"), strings.Trim(host, "0123456789.") == "": // meant as an IP address
-		return nil, invalid("the host in addr is no IP address: %w", err)
-	case local.Is4():
-		return net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
 	}
-	return net.DefaultResolver.LookupNetIP(ctx, "ip6", host)
+	ips, err := address.Host(host, func(name string) ([]netip.Addr, error) {
+		if local.Is4() {
+			return net.DefaultResolver.LookupNetIP(ctx, "ip4", name)
+		}
+		return net.DefaultResolver.LookupNetIP(ctx, "ip6", name)
+	})
+	if errors.Is(err, verbs.ErrInvalid) {
+		err = invalid("the host in addr: %w", err)
+	}
+	return ips, err
 }
 
 // netAddr returns a in the type that socket programs look for.

@@ -5,6 +5,9 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/internal/abi"
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/transport/wire"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -36,8 +39,6 @@ const (
 	smallestBuffer = 4 << 10
 	defaultBuffer  = 256 << 10
 	largestBuffer  = 256 << 20
-	largestBacklog = 1 << 16
-	longestTimeout = 19 * time.Hour // that the connection manager takes
 )
 
 // settle checks what a caller gave, and returns cfg with its defaults filled in.
@@ -45,17 +46,24 @@ func settle(dev *verbs.Device, cfg *Config) (Config, error) {
 	c := *cmp.Or(cfg, &Config{})
 	c.ReceiveBuffer, c.SendBuffer = cmp.Or(c.ReceiveBuffer, defaultBuffer), cmp.Or(c.SendBuffer, defaultBuffer)
 	c.Timeout, c.KeepAlive = cmp.Or(c.Timeout, 30*time.Second), max(0, cmp.Or(c.KeepAlive, 15*time.Second))
-	c.Backlog = cmp.Or(c.Backlog, 64)
+	c.Backlog, c.PeerUDPPort = cmp.Or(c.Backlog, 64), cmp.Or(c.PeerUDPPort, wire.Port)
 	if dev == nil || !dev.Addr().IsValid() {
 		return c, invalid("dev is not a device from verbs.Open")
 	}
 	return c, cmp.Or(
-		inRange("Timeout", c.Timeout, 0, longestTimeout),
-		inRange("KeepAlive", c.KeepAlive, 0, longestTimeout),
-		inRange("ReceiveBuffer", c.ReceiveBuffer, smallestBuffer, largestBuffer),
-		inRange("SendBuffer", c.SendBuffer, smallestBuffer, largestBuffer),
-		inRange("Backlog", c.Backlog, 1, largestBacklog),
+		inRange("Timeout", c.Timeout, 0, abi.LongestPatience),
+		inRange("KeepAlive", c.KeepAlive, 0, abi.LongestPatience),
+		checkSize("ReceiveBuffer", c.ReceiveBuffer, smallestBuffer, largestBuffer),
+		checkSize("SendBuffer", c.SendBuffer, smallestBuffer, largestBuffer),
+		checkSize("Backlog", c.Backlog, 1, abi.MaxBacklog),
 	)
+}
+
+func checkSize(name string, v, least, most int) error {
+	if v > most {
+		return errs.Limit.Errorf("%s is %v, more than %v", name, v, most)
+	}
+	return inRange(name, v, least, most)
 }
 
 func inRange[N int | time.Duration](name string, v, least, most N) error {

@@ -246,7 +246,7 @@ func TestIdleConnectionHoldsLittleMoreThanItsBuffers(t *testing.T) {
 		time.Sleep(time.Minute)
 		synctest.Wait() // for the timers of that instant
 		heap, stacks := inUse()
-		goroutines := runtime.NumGoroutine()
+		goroutines := rig.Goroutines()
 		for range pairs {
 			open()
 		}
@@ -256,7 +256,7 @@ func TestIdleConnectionHoldsLittleMoreThanItsBuffers(t *testing.T) {
 		each := (heapAfter-heap+stacksAfter-stacks)/(2*pairs) - 2*buffer
 		t.Logf("%d bytes besides the buffers, %d of them stacks", each, (stacksAfter-stacks)/(2*pairs))
 		assert.LessOrEqual(t, each, int64(16*kib))
-		assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
+		assert.LessOrEqual(t, rig.Goroutines(), goroutines)
 
 		for _, c := range conns {
 			require.NoError(t, c.Close())

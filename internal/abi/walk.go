@@ -16,9 +16,15 @@ const (
 	RemoteRights    = mr.RemoteWrite | mr.RemoteRead | mr.RemoteAtomic | mr.FlushGlobal
 )
 
+// The limits of options that are not a device's; see verbs.Limits.
+const (
+	LongestPatience = 19 * time.Hour // about what MostRetries of the greatest AckTimeout take
+	MaxBacklog      = 1 << 16
+)
+
 // CheckPatience tests an option named Timeout.
 func CheckPatience(d time.Duration) error {
-	if d < 0 || d > (MostRetries+1)*AckTimeout(31) {
+	if d < 0 || d > LongestPatience {
 		return errs.Invalid.Errorf("Timeout is %v, not between zero and 19 hours", d)
 	}
 	return nil

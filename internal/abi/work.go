@@ -188,12 +188,14 @@ type Source struct {
 	// Freed counts the slots that polling has freed, in the queue that the
 	// requests were posted to.
 	Freed *atomic.Uint32
-	// Discarded counts its completions that were removed without being polled.
-	Discarded atomic.Uint32
+	// Abandoned grows when the queue, or its CQ, lets go of completions that
+	// have not been polled.
+	Abandoned atomic.Uint32
 
 	// The CQ's lock guards these.
 	Unpolled int           // its completions in the CQ
 	Polled   chan struct{} // if set, closed when there are none
+	Lost     bool          // the CQ has refused one
 }
 
 // A Completion is an entry of a completion queue.

@@ -3,6 +3,7 @@ package address
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -33,19 +34,29 @@ func Trim(text string) string {
 	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
 }
 
-func refuse(format string, args ...any) error {
-	return errs.Invalid.Errorf(`%s; want an IP address and an optional port, such as "127.0.0.1", "127.0.0.1:0" or "[::1]:4791"`,
-		fmt.Sprintf(format, args...))
+// A Resolver returns at least one address of a host name, or an error.
+type Resolver func(name string) ([]netip.Addr, error)
+
+var refuse = errs.Invalid.Errorf
+
+func read(text string, lookup Resolver) (netip.AddrPort, error) {
+	addr, err := readDevice(text, lookup)
+	if errors.Is(err, errs.Invalid) {
+		err = fmt.Errorf(`%w; want an IP address and an optional port, such as "127.0.0.1", "127.0.0.1:0" or "[::1]:4791"`, err)
+	}
+	return addr, err
 }
 
-func read(text string, lookup func(name string) ([]netip.Addr, error)) (netip.AddrPort, error) {
+func readDevice(text string, lookup Resolver) (netip.AddrPort, error) {
 	host, port, err := split(Trim(text))
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
-	ip, err := readHost(host, lookup)
-	switch ip = ip.Unmap(); {
-	case err != nil:
+	ips, err := Host(host, lookup)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	switch ip := ips[max(0, slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Unmap().Is4() }))].Unmap(); {
 	case ip.WithZone("").IsUnspecified():
 		err = errWildcard
 	case ip.IsMulticast(), ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
@@ -89,36 +100,34 @@ func split(text string) (host string, port uint16, err error) {
 	return Trim(host), uint16(n), nil
 }
 
-func readHost(host string, lookup func(name string) ([]netip.Addr, error)) (netip.Addr, error) {
+// Host returns at least one address of a host that is given without port or brackets.
+// Only what can be a name, other than localhost, goes to lookup.
+func Host(host string, lookup Resolver) ([]netip.Addr, error) {
 	if host == "" || host == "*" {
-		return netip.Addr{}, errWildcard
+		return nil, errWildcard
 	}
 	bare, zone, _ := strings.Cut(host, "%")
 	if r, found := findStranger(bare, ".:-_", false); found {
-		return netip.Addr{}, refuse("%q has the character %+q, which is in no address or host name", host, r)
+		return nil, refuse("%q has the character %+q, which is in no address or host name", host, r)
 	}
 	ip, err := netip.ParseAddr(host)
 	switch r, found := findStranger(zone, ".-_@+*() ", true); {
 	case r == ':':
-		return netip.Addr{}, refuse("an IPv6 address goes in brackets if a port follows")
+		return nil, refuse("an IPv6 address goes in brackets if a port follows")
 	case found:
-		return netip.Addr{}, refuse("the zone %q has the character %+q, which is in no interface's name", zone, r)
+		return nil, refuse("the zone %q has the character %+q, which is in no interface's name", zone, r)
 	case err == nil:
-		return ip, nil
+		return []netip.Addr{ip}, nil
 	case strings.Contains(host, ":"):
-		return netip.Addr{}, refuse("%q is not an IPv6 address (%s); one goes in brackets if a port follows", host, detail(err))
+		return nil, refuse("%q is not an IPv6 address (%s); one goes in brackets if a port follows", host, detail(err))
 	case bare != host:
-		return netip.Addr{}, refuse("%q has a zone, which only an IPv6 address can", host)
+		return nil, refuse("%q has a zone, which only an IPv6 address can", host)
 	case endsInNumber(host):
-		return netip.Addr{}, refuse("%q is not an IPv4 address (%s)", host, detail(err))
+		return nil, refuse("%q is not an IPv4 address (%s)", host, detail(err))
 	case strings.EqualFold(strings.TrimSuffix(host, "."), "localhost"):
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
 	}
-	ips, err := lookup(host)
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	return ips[max(0, slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Unmap().Is4() }))], nil
+	return lookup(host)
 }
 
 // findStranger returns the first character of s that is neither a letter, a digit

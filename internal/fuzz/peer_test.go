@@ -28,7 +28,7 @@ func (q *queuePair) mtu() int { return max(int(q.attr.PathMTU), int(verbs.MTU256
 func (q *queuePair) packet(op wire.Opcode, psn wire.PSN) wire.Packet {
 	return wire.Packet{
 		Op: op.On(q.service), PKey: wire.DefaultPKey, DestQP: uint32(q.QPN()), PSN: psn,
-		Syndrome: wire.ACK, QKey: uint32(q.attr.QKey), SrcQP: uint32(q.peerQPN),
+		Syndrome: wire.PlainACK, QKey: uint32(q.attr.QKey), SrcQP: uint32(q.peerQPN),
 	}
 }
 

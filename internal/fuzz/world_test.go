@@ -181,7 +181,7 @@ func (w *world) finish() {
 	time.Sleep(time.Microsecond)
 	synctest.Wait()
 	require.Len(w.t, w.peer.heard, 1, "the bystander's WRITE, and nothing else")
-	w.send(w.peer, nil, wire.Packet{Op: wire.Ack, PKey: wire.DefaultPKey, DestQP: uint32(w.bystander.QPN()), PSN: w.peer.heard[0].PSN, Syndrome: wire.ACK})
+	w.send(w.peer, nil, wire.Packet{Op: wire.Ack, PKey: wire.DefaultPKey, DestQP: uint32(w.bystander.QPN()), PSN: w.peer.heard[0].PSN, Syndrome: wire.PlainACK})
 	var wc [1]verbs.WC
 	must(w.cq.Wait(expired, wc[:]))
 	require.NoError(w.t, wc[0].Err())

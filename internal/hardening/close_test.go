@@ -23,6 +23,7 @@ import (
 	"github.com/goroce/goroce/cm/rsocket"
 	"github.com/goroce/goroce/internal/rig"
 	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/udp"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -32,8 +33,8 @@ var rounds = flag.Int("rounds", 4, "the number of seeds for closing at random, o
 // block, and sets traffic going. Then two goroutines close each object, at moments
 // that the seed decides.
 func TestCloseAtAnyMoment(t *testing.T) {
+	require.NoError(t, rig.NewEnd(t, rig.UDP(udp.Config{}), rig.Options{}).Dev.Close()) // the runtime opens its poller on first use
 	test := func(t *testing.T, n rig.Net) {
-		require.NoError(t, rig.NewEnd(t, n, rig.Options{}).Dev.Close()) // the runtime opens its poller on first use
 		for seed := range uint64(*rounds) {
 			goroutines, open := runtime.NumGoroutine(), descriptors()
 			if !t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { newScene(t, n).closeAll(seed) }) {
@@ -323,8 +324,8 @@ func (s *scene) addSockets() {
 	})
 }
 
-// closeAll ends the scene. With an even seed the devices go last, so that each
-// object's own Close has to wake its waiters.
+// closeAll ends the scene, in one of four ways by turns: the objects at once and then
+// the devices, all at once, and the objects one by one, forwards or backwards.
 func (s *scene) closeAll(seed uint64) {
 	t, random := s.t, rand.New(rand.NewPCG(seed, 0))
 	calls := slices.Concat(s.calls[s.a.Dev], s.calls[s.b.Dev])
@@ -337,8 +338,14 @@ func (s *scene) closeAll(seed uint64) {
 		}
 	}
 	stages := [][]closer{s.objects, s.devices}
-	if seed%2 == 1 {
+	switch seed % 4 {
+	case 1:
 		stages = [][]closer{slices.Concat(stages...)}
+	case 3:
+		slices.Reverse(s.objects)
+		fallthrough
+	case 2:
+		s.closeOneByOne()
 	}
 	for _, stage := range stages {
 		var closing []*call
@@ -355,6 +362,26 @@ func (s *scene) closeAll(seed uint64) {
 		err := c.result(t)
 		assert.Error(t, ignore(err, cm.ErrTimeout, cm.ErrUnreachable, verbs.StatusRetryExceeded), "%s has returned %v", c.name, err)
 	}
+}
+
+// closeOneByOne leaves each object's own Close to wake its waiters: in one direction
+// or the other, its peer is still open.
+func (s *scene) closeOneByOne() {
+	left := slices.Clone(s.objects)
+	eventually(s.t, "the objects to be free", func() bool {
+		left = slices.DeleteFunc(left, func(c closer) bool {
+			err := start("the closing of "+c.name, c.close).result(s.t)
+			if errors.Is(err, verbs.ErrBusy) {
+				return false
+			}
+			assert.NoError(s.t, ignore(err, net.ErrClosed), c.name)
+			for _, woken := range c.wakes {
+				eventually(s.t, fmt.Sprint("the closing of ", c.name, " to end ", woken.name), woken.returned)
+			}
+			return true
+		})
+		return len(left) == 0
+	})
 }
 
 // run closes the object once nothing uses it, and waits for the calls that this ends.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"runtime/pprof"
 	"strings"
 	"testing"
@@ -53,8 +54,11 @@ func eventually(t *testing.T, what string, done func() bool) {
 	}
 }
 
-// descriptors returns how many are open, on a system that tells.
+// descriptors returns how many are open on Linux, and elsewhere zero.
 func descriptors() int {
+	if runtime.GOOS != "linux" {
+		return 0
+	}
 	open, _ := os.ReadDir("/proc/self/fd")
 	return len(open)
 }

@@ -4,6 +4,6 @@
 //
 // Two flags make them do more:
 //
-//	go test ./internal/hardening -run Close -rounds 5000
+//	go test ./internal/hardening -run Close -rounds 5000 -timeout 0
 //	go test ./internal/hardening -run Kernel -netns   # needs ip, tc and user namespaces
 package hardening

@@ -219,8 +219,12 @@ func checkProgress(t *testing.T, clients []client) {
 func checkSilence(t *testing.T, clients []client) {
 	t.Helper()
 	for _, c := range clients {
-		<-c.done // without the cost of polling for seconds; their timeouts are under test
-		assert.ErrorIs(t, c.err, c.silence, c.name)
+		select { // without the cost of polling for seconds
+		case <-c.done:
+			assert.ErrorIs(t, c.err, c.silence, c.name)
+		case <-time.After(rig.Patience):
+			t.Fatalf("%s has not noticed its peer's silence", c.name)
+		}
 	}
 }
 

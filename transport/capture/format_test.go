@@ -37,7 +37,7 @@ func TestWritesTheReleasedFormat(t *testing.T) {
 		for range 2 {
 			say(a, b, wire.Packet{Op: wire.WriteOnlyImm, PSN: wire.NewPSN(1), AckReq: true, Addr: 0x1000, RKey: 0x2a, Length: 5, Imm: 9, Payload: []byte("hello")})
 		}
-		say(b, a, wire.Packet{Op: wire.Ack, PSN: wire.NewPSN(1), Syndrome: wire.ACK, MSN: 1})
+		say(b, a, wire.Packet{Op: wire.Ack, PSN: wire.NewPSN(1), Syndrome: wire.PlainACK, MSN: 1})
 		time.Sleep(time.Nanosecond)
 		say(s.peer(s.net, "[fd00::1]:50000"), s.peer(s.net, "fd00::2"), wire.Packet{Op: wire.FetchAdd, Addr: 8, RKey: 0x2b, Swap: 3})
 		_, err := s.recorder.WriteTo(&file)

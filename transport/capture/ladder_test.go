@@ -118,7 +118,7 @@ func TestLadderOfAPacketDroppedOnArrival(t *testing.T) {
 		s.faults.Add(fault.Rule{Count: 1, Do: fault.Drop()})
 		say(sender, ours, send(1))
 		say(sender, ours, send(1))
-		say(ours, listener, wire.Packet{Op: wire.Ack, PSN: wire.NewPSN(1), Syndrome: wire.ACK})
+		say(ours, listener, wire.Packet{Op: wire.Ack, PSN: wire.NewPSN(1), Syndrome: wire.PlainACK})
 		s.assertLadder(10, `
 A is 10.0.0.2:4791, B is 10.0.0.1:4791
         ms  A     B

@@ -20,6 +20,12 @@ func (s *Spy) Attach(req link.Request) (l link.Link, err error) {
 	return s.last, err
 }
 
+// Pause keeps the link from running, as if its process were stopped.
+func (s *Spy) Pause() (resume func()) {
+	s.last.Lock()
+	return s.last.Unlock
+}
+
 // A Veto returns the error with which the system refuses a send whose packets have
 // the given size, or zero. Calls do not overlap.
 type Veto func(size int, segmented bool) syscall.Errno

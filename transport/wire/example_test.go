@@ -29,7 +29,7 @@ func ExamplePacket() {
 // A socket does not show the IPv4 identification, so Verify works it out.
 func ExampleFlow_Verify() {
 	flow := wire.Flow{Src: netip.MustParseAddrPort("192.0.2.1:49152"), Dst: netip.MustParseAddrPort("192.0.2.2:4791")}
-	ack := wire.Packet{Op: wire.Ack, Syndrome: wire.ACK}
+	ack := wire.Packet{Op: wire.Ack, Syndrome: wire.PlainACK}
 	datagram := ack.Append(nil)
 	flow.Seal(datagram, 1234)
 	fmt.Println(flow.Verify(datagram, 0))

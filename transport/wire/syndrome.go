@@ -11,9 +11,9 @@ type Syndrome uint8
 
 // The syndromes without a parameter.
 const (
-	// ACK acknowledges without a credit count. Zero would also be an ACK,
+	// PlainACK acknowledges without a credit count. Zero would also be an ACK,
 	// but one that says no receive is posted.
-	ACK               Syndrome = 0x1f
+	PlainACK          Syndrome = 0x1f
 	NAKSequence       Syndrome = 0x60
 	NAKInvalidRequest Syndrome = 0x61
 	NAKAccess         Syndrome = 0x62

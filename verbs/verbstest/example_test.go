@@ -217,7 +217,7 @@ func ExamplePeer() {
 	peer.Send(send(1))
 	peer.Expect("the NAK names the missing packet", wire.Packet{Op: wire.Ack, Syndrome: wire.NAKSequence})
 	peer.Send(send(0))
-	peer.Expect("the gap is filled", wire.Packet{Op: wire.Ack, Syndrome: wire.ACK, MSN: 1})
+	peer.Expect("the gap is filled", wire.Packet{Op: wire.Ack, Syndrome: wire.PlainACK, MSN: 1})
 	fmt.Println(e.Done(1).ByteLen)
 	// Output: 2
 }

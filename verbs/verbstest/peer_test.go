@@ -28,7 +28,7 @@ func TestPeerShowsWhatDiffers(t *testing.T) {
 		`because\nwant silence\ngot  RC SEND Only`: func(p peer, _ wire.Packet) { p.ExpectSilence("because", time.Second) },
 		`no RC SEND Only .* \(again\) in 1m0s`: func(p peer, sent wire.Packet) {
 			p.Expect("once", sent)
-			p.Send(wire.Packet{Op: wire.Ack, PSN: sent.PSN, Syndrome: wire.ACK})
+			p.Send(wire.Packet{Op: wire.Ack, PSN: sent.PSN, Syndrome: wire.PlainACK})
 			p.ExpectSilence("it is acknowledged", time.Hour)
 			p.Expect("again", sent)
 		},
