@@ -48,7 +48,9 @@ func TestDisconnectFailsIfTheDeviceClosesFirst(t *testing.T) {
 	for _, lost := range []fault.Kind{fault.DREP, fault.RTU} {
 		virtually(t, rc, func(t *testing.T, l *lab) {
 			l.Faults.Add(fault.Rule{Match: fault.Match{Kind: lost}, Do: fault.Drop()})
-			_, server := l.connect(nil, nil)
+			dialed := l.dial(t.Context(), l.client.QP, nil)
+			server := must(l.next().Accept(l.server.QP, nil))
+			require.NoError(t, (<-dialed).err)
 			ended := make(chan error)
 			go func() { ended <- server.Disconnect(t.Context()) }()
 			time.Sleep(time.Second)

@@ -245,7 +245,9 @@ func TestServerMayPostAtOnce(t *testing.T) {
 
 func TestBadArguments(t *testing.T) {
 	virtually(t, rc, func(t *testing.T, l *lab) {
-		connect := func(qp *verbs.QP, to cm.Addr, p *cm.Params) error { return second(cm.Connect(t.Context(), qp, to, p)) }
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second) // nobody answers what is let through
+		defer cancel()
+		connect := func(qp *verbs.QP, to cm.Addr, p *cm.Params) error { return second(cm.Connect(ctx, qp, to, p)) }
 		qp, to := l.client.Sibling().QP, l.listener.Addr()
 		other := func(e *verbstest.End, typ verbs.QPType) *verbs.QP {
 			q := must(e.PD.CreateQP(verbs.QPConfig{Type: typ, SendCQ: e.CQ, RecvCQ: e.CQ}))
@@ -265,7 +267,8 @@ func TestBadArguments(t *testing.T) {
 			"ResponderResources is -2":              connect(qp, to, &cm.Params{ResponderResources: -2}),
 			"RNRLimit is 8":                         connect(qp, to, &cm.Params{RNRLimit: 8}),
 			"Timeout is -1ns":                       connect(qp, to, &cm.Params{Timeout: -1}),
-			"KeepAlive is negative":                 connect(qp, to, &cm.Params{KeepAlive: -1}),
+			"KeepAlive is 20h0m0s, more than 19h":   connect(qp, to, &cm.Params{KeepAlive: 20 * time.Hour}),
+			"Backlog is 65537, more than 65536":     second(cm.Listen(l.server.Dev, 1, &cm.ListenConfig{Backlog: 1<<16 + 1})),
 			"only the side that accepts":            connect(other(l.client, verbs.UC), to, &cm.Params{KeepAlive: 1}),
 			"call Resolve":                          connect(other(l.client, verbs.UD), to, nil),
 			"qp is nil":                             connect(nil, to, nil),
