@@ -78,8 +78,12 @@ func TestEveryTestOnBothNetworks(t *testing.T) {
 }
 
 func TestSocketsHaveTCPBesideThem(t *testing.T) {
+	latency := "p50_us"
+	if runtime.GOOS == "windows" { // whose clock cannot time one round trip
+		latency = "ns_per_op"
+	}
 	for _, c := range []struct{ line, baseline, figure string }{
-		{"socket_lat", "tcp_rr", "p50_us"}, {"socket_lat -size 600k", "tcp_rr", "p50_us"},
+		{"socket_lat", "tcp_rr", latency}, {"socket_lat -size 600k", "tcp_rr", latency},
 		{"socket_bw", "tcp_bw", "gb_per_s"}, {"socket_bw -size 9999", "tcp_bw", "gb_per_s"},
 	} {
 		for _, net := range []string{"udp", "sim"} {

@@ -122,6 +122,8 @@ func (r *Region) standing() standing {
 // names tests that key is the slot's key, in pd.
 func (s standing) names(key Key, pd PD) error {
 	switch {
+	case s.Region == nil && key == 0:
+		return errs.UnknownKey.Errorf("key %v was never issued by this device: it is unset, or from a nil MR", key)
 	case s.Region == nil:
 		return errs.UnknownKey.Errorf("key %v was never issued by this device", key)
 	case s.Region == vacated:

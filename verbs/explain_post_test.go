@@ -125,15 +125,20 @@ func TestPostSendExplainsABadRequest(t *testing.T) {
 		}},
 		{name: "inline without a key", is: verbs.ErrUnknownKey, options: inline, post: func(m *mistake) refusedPost {
 			return refusedPost{m.sendSGL(verbs.OpSend, verbs.SendInline, verbs.SGE{Length: 1}),
-				"SEND: inline SGE 0 (use Data for memory that is not registered): key 0x0 was never issued by this device"}
+				"SEND: inline SGE 0 (use Data for memory that is not registered): " + noKey}
 		}},
 	})
 }
+
+const noKey = "key 0x0 was never issued by this device: it is unset, or from a nil MR"
 
 func TestPostSendExplainsABadLKey(t *testing.T) {
 	explainPosts(t, []postMistake{
 		{name: "unknown", is: verbs.ErrUnknownKey, post: func(m *mistake) refusedPost {
 			return refusedPost{m.sendSGL(verbs.OpSend, 0, m.a.MR.SGE(0, 1), verbs.SGE{Length: 1, LKey: 0x12}), "SEND, SGE 1: key 0x12 was never issued by this device"}
+		}},
+		{name: "of a nil region", is: verbs.ErrUnknownKey, post: func(m *mistake) refusedPost {
+			return refusedPost{m.sendSGL(verbs.OpSend, 0, (*verbs.MR)(nil).SGE(0, 1)), "SEND, SGE 0: " + noKey}
 		}},
 		{name: "deregistered", is: verbs.ErrStaleKey, post: func(m *mistake) refusedPost {
 			sge := m.a.MR.SGE(0, 1)

@@ -18,7 +18,8 @@ var harmless = regexp.MustCompile(strings.Join([]string{
 	`cfg.Channel nil or zero`,                     // it is optional
 	`^cm.(Connect|Listen): \w+ of another device`, // any device will do
 	`: wcs\.`, `UnmarshalText: the \w+\.`, // these are results
-	`(KeepAlive|Backlog|peer.ReadDepth|MaxMRSize) huge`, // bounds that need not be reached
+	`(peer.ReadDepth|MaxMRSize) huge`, // bounds that need not be reached
+	`KeepAlive negative`,              // it means never, as in package net
 	// Fields that the Op or the mask does not select:
 	`PostSend(/bind|/datagram|/flush)?: wrs.Reg`, `PostSend(/register|/datagram|/flush)?: wrs.Bind`,
 	`PostSend(/register|/bind|/flush)?: wrs.To`,

@@ -48,6 +48,27 @@ func TestCloseAtAnyMoment(t *testing.T) {
 	onUDP(t, test)
 }
 
+// Each multicast group has a socket and a goroutine besides the device's own.
+func TestRemovalLeavesTheGroups(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the loopback may have no multicast")
+	}
+	onUDP(t, func(t *testing.T, n rig.Net) {
+		require.NoError(t, rig.NewEnd(t, n, rig.Options{}).Dev.Close()) // the runtime opens its poller on first use
+		goroutines, open := runtime.NumGoroutine(), descriptors()
+		var set verbs.DeviceSet
+		dev := must(set.Add("roce0", n.Addr, &verbs.Config{Network: n.Network}))
+		defer dev.Close()
+		cq := must(dev.CreateCQ(1, nil))
+		qp := must(must(dev.AllocPD(nil)).CreateQP(verbs.QPConfig{Type: verbs.UD, SendCQ: cq, RecvCQ: cq}))
+		require.NoError(t, qp.Attach(netip.AddrPortFrom(netip.MustParseAddr("239.1.2.5"), dev.Addr().Port())))
+
+		require.NoError(t, set.Remove("roce0"))
+		assert.LessOrEqual(t, descriptors(), open)
+		eventually(t, "the goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutines })
+	})
+}
+
 // A closer is one way to end an object, with the calls that this must end.
 type closer struct {
 	name  string
