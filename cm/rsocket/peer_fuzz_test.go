@@ -31,7 +31,7 @@ import (
 func FuzzPeer(f *testing.F) {
 	for seed := range 12 {
 		script := make([]byte, 4*120)
-		rand.NewChaCha8([32]byte{byte(seed)}).Read(script)
+		_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(script) // never fails
 		f.Add([]byte(nil), script)
 	}
 	for _, garble := range [][]byte{{3}, {0, 1}, {0, 0, 0xff, 0xf7}, {19: 1}, {36: 0xff}} {

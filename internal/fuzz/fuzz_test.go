@@ -74,7 +74,7 @@ func play(t *testing.T, script []byte) (reached map[string]uint64) {
 func seedScripts() (scripts [][]byte) {
 	for seed := range 16 {
 		script := make([]byte, 250*stepSize)
-		rand.NewChaCha8([32]byte{byte(seed)}).Read(script)
+		_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(script) // never fails
 		scripts = append(scripts, script)
 	}
 	return scripts

@@ -60,7 +60,7 @@ func (w *world) enter(queue *[]*request, chain []*request, err error) {
 }
 
 func (w *world) takeCompletions() {
-	w.drain(w.cq)
+	require.NotErrorIs(w.t, w.drain(w.cq), verbs.ErrOverrun, "a CQ as deep as its queues")
 	for _, q := range w.qps {
 		if q.tinyCQ != nil && !q.overrun {
 			q.overrun = errors.Is(w.drain(q.tinyCQ), verbs.ErrOverrun)
@@ -73,7 +73,6 @@ func (w *world) drain(cq *verbs.CQ) error {
 		var wcs [8]verbs.WC
 		n, err := cq.Wait(expired, wcs[:])
 		if err != nil {
-			require.False(w.t, cq == w.cq && errors.Is(err, verbs.ErrOverrun), "a CQ as deep as its queues has overrun")
 			return err
 		}
 		for _, wc := range wcs[:n] {

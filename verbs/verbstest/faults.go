@@ -116,7 +116,7 @@ func (n *Net) ForceStatus(q *verbs.QP, queue verbs.Queue, id uint64, status verb
 	case status == verbs.StatusSuccess:
 		n.must(errors.New("ForceStatus: success cannot be forced"))
 	case !named(status.Error()):
-		n.must(fmt.Errorf("ForceStatus: status is %v, not one of package verbs", status))
+		n.must(fmt.Errorf("ForceStatus: status is %s, not one of package verbs", status.Error()))
 	case queue != verbs.SendQueue && queue != verbs.RecvQueue:
 		n.must(fmt.Errorf("ForceStatus: queue is %v, not verbs.SendQueue or verbs.RecvQueue", queue))
 	case !n.qp(q).Force(queue == verbs.RecvQueue, id, abi.Status(status), &in.fired):
