@@ -48,21 +48,22 @@ func TestConnectBetweenProcesses(t *testing.T) {
 }
 
 func TestConnectWithLoss(t *testing.T) {
-	for _, flags := range []string{"-loss 5%", "-loss 0.05 -type rc", "-loss 5% -net sim -size 9k"} {
-		t.Run(flags, func(t *testing.T) {
-			r, _ := connectCleanly(t, flags+" -conns 300 -iters 3", 300)
-			assert.Equal(t, fraction(0.05), r.Loss)
-			assert.Positive(t, r.Client.Dropped)
-			assert.Positive(t, r.Server.Dropped)
-			assert.Positive(t, r.Client.Counters["cm_retried_req"])
-			if r.Type == "rc" {
-				assert.Zero(t, r.Missing)
-			} else {
-				assert.Positive(t, r.Missing)
-				assert.Equal(t, 900-r.Client.Received, r.Missing)
-			}
-		})
+	check := func(t *testing.T, flags string) {
+		r, _ := connectCleanly(t, flags+" -conns 300 -iters 3", 300)
+		assert.Equal(t, fraction(0.05), r.Loss)
+		assert.Positive(t, r.Client.Dropped)
+		assert.Positive(t, r.Server.Dropped)
+		assert.Positive(t, r.Client.Counters["cm_retried_req"])
+		if r.Type == "rc" {
+			assert.Zero(t, r.Missing)
+		} else {
+			assert.Positive(t, r.Missing)
+			assert.Equal(t, 900-r.Client.Received, r.Missing)
+		}
 	}
+	t.Run("uc", func(t *testing.T) { check(t, "-loss 5%") })
+	t.Run("rc", func(t *testing.T) { check(t, "-loss 0.05 -type rc") })
+	t.Run("sim", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { check(t, "-loss 5% -net sim -size 9k") }) })
 }
 
 func TestConnectShapes(t *testing.T) {
@@ -80,7 +81,10 @@ func TestConnectShapes(t *testing.T) {
 			assert.Equal(t, c.messages, r.Server.Received)
 			assert.Equal(t, c.echoes, r.Client.Received)
 		}
-		t.Run(c.flags+"/udp", func(t *testing.T) { check(t, "udp") })
+		t.Run(c.flags+"/udp", func(t *testing.T) {
+			t.Parallel() // it mostly waits for timewait to end
+			check(t, "udp")
+		})
 		t.Run(c.flags+"/sim", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { check(t, "sim") }) })
 	}
 }

@@ -3,6 +3,7 @@ package verbs_test
 import (
 	"context"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -94,7 +95,12 @@ func withModify(a, b *rig.End) {
 
 func TestRandomWorkThroughABadNetwork(t *testing.T) {
 	t.Parallel()
-	rig.Everywhere(t, func(t *testing.T, net rig.Net) { checkAgainstModel(t, net, 1, 2, 0.1, withConnect) })
+	rig.Everywhere(t, func(t *testing.T, net rig.Net) {
+		if strings.Contains(t.Name(), "/udp") { // where most of the time goes to waiting for timeouts
+			t.Parallel()
+		}
+		checkAgainstModel(t, net, 1, 2, 0.1, withConnect)
+	})
 }
 
 func FuzzRandomWorkInVirtualTime(f *testing.F) {

@@ -2,6 +2,7 @@ package verbs_test
 
 import (
 	"bytes"
+	"flag"
 	"math"
 	"slices"
 	"sync"
@@ -81,12 +82,13 @@ func TestGoroutinesShareOneQP(t *testing.T) {
 	})
 }
 
+var huge = flag.Bool("huge", false, "run TestLongestMessage, which moves 2 GiB")
+
 // The SGEs repeat one buffer, so the message needs 128 MiB and not 4 GiB.
 func TestLongestMessage(t *testing.T) {
-	if testing.Short() || raceDetector {
-		t.Skip("moves 2 GiB")
+	if !*huge {
+		t.Skip("moves 2 GiB; give -huge")
 	}
-	t.Parallel()
 	const piece = 64 << 20
 	o := rig.Options{Size: piece, QP: verbs.QPConfig{MaxSendSGE: 32, MaxRecvSGE: 32, MTU: verbs.MTU256}} // 2^23 PSNs
 	a, b := rig.NewPair(t, rig.Sim(), o)

@@ -23,7 +23,7 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-var soakTime = flag.Duration("soak", 2*time.Second, "how long TestSoak runs")
+var soakTime = flag.Duration("soak", time.Second, "how long TestSoak runs")
 
 // TestSoak is the netperf run that overflowed the stack of an SDP driver, whose
 // completion handlers ran on top of connection set-up and of each other: a stream

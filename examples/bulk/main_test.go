@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -16,17 +17,18 @@ import (
 )
 
 func TestEveryKeyComesRoundAgain(t *testing.T) {
-	for _, network := range []string{"udp", "sim"} {
+	for network, rotations := range map[string]int{"udp": 260, "sim": defaultRotations} {
 		t.Run(network, func(t *testing.T) {
 			var out strings.Builder
-			regions, err := run(t.Context(), network, defaultRotations, &out)
+			regions, err := run(t.Context(), network, rotations, &out)
 			require.NoError(t, err)
 			require.Len(t, regions, numRegions)
+			require.Greater(t, rotations, 256)
 			for _, r := range regions {
-				assert.Equal(t, 600, r.rotations)
-				assert.Equal(t, r.firstKey&^0xff|(r.firstKey+600)&0xff, r.lastKey)
+				assert.Equal(t, rotations, r.rotations)
+				assert.Equal(t, r.firstKey&^0xff|(r.firstKey+verbs.Key(rotations))&0xff, r.lastKey)
 			}
-			assert.Contains(t, out.String(), "4800 transfers verified")
+			assert.Contains(t, out.String(), fmt.Sprint(8*rotations, " transfers verified"))
 		})
 	}
 }

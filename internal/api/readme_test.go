@@ -17,25 +17,28 @@ func TestTheREADMEWorksAsPasted(t *testing.T) {
 	require.NoError(t, err)
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(readme), -1)
 	require.Len(t, blocks, 2)
-	run := func(verb, name, source string) (string, error) {
+	run := func(files map[string]string, args ...string) (string, error) {
 		dir := t.TempDir()
-		file := filepath.Join(dir, name)
-		require.NoError(t, os.WriteFile(file, []byte(source), 0o600))
-		cmd := exec.CommandContext(t.Context(), "go", verb, file)
+		for name, source := range files {
+			args = append(args, filepath.Join(dir, name))
+			require.NoError(t, os.WriteFile(args[len(args)-1], []byte(source), 0o600))
+		}
+		cmd := exec.CommandContext(t.Context(), "go", args...)
 		cmd.Env = append(os.Environ(), "GOROCE_CAPTURES="+dir, "GOROCE_NET=", "GOROCE_SEED=")
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
 
-	out, err := run("run", "main.go", blocks[0][1])
+	out, err := run(map[string]string{"main.go": blocks[0][1]}, "run")
 	require.NoError(t, err, out)
 	assert.Equal(t, "hello\n", out)
 
-	out, err = run("test", "send_test.go", blocks[1][1])
-	require.NoError(t, err, out)
-
-	out, err = run("test", "send_test.go", strings.Replace(blocks[1][1], "Recv(1, 0, 64)", "Recv(1, 0, 4)", 1))
+	out, err = run(map[string]string{ // in one binary, since linking takes most of the time
+		"whole_test.go": strings.Replace(blocks[1][1], "func Test", "func TestWhole", 1),
+		"send_test.go":  strings.Replace(blocks[1][1], "Recv(1, 0, 64)", "Recv(1, 0, 4)", 1),
+	}, "test", "-v")
 	require.Error(t, err)
+	assert.Contains(t, out, "--- PASS: TestWhole")
 	shown := regexp.MustCompile(`(?m)^ +(send_test\.go:.*)$`).FindAllStringSubmatch(string(readme), -1)
 	require.NotEmpty(t, shown)
 	for _, line := range shown {

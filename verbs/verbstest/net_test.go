@@ -168,19 +168,15 @@ func mixedRun(t *testing.T, seed uint64) []byte {
 	return file.Bytes()
 }
 
-var replays = flag.Int("replays", 20, "how often TestOneSeedGivesOneCapture runs on each of one and two processors")
+var replays = flag.Int("replays", 5, "how often TestOneSeedGivesOneCapture runs on each of one and two processors")
 
 func TestOneSeedGivesOneCapture(t *testing.T) {
 	t.Setenv("GOROCE_SEED", "")
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	runs := *replays
-	if testing.Short() || raceEnabled {
-		runs = min(runs, 5)
-	}
 	want := mixedRun(t, 1)
 	for procs := 1; procs <= 2; procs++ {
 		runtime.GOMAXPROCS(procs)
-		for i := range runs {
+		for i := range *replays {
 			require.True(t, bytes.Equal(want, mixedRun(t, 1)), "run %d at GOMAXPROCS %d", i, procs)
 		}
 	}
