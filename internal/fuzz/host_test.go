@@ -22,7 +22,7 @@ type host struct {
 
 	// Since the world last settled.
 	sent  []delivery
-	heard []wire.Packet
+	heard []wire.Packet // guarded by the link
 }
 
 // A delivery is a packet for the device.
@@ -54,6 +54,13 @@ func (w *world) send(h *host, group *netip.AddrPort, packets ...wire.Packet) {
 			h.outbox, h.sent = append(h.outbox, link.Packet{Packet: p, To: to}), append(h.sent, delivery{p, h})
 		}
 	}
+}
+
+func (h *host) takeHeard() (heard []wire.Packet) {
+	h.link.Lock()
+	defer h.link.Unlock()
+	heard, h.heard = h.heard, nil
+	return heard
 }
 
 func (*host) Expire(link.Instant)                          {}

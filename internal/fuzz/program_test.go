@@ -275,7 +275,7 @@ func (w *world) someSend(q *queuePair) (*request, verbs.SendWR) {
 // post reports whether q has taken the whole chain.
 func (w *world) post(q *queuePair, chain []*request, wrs ...verbs.SendWR) bool {
 	for _, wr := range wrs {
-		w.note("  %v is given %v %d, flags %#x, %v", q.QP, wr.Op, wr.ID, wr.Flags, wr.SGL)
+		w.note("  %v is given %v %d, flags %v, %v", q.QP, wr.Op, wr.ID, wr.Flags, wr.SGL)
 	}
 	err := q.PostSend(wrs...)
 	w.enter(&q.sends, chain, err)

@@ -133,13 +133,14 @@ func (w *world) settle() {
 
 	w.checkStores(slices.Concat(w.peer.sent, w.stranger.sent))
 	for _, h := range []*host{w.peer, w.stranger} {
-		for i := range h.heard {
-			p := &h.heard[i]
+		heard := h.takeHeard()
+		for i := range heard {
+			p := &heard[i]
 			w.note("  %v hears %v", h.addr, p)
 			w.checkSent(h, p)
 			w.hear(h, p)
 		}
-		h.sent, h.heard = nil, nil
+		h.sent = nil
 	}
 	w.forgetFinished()
 	w.forgetEnded()

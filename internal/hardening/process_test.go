@@ -168,7 +168,8 @@ func (r *remote) clients(timeout time.Duration) (all []client) {
 	_, next, err := r.connect(cm.Params{Timeout: timeout})
 	require.NoError(r.t, err)
 	busy("a busy connection", next, verbs.StatusRetryExceeded)
-	busy("a busy stream", echoing(must(r.dial(rsocket.Config{Timeout: timeout}))), syscall.ETIMEDOUT)
+	// The peer may fall silent between its ACK and its echo, when only a probe can tell.
+	busy("a busy stream", echoing(must(r.dial(rsocket.Config{Timeout: timeout, KeepAlive: 250 * time.Millisecond}))), syscall.ETIMEDOUT)
 
 	conn, _, err := r.connect(cm.Params{Timeout: timeout, KeepAlive: keepAlive})
 	require.NoError(r.t, err)
