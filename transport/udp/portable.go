@@ -31,6 +31,7 @@ type portable struct {
 	alarm    link.Instant
 	markers  int          // sent since the timers last expired
 	markerBy link.Instant // when the last of those counts as lost
+	renewAt  time.Time    // when half the time for writes has passed
 	buf      []byte
 	write    func([]byte, netip.AddrPort) (int, error) // conn's, except in tests
 }
@@ -122,6 +123,9 @@ func (l *portable) expire(now link.Instant) {
 }
 
 func (l *portable) send(packets []link.Packet) {
+	if time.Until(l.renewAt) < 0 { // a write that finds its deadline passed allocates
+		l.allowWrites()
+	}
 	for i := range packets {
 		p := &packets[i]
 		b := p.Append(l.buf)
@@ -141,15 +145,17 @@ func (l *portable) send(packets []link.Packet) {
 
 // Package net waits for room in a full send buffer, and the gate is held meanwhile.
 // With a slow link, or a neighbor that does not answer ARP, that can take seconds.
-// So writes have a deadline, which is renewed only once it has failed one. That it
-// fails the next too may mean no more than a pause of this thread.
+// So writes have a deadline, which many share, since setting it costs. That it fails
+// one, and the next too, may mean no more than a pause of this thread.
 const (
 	writeWait   = 5 * time.Millisecond
 	writeRounds = 3
 )
 
 func (l *portable) allowWrites() {
-	_ = l.conn.SetWriteDeadline(time.Now().Add(writeWait)) // fails only once closed
+	now := time.Now()
+	l.renewAt = now.Add(writeWait / 2)
+	_ = l.conn.SetWriteDeadline(now.Add(writeWait)) // fails only once closed
 }
 
 // writeBriefly sends a datagram, or gives up with EAGAIN if no room comes free.
