@@ -48,6 +48,7 @@ type soak struct {
 	faults     *fault.Network
 	rules      map[string][]*fault.Handle
 	partitions []*soakPartition
+	calmUntil  map[[2]netip.AddrPort]time.Time // of two devices, in either order
 
 	ops    map[verbs.Op]int // requests that have completed
 	shared int              // receives from SRQs
@@ -89,7 +90,7 @@ func newSoak(t *testing.T, net rig.Net, virtual bool) *soak {
 	for i := range connections {
 		s.connect(s.hosts[i%hosts], s.hosts[i/hosts%hosts]) // also each device to itself
 	}
-	s.rules = map[string][]*fault.Handle{}
+	s.rules, s.calmUntil = map[string][]*fault.Handle{}, map[[2]netip.AddrPort]time.Time{}
 	s.partitions = []*soakPartition{
 		{name: "partition", rule: fault.Partition, rest: 1}, {name: "one-way partition", rule: fault.OneWayPartition, rest: 2},
 	}
@@ -184,9 +185,16 @@ func (s *soak) pause(d time.Duration) {
 }
 
 // cut parts the devices of p, which is about to begin a round and so is sure to
-// lose packets. The longest partition leaves exact retries to spare.
+// lose packets. The longest partition leaves exact retries to spare, and a run of
+// them would not, so cut does nothing to devices that were parted lately.
 func (s *soak) cut(c *soakPartition, p *modelPlayer) {
-	c.current = s.faults.Add(c.rule(p.Dev.Addr(), p.peer.Dev.Addr()))
+	a, b := p.Dev.Addr(), p.peer.Dev.Addr()
+	if time.Now().Before(s.calmUntil[[2]netip.AddrPort{a, b}]) {
+		return
+	}
+	calm := time.Now().Add(400 * time.Millisecond) // beyond eight exact timeouts
+	s.calmUntil[[2]netip.AddrPort{a, b}], s.calmUntil[[2]netip.AddrPort{b, a}] = calm, calm
+	c.current = s.faults.Add(c.rule(a, b))
 	s.rules[c.name] = append(s.rules[c.name], c.current)
 	c.until = time.Now().Add(time.Duration(1+s.rnd.IntN(30)) * time.Millisecond)
 	c.rest = len(s.players)
