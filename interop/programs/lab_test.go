@@ -5,6 +5,7 @@ package programs
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -30,35 +31,32 @@ const (
 // bin has goroce and the programs built from testdata.
 var bin string
 
+// prebuilt is for a machine that has no compilers, such as the guest of package arm64.
+var prebuilt = flag.String("prebuilt", "", "a `directory` that the script build has filled, and that the user nobody can read")
+
 func TestMain(m *testing.M) {
-	if err := build(); err != nil {
+	flag.Parse()
+	if err := buildAndRun(m); err != nil {
 		fmt.Fprintln(os.Stderr, "programs:", err)
-		defer os.Exit(1)
-	} else {
-		m.Run()
+		os.Exit(1)
 	}
-	os.RemoveAll(bin)
 }
 
-func build() (err error) {
+func buildAndRun(m *testing.M) (err error) {
 	if os.Geteuid() != 0 {
 		return errors.New("these tests need root, to become nobody and to make network namespaces")
 	}
-	if bin, err = os.MkdirTemp("", "goroce-programs-"); err != nil {
-		return err
+	bin = *prebuilt
+	if bin == "" {
+		if bin, err = os.MkdirTemp("", "goroce-programs-"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(bin)
+		if out, err := exec.Command("./build", bin).CombinedOutput(); err != nil {
+			return fmt.Errorf("%w\n%s", err, out)
+		}
 	}
-	const script = `go build -buildvcs=false -o "$0" ../../cmd/goroce ../../examples/http ../../examples/pingpong
-		go build -buildvcs=false -o "$0/go_rping" ../../examples/rping
-		compile() { gcc -O2 -Wall -Wextra -Werror -o "$0/$1" "testdata/$2.c" "${@:3}"; }
-		compile confine confine
-		compile verbs_cases verbs_cases -libverbs
-		compile verbs_cases_asan verbs_cases -libverbs -fsanitize=address
-		compile cm_cases cm_cases -lrdmacm -libverbs
-		compile listen_first.so listen_first -shared -fPIC
-		chmod -R a+rX "$0"`
-	if out, err := exec.Command("bash", "-ec", script, bin).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w\n%s", err, out)
-	}
+	m.Run()
 	return nil
 }
 
