@@ -34,11 +34,19 @@ func (m *connectionManager) init(h *Host) {
 	m.ports = ports{bound: map[portKey][]*cmID{}, services: map[serviceKey]*service{}, listened: make(chan struct{})}
 }
 
+// A cmOwner is the process that has opened a channel, and so has all of its IDs.
+type cmOwner struct {
+	pid  int
+	name string
+}
+
+func (o cmOwner) String() string { return fmt.Sprintf("%s[%d]", o.name, o.pid) }
+
 // A cmChannel ends when every process that had it has closed it, and no thread waits in it.
 type cmChannel struct {
 	*pipe
 	manager *connectionManager
-	owner   string // the process that opened it, for reports
+	owner   cmOwner
 
 	unreachable, closed bool
 
@@ -50,12 +58,12 @@ type cmChannel struct {
 }
 
 func (ch *cmChannel) report(format string, args ...any) {
-	ch.manager.host.report(ch.owner + ": " + fmt.Sprintf(format, args...))
+	ch.manager.host.report(ch.owner.String() + ": " + fmt.Sprintf(format, args...))
 }
 
 func (m *connectionManager) onOpen(from trapped) {
 	var fd int
-	_, err := m.newChannel(from.name(), func(end int) (err error) {
+	_, err := m.newChannel(from, func(end int) (err error) {
 		fd, err = m.host.giveChannel(from, end)
 		return err
 	})
@@ -65,16 +73,20 @@ func (m *connectionManager) onOpen(from trapped) {
 	from.Return(fd, errnoOf(err))
 }
 
-func (m *connectionManager) newChannel(owner string, give func(end int) error) (*cmChannel, error) {
+func (m *connectionManager) newChannel(from caller, give func(end int) error) (*cmChannel, error) {
 	if len(m.channels) == mostCMChannels {
 		return nil, failure(unix.ENOMEM, "this run has %d event channels already", mostCMChannels)
+	}
+	pid, name, err := from.Process()
+	if err != nil {
+		return nil, err
 	}
 	p, err := newPipe(give)
 	if err != nil {
 		return nil, err
 	}
 	ch := &cmChannel{
-		pipe: p, manager: m, owner: owner,
+		pipe: p, manager: m, owner: cmOwner{pid, name},
 		ids: map[handle]*cmID{}, memberships: map[handle]*membership{},
 	}
 	m.channels[p.inode] = ch

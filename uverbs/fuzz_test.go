@@ -137,7 +137,7 @@ func FuzzConnectionManager(f *testing.F) {
 		p.locked(func() {
 			for i := range channels {
 				var err error
-				channels[i], err = m.newChannel("program", func(end int) (err error) {
+				channels[i], err = m.newChannel(p, func(end int) (err error) {
 					fds[i], err = p.AddFD(end)
 					return err
 				})
