@@ -15,6 +15,7 @@ import (
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/seccomp"
+	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -32,6 +33,7 @@ type Host struct {
 	serving    sync.WaitGroup
 	running    sync.WaitGroup // the other goroutines
 	postponed  postponed
+	netlink    nldev.Server
 
 	mu        sync.Mutex // taken before a device's gate
 	devices   []*device
@@ -119,6 +121,7 @@ func (h *Host) Close() error {
 	_, err := unix.Write(h.stop, order.AppendUint64(nil, 1))
 	close(h.closed)
 	h.serving.Wait()
+	h.netlink.Close()
 	h.mu.Lock()
 	h.answerDoorbells() // the last requests may have mistakes to report
 	h.catchUp()
