@@ -15,6 +15,7 @@ type counters struct {
 func (q *QP) count(c stats.Counter) {
 	if c < stats.Common {
 		q.dev.counters.Traffic[c]++
+		q.dev.counters.Changed()
 		q.counters.common[c]++
 	} else {
 		q.countRare(c)

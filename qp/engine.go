@@ -46,6 +46,7 @@ func (e engine) Receive(now link.Instant, packets []link.Packet) bool {
 func (d *Device) countTraffic(number, bytes stats.Counter, packets []link.Packet) {
 	d.counters.Traffic[number] += uint64(len(packets))
 	d.counters.Traffic[bytes] += uint64(payloadBytes(packets))
+	d.counters.Changed()
 }
 
 // flushStores completes the stores of a message up to p, unless the next packet is sure

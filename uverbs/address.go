@@ -49,7 +49,7 @@ func (c *call) createAH(in *ahArgs) (out justHandle, err error) {
 	if err != nil {
 		return out, err
 	}
-	out.Handle = c.add(&addressHandle{ah})
+	out.Handle = c.create(&addressHandle{ah}, pd)
 	return out, output(c, attrDriverOut, out) // the number that requests will name it by
 }
 

@@ -30,6 +30,7 @@ type terms struct {
 	recvPSN                            uint32
 	responderResources, initiatorDepth uint8
 	retryCount                         uint8
+	qpn                                verbs.QPN // the program's, once it has connected or accepted
 }
 
 type remoteQP struct {
@@ -80,6 +81,7 @@ func (id *cmID) describe(p *connParam, kind mad.Kind) (m mad.Message, err error)
 	}
 	if err == nil {
 		id.responderResources, id.initiatorDepth = p.ResponderResources, p.InitiatorDepth
+		id.qpn = verbs.QPN(m.QPN)
 	}
 	return m, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -38,6 +39,8 @@ type deviceContext struct {
 	held   string
 	probes bool
 
+	origin   origin
+	origins  map[object]origin
 	last     handle
 	objects  map[handle]object
 	regions  map[keyIndex]*region
@@ -87,6 +90,7 @@ func remove[T object](x *deviceContext, h handle) (T, error) {
 	}
 	if err == nil {
 		delete(x.objects, h)
+		delete(x.origins, o)
 	}
 	return o, err
 }
@@ -115,7 +119,7 @@ func destroyWithEvents[T eventSource](c *call, in *handleArgs) (eventsRead, erro
 
 func (h *Host) newContext(dev *device, owner string) *deviceContext {
 	return &deviceContext{
-		host: h, dev: dev, owner: owner, objects: map[handle]object{}, regions: map[keyIndex]*region{},
+		host: h, dev: dev, owner: owner, objects: map[handle]object{}, origins: map[object]origin{}, regions: map[keyIndex]*region{},
 		windows: map[keyIndex]*window{}, channels: map[uint64]*eventPipe{}, memories: map[int]*addressSpace{},
 	}
 }
@@ -134,6 +138,7 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 		return out, err
 	}
 	h.contexts[x.file.inode] = x
+	x.origin = c.newOrigin(nldev.Contexts)
 	async, fd, err := newEventPipe(c.caller, asyncEventSize)
 	if err == nil {
 		x.async, err = async, c.caller.TakeOver(x.file.shared)

@@ -51,7 +51,7 @@ func (c *call) createCQ(in *cqArgs) (cqResponse, error) {
 	if q.channel != nil {
 		q.channel.users++
 	}
-	return cqResponse{c.add(q), q.ring.mask}, output(c, attrDriverOut, q.ring.info())
+	return cqResponse{c.create(q), q.ring.mask}, output(c, attrDriverOut, q.ring.info())
 }
 
 func (x *deviceContext) newCQRing(depth uint32) (*ring, error) {
@@ -116,6 +116,7 @@ func (q *completionQueue) Close() error {
 	if err := q.CQ.Close(); err != nil {
 		return err
 	}
+	q.ctx.dev.files.refreshCounters()
 	if q.ring.close(); q.channel != nil {
 		q.channel.users--
 	}

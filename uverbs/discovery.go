@@ -4,12 +4,11 @@ package uverbs
 
 import (
 	"encoding/hex"
-	"errors"
 	"fmt"
+	"math/bits"
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -39,44 +38,112 @@ var placeholders = [...]string{"/dev/null", "/dev/zero", "/dev/full", "/dev/rand
 // MaxDevices is the most that a host can have.
 const MaxDevices = len(placeholders)
 
-// publish writes the files by which libibverbs finds the device with that index.
-func (d *device) publish(dir string, index int) error {
+// The versions of Linux's interfaces.
+const verbsABI, rxeABI, cmABI = 6, 2, 4
+
+// cmPlaceholder is the number of /dev/null.
+var cmPlaceholder = unix.Mkdev(1, 3)
+
+// deviceName is what selects the provider, where there is no netlink.
+func deviceName(index int) string { return fmt.Sprint("rxe", index) }
+
+func verbsFileName(index int) string { return fmt.Sprint("uverbs", index) }
+
+// publish writes the files by which programs find d, which is to be the host's next device.
+func (h *Host) publish(d *device) error {
+	index := len(h.devices)
 	var stat unix.Stat_t
 	if err := unix.Stat(placeholders[index], &stat); err != nil {
 		return fmt.Errorf("%s: %w", placeholders[index], err)
 	}
 	d.placeholder = stat.Rdev
-	file, name := fmt.Sprint("uverbs", index), fmt.Sprint("rxe", index) // which selects the provider
-	verbsDir, deviceDir := "infiniband_verbs/"+file+"/", "infiniband/"+name+"/"
-	guid, gid, netdev := d.guid(), d.ip().As16(), d.interfaceName()
-	files := map[string]string{
-		"infiniband_verbs/abi_version":                   "6",
-		"misc/rdma_cm/abi_version":                       "4",
-		verbsDir + "abi_version":                         "2",
-		verbsDir + "ibdev":                               name,
-		verbsDir + "dev":                                 fmt.Sprintf("%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev)),
-		deviceDir + "node_type":                          "1: CA",
-		deviceDir + "node_guid":                          inGroups(guid[:]),
-		deviceDir + "fw_ver":                             "0.0.0",
-		deviceDir + "ports/1/link_layer":                 "Ethernet",
-		deviceDir + "device/net/" + netdev + "/dev_port": "0",
-		deviceDir + "ports/1/pkeys/0":                    "0xffff",
+	t := newSysfsTree(h.dir)
+	if index == 0 {
+		t.publishMachine()
 	}
+	name, file := deviceName(index), verbsFileName(index)
+	t.link(file, placeholders[index]) // for static programs
+	t.link(name, "class/infiniband/"+name)
+	t.publishCharacterDevice("infiniband_verbs", file, placeholders[index], d.placeholder, rxeABI)
+	t.constant("class/infiniband_verbs/"+file+"/ibdev", name)
+	t.publishDevice(d, name)
+	if t.err != nil {
+		return fmt.Errorf("the files of %s cannot be written: make room in /dev/shm: %w", name, t.err)
+	}
+	d.files.start(h.report)
+	return nil
+}
+
+func (t *sysfsTree) publishMachine() {
+	t.constant("class/infiniband_verbs/abi_version", fmt.Sprint(verbsABI))
+	t.publishCharacterDevice("misc", "rdma_cm", os.DevNull, cmPlaceholder, cmABI)
+	t.linkRealSysfs()
+}
+
+func (t *sysfsTree) publishCharacterDevice(class, name, placeholder string, number uint64, abi int) {
+	dir, major, minor := "class/"+class+"/"+name+"/", unix.Major(number), unix.Minor(number)
+	t.link("dev/infiniband/"+name, placeholder)
+	t.link(dir+"subsystem", "../../"+class)
+	t.constant(dir+"abi_version", fmt.Sprint(abi))
+	t.constant(dir+"dev", fmt.Sprintf("%d:%d", major, minor))
+	t.constant(dir+"uevent", fmt.Sprintf("MAJOR=%d\nMINOR=%d\nDEVNAME=infiniband/%s\nDEVMODE=0666", major, minor, name))
+}
+
+func (t *sysfsTree) publishDevice(d *device, name string) {
+	dir, guid, port := "class/infiniband/"+name+"/", d.guid(), d.portAttributes()
+	_, netdev := d.networkInterface()
+	t.link(dir+"subsystem", "../../infiniband")
+	for file, text := range map[string]string{
+		"uevent":         "NAME=" + name,
+		"node_type":      "1: CA",
+		"node_desc":      "rxe",
+		"node_guid":      inGroups(guid[:]),
+		"sys_image_guid": inGroups(guid[:]),
+		"fw_ver":         "",
+		"parent":         netdev,
+		// This is where scripts look for a card's interface. rxe has only the file above.
+		"device/net/" + netdev + "/dev_port": "0",
+
+		"ports/1/link_layer":     "Ethernet",
+		"ports/1/rate":           rateOf(port),
+		"ports/1/cap_mask":       fmt.Sprintf("0x%08x", port.Flags),
+		"ports/1/lid":            "0x0",
+		"ports/1/lid_mask_count": "0",
+		"ports/1/sm_lid":         "0x0",
+		"ports/1/sm_sl":          "0",
+		"ports/1/pkeys/0":        "0xffff",
+	} {
+		t.constant(dir+file, text)
+	}
+	t.publishGIDs(dir+"ports/1/", d.ip().As16(), netdev)
+	d.files = newPortFiles(t, dir+"ports/1/", d)
+}
+
+func (t *sysfsTree) publishGIDs(port string, gid [16]byte, netdev string) {
+	// Reading this fails with EINVAL, by which libibverbs knows an attribute of an empty entry.
+	const unreadable = "/proc/self/ns/mnt"
 	for i := range gidTableSize {
-		if i == gidCount {
-			clear(gid[:])
-		}
-		files[fmt.Sprint(deviceDir, "ports/1/gids/", i)] = inGroups(gid[:])
-		files[fmt.Sprint(deviceDir, "ports/1/gid_attrs/types/", i)] = "RoCE v2"
-		files[fmt.Sprint(deviceDir, "ports/1/gid_attrs/ndevs/", i)] = netdev
-	}
-	for path, text := range files {
-		path = filepath.Join(dir, "class", path)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text+"\n"), 0o644)); err != nil {
-			return err
+		address, typ, ndev := fmt.Sprint(port, "gids/", i), fmt.Sprint(port, "gid_attrs/types/", i), fmt.Sprint(port, "gid_attrs/ndevs/", i)
+		if i < gidCount {
+			t.constant(address, inGroups(gid[:]))
+			t.constant(typ, "RoCE v2")
+			t.constant(ndev, netdev)
+		} else {
+			t.constant(address, inGroups(make([]byte, len(gid))))
+			t.link(typ, unreadable)
+			t.link(ndev, unreadable)
 		}
 	}
-	return errors.Join(os.Symlink(placeholders[index], filepath.Join(dir, file)), os.Symlink("class/"+deviceDir, filepath.Join(dir, name)))
+}
+
+// rateOf words a port's active width and speed, each of which is one bit.
+func rateOf(port portAttr) string {
+	lanes := [...]int{1, 4, 8, 12, 2}[bits.TrailingZeros8(port.Width)]
+	speed := [...]struct {
+		name    string
+		perLane float64
+	}{{"SDR", 2.5}, {"DDR", 5}, {"QDR", 10}, {"FDR10", 10}, {"FDR", 14}, {"EDR", 25}, {"HDR", 50}, {"NDR", 100}}[bits.TrailingZeros8(port.Speed)]
+	return fmt.Sprintf("%g Gb/sec (%dX %s)", float64(lanes)*speed.perLane, lanes, speed.name)
 }
 
 // inGroups writes b as sysfs does a GUID or a GID.
@@ -88,16 +155,24 @@ func inGroups(b []byte) string {
 	return strings.Join(groups, ":")
 }
 
-// interfaceName returns that of the interface that has the device's address, or else of loopback.
-func (d *device) interfaceName() string {
+// networkInterface returns the one that has the device's address, or else loopback.
+func (d *device) networkInterface() (index int, name string) {
 	if addr := d.Addr(); !addr.Addr().IsLoopback() && slices.Contains(d.link.HostAddrs, netip.PrefixFrom(d.ip(), d.ip().BitLen())) {
-		interfaces, _ := net.Interfaces() // the name is only shown
+		interfaces, _ := net.Interfaces() // it is only shown
 		for _, i := range interfaces {
 			addrs, _ := i.Addrs()
 			if slices.ContainsFunc(addrs, func(a net.Addr) bool { return strings.HasPrefix(a.String(), addr.Addr().WithZone("").String()+"/") }) {
-				return i.Name
+				return i.Index, i.Name
 			}
 		}
 	}
-	return "lo"
+	return 1, "lo"
+}
+
+// asProgram is for the queries that sysfs and netlink must answer as libibverbs does.
+func (d *device) asProgram() *call { return &call{deviceContext: &deviceContext{dev: d}} }
+
+func (d *device) portAttributes() portAttr {
+	port, _ := d.asProgram().queryPort(&portArgs{Port: 1}) // which exists
+	return port
 }

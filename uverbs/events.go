@@ -106,6 +106,7 @@ func (c *call) createChannel(*noArgs) (channelResponse, error) {
 func (h *Host) onEvent(dev *device, e verbs.Event) {
 	const port = 1
 	if e.QP == nil {
+		dev.files.onPortEvent(e.Type)
 		for _, x := range h.contexts {
 			if x.dev == dev && x.async != nil {
 				x.async.put(port, e.Type)

@@ -49,6 +49,8 @@ type device struct {
 	link        *link.Link
 	placeholder uint64
 	scratch     receiveScratch
+	files       *portFiles
+	made        [nldev.Kinds]uint32 // how many resources of each kind
 }
 
 func (d *device) withGate(f func()) {
@@ -101,7 +103,7 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 		return nil, err
 	}
 	d := &device{Device: dev, link: dev.ConnectionManager().Device().Link()}
-	if err := d.publish(h.dir, len(h.devices)); err != nil {
+	if err := h.publish(d); err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}
 	h.devices = append(h.devices, d)
@@ -132,6 +134,7 @@ func (h *Host) Close() error {
 	doorbells := h.doorbells
 	h.doorbells = nil
 	for _, d := range h.devices {
+		d.files.close()
 		err = errors.Join(err, d.Close())
 	}
 	h.mu.Unlock()

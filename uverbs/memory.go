@@ -18,7 +18,7 @@ func (c *call) allocPD(*noArgs) (justHandle, error) {
 	if err != nil {
 		return justHandle{}, err
 	}
-	return justHandle{c.add(&domain{pd})}, nil
+	return justHandle{c.create(&domain{pd})}, nil
 }
 
 const onDemand, hugePages = 1 << 6, 1 << 7
@@ -30,10 +30,11 @@ type region struct {
 	*verbs.MR
 	ctx   *deviceContext
 	space *addressSpace
+	size  uint64
 }
 
 func (c *call) registerMR(in *regionArgs) (out regionResponse, err error) {
-	r := &region{ctx: c.deviceContext}
+	r := &region{ctx: c.deviceContext, size: in.Length}
 	if in.Access&onDemand != 0 && in.Start == 0 && in.Length == math.MaxUint64 { // the whole address space
 		in.Length = math.MaxInt64
 	}
@@ -62,7 +63,7 @@ func (c *call) registerMR(in *regionArgs) (out regionResponse, err error) {
 		return out, err
 	}
 	c.regions[indexOf(r.LKey())] = r
-	return regionResponse{c.add(r), uint32(r.LKey()), uint32(r.RKey())}, nil
+	return regionResponse{c.create(r, pd), uint32(r.LKey()), uint32(r.RKey())}, nil
 }
 
 // useAddressSpace returns the caller's. After a fork, a context serves several.
@@ -133,7 +134,7 @@ func (c *call) allocMW(in *windowArgs) (out windowResponse, err error) {
 		return out, err
 	}
 	c.windows[indexOf(w.RKey())] = w
-	return windowResponse{c.add(w), uint32(w.RKey())}, nil
+	return windowResponse{c.create(w, pd), uint32(w.RKey())}, nil
 }
 
 func (w *window) Close() error {

@@ -4,7 +4,6 @@ package uverbs
 
 import (
 	"encoding/binary"
-	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -20,19 +19,23 @@ func (h *Host) sendNetlink(_ caller, socket *unix.Stat_t, request []byte) (ours 
 	if socket.Mode&unix.S_IFMT != unix.S_IFSOCK {
 		return false, nil
 	}
-	machine := nldev.Machine{CM: nldev.File{Name: "rdma_cm", Number: unix.Mkdev(1, 3), ABI: 4}}
+	return h.netlink.Send(h.machine(), socket.Ino, request)
+}
+
+// machine describes the host for as long as its lock is held.
+func (h *Host) machine() *nldev.Machine {
+	m := &nldev.Machine{CM: nldev.File{Name: "rdma_cm", Number: cmPlaceholder, ABI: cmABI}}
 	for i, d := range h.devices {
-		c := call{deviceContext: &deviceContext{host: h, dev: d}}
-		attr, _ := c.queryDevice(nil)
-		port, _ := c.queryPort(&portArgs{Port: 1})
-		machine.Devices = append(machine.Devices, nldev.Device{
-			Name: fmt.Sprint("rxe", i), GUID: binary.BigEndian.Uint64(attr.NodeGUID[:]), Capabilities: uint64(attr.Flags),
+		attr, _ := d.asProgram().queryDevice(nil) // it never fails
+		port := d.portAttributes()
+		m.Devices = append(m.Devices, nldev.Device{
+			Name: deviceName(i), GUID: binary.BigEndian.Uint64(attr.NodeGUID[:]), Capabilities: uint64(attr.Flags),
 			State: port.State, PhysicalState: port.PhysicalState,
-			Verbs:     nldev.File{Name: fmt.Sprint("uverbs", i), Number: d.placeholder, ABI: 2},
-			Interface: func() (int, string) { return 1, d.interfaceName() },
-			Counters:  func() []nldev.Counter { return nil },
-			Resources: func(nldev.Kind) []nldev.Resource { return nil },
+			Verbs:     nldev.File{Name: verbsFileName(i), Number: d.placeholder, ABI: rxeABI},
+			Interface: d.networkInterface,
+			Counters:  d.files.hardwareCounters,
+			Resources: func(kind nldev.Kind) []nldev.Resource { return h.resources(d, kind) },
 		})
 	}
-	return h.netlink.Send(&machine, socket.Ino, request)
+	return m
 }

@@ -68,7 +68,7 @@ func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
 	if q.receives != nil {
 		c.dev.withGate(func() { q.Protocol().RecvQueue().SetRefill(q.refill) })
 	}
-	out = qpResponse{Handle: c.add(q), QPN: uint32(q.QPN()), Sizes: q.sizes}
+	out = qpResponse{Handle: c.create(q, pd, sendCQ, recvCQ), QPN: uint32(q.QPN()), Sizes: q.sizes}
 	return out, output(c, attrDriverOut, [2]mmapInfo{q.receives.info(), q.sends.info()})
 }
 

@@ -123,7 +123,7 @@ func (c *call) createSRQ(in *srqArgs) (out srqResponse, err error) {
 		return out, err
 	}
 	c.dev.withGate(func() { s.Protocol().SetRefill(s.refill) })
-	return srqResponse{Handle: c.add(s), MaxWR: s.ring.mask, MaxSGE: s.maxSGE}, output(c, attrDriverOut, s.ring.info())
+	return srqResponse{Handle: c.create(s, pd), MaxWR: s.ring.mask, MaxSGE: s.maxSGE}, output(c, attrDriverOut, s.ring.info())
 }
 
 func (s *sharedQueue) newRing(capacity uint32) (*ring, error) {

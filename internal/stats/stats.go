@@ -187,13 +187,27 @@ type Set struct {
 	// Traffic has those before Common, which change with every packet. The gate guards it, since
 	// atomic additions would take a twentieth of a small request's time.
 	Traffic [Common]uint64
+	watcher std.Pointer[func()]
+}
+
+// OnChange has f called once, at the next change. f may be called with the gate, and must not block.
+func (s *Set) OnChange(f func()) { s.watcher.Store(&f) }
+
+// Changed follows each change of Traffic.
+func (s *Set) Changed() {
+	if f := s.watcher.Load(); f != nil && s.watcher.CompareAndSwap(f, nil) {
+		(*f)()
+	}
 }
 
 // Inc adds one to c.
-func (s *Set) Inc(c Counter) { s.counts[c].Inc() }
+func (s *Set) Inc(c Counter) { s.Add(c, 1) }
 
 // Add adds n to c.
-func (s *Set) Add(c Counter, n int) { s.counts[c].Add(uint64(n)) }
+func (s *Set) Add(c Counter, n int) {
+	s.counts[c].Add(uint64(n))
+	s.Changed()
+}
 
 // Load returns c's value.
 func (s *Set) Load(c Counter) uint64 { return s.counts[c].Load() }

@@ -26,8 +26,8 @@ const (
 
 // A Resource is an object that a process has made on a device.
 type Resource struct {
-	Number  uint32 // unique for its device and kind
-	PID     int
+	Number  uint32  // unique for its device and kind
+	PID     int     // zero once the process has ended
 	Details Details // of the type for its kind
 }
 
@@ -49,7 +49,7 @@ type CQ struct {
 // QP describes a queue pair, by the values of Linux's enums.
 type QP struct {
 	PD, Remote, ReceivePSN, SendPSN uint32
-	Type, State, MigrationState     uint8
+	Type, State                     uint8
 	HasPort, Connected              bool // Connected is for RC and UC
 }
 
@@ -57,6 +57,7 @@ type QP struct {
 type ID struct {
 	QP, PortSpace       uint32 // QP is zero if there is none
 	Type, State         uint8
+	HasPort             bool   // a listener on all addresses has none
 	Source, Destination []byte // each a struct sockaddr, or nil
 }
 
@@ -81,17 +82,21 @@ func (c CQ) describe(b body) body {
 }
 
 func (q QP) describe(b body) body {
+	const migrated = 0
 	if q.HasPort {
 		b = b.uint32(portIndex, onlyPort)
 	}
 	if q.Connected {
-		b = b.uint32(remoteQPN, q.Remote).uint32(receivePSN, q.ReceivePSN).uint8(migrationState, q.MigrationState)
+		b = b.uint32(remoteQPN, q.Remote).uint32(receivePSN, q.ReceivePSN).uint8(migrationState, migrated)
 	}
 	return b.uint32(pdNumber, q.PD).uint32(sendPSN, q.SendPSN).uint8(resourceType, q.Type).uint8(resourceState, q.State)
 }
 
 func (id ID) describe(b body) body {
-	b = b.uint32(portIndex, onlyPort).uint32(portSpace, id.PortSpace).uint8(resourceState, id.State)
+	if id.HasPort {
+		b = b.uint32(portIndex, onlyPort)
+	}
+	b = b.uint32(portSpace, id.PortSpace).uint8(resourceState, id.State)
 	if id.QP != 0 {
 		b = b.uint32(localQPN, id.QP).uint8(resourceType, id.Type)
 	}
@@ -181,10 +186,15 @@ func (t table) describe(b body, resource Resource) body {
 	return b
 }
 
-// excludes reports whether the request is for a port, and the resource is a QP that has none yet.
+// excludes reports whether the request is for a port, and the resource is on none.
 func (r *request) excludes(resource Resource) bool {
-	q, isQP := resource.Details.(QP)
-	return isQP && !q.HasPort && r.args.has(portIndex)
+	switch details := resource.Details.(type) {
+	case QP:
+		return !details.HasPort && r.args.has(portIndex)
+	case ID:
+		return !details.HasPort && r.args.has(portIndex)
+	}
+	return false
 }
 
 func (t table) get(r *request) (body, error) {

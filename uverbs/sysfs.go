@@ -1,0 +1,107 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A sysfsTree fills the host's directory. Its paths are relative to that, and it makes their
+// parents. After a failure, which is in err, it does nothing.
+type sysfsTree struct {
+	root string
+	// constants has a file for each text. Others with that text are hard links, since a file takes a page.
+	constants map[string]string
+	err       error
+}
+
+func newSysfsTree(root string) *sysfsTree {
+	return &sysfsTree{root: root, constants: map[string]string{}}
+}
+
+func (t *sysfsTree) add(path string, create func(path string) error) {
+	if t.err != nil {
+		return
+	}
+	path = filepath.Join(t.root, path)
+	if t.err = create(path); errors.Is(t.err, fs.ErrNotExist) {
+		t.err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), create(path))
+	}
+}
+
+func (t *sysfsTree) link(path, target string) {
+	t.add(path, func(path string) error { return os.Symlink(target, path) })
+}
+
+func (t *sysfsTree) constant(path, text string) {
+	t.add(path, func(path string) error {
+		if twin, ok := t.constants[text]; ok {
+			return os.Link(twin, path)
+		}
+		err := writeLine(path, text, 0o444)
+		if err == nil {
+			t.constants[text] = path
+		}
+		return err
+	})
+}
+
+// A sysfsFile is one whose text changes.
+type sysfsFile struct{ path, text string }
+
+func (t *sysfsTree) variable(path, text string) *sysfsFile {
+	t.add(path, func(path string) error { return writeLine(path, text, 0o644) })
+	return &sysfsFile{filepath.Join(t.root, path), text}
+}
+
+// set overwrites the file, which needs no room and reaches a program that keeps it open. But a shorter
+// text comes in a new file, or a reader could see it followed by the end of the old one.
+func (f *sysfsFile) set(text string) (err error) {
+	if len(text) < len(f.text) {
+		next := filepath.Join(filepath.Dir(f.path), ".next")
+		if err = writeLine(next, text, 0o644); err == nil {
+			err = os.Rename(next, f.path)
+		}
+	} else if text != f.text {
+		err = writeLine(f.path, text, 0o644)
+	}
+	if err == nil {
+		f.text = text
+	}
+	return err
+}
+
+// writeLine never truncates. It avoids os.File, which takes twice the system calls.
+func writeLine(path, text string, mode uint32) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, mode)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(text+"\n"))
+		err = errors.Join(err, unix.Close(fd))
+	}
+	if err != nil {
+		return &fs.PathError{Op: "write", Path: path, Err: err}
+	}
+	return nil
+}
+
+// linkRealSysfs adds all of /sys but the machine's own RDMA devices, since other libraries than
+// libibverbs heed SYSFS_PATH.
+func (t *sysfsTree) linkRealSysfs() {
+	shared := []string{"", "class", "class/misc", "dev"} // the directories that have entries of ours too
+	for _, dir := range shared {
+		entries, _ := os.ReadDir(filepath.Join("/sys", dir)) // a container may have none
+		for _, entry := range entries {
+			path := filepath.Join(dir, entry.Name())
+			if !slices.Contains(shared, path) && !strings.HasPrefix(path, "class/infiniband") && path != "class/misc/rdma_cm" {
+				t.link(path, filepath.Join("/sys", path))
+			}
+		}
+	}
+}
