@@ -44,7 +44,8 @@ type Config struct {
 	// below that, each post, key check, key change and completion too. Its handler
 	// runs on a goroutine of its own, and may call any verb but the device's
 	// Close and package cm's blocking calls, which wait for it. Only its
-	// Enabled is called with locks held.
+	// Enabled is called with locks held. If it falls 65536 events behind, some are
+	// dropped, and a warning in their place says how many.
 	Logger *slog.Logger
 }
 

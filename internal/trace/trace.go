@@ -2,7 +2,7 @@
 //
 // Events arise under the engine's lock, where a handler must not block or call verbs. So
 // they are queued, and a goroutine that lives only while there are some hands
-// them over in order.
+// them over in order. If the queue overflows, an event says how many are missing, and where.
 package trace
 
 import (
@@ -33,6 +33,8 @@ type Tracer struct {
 	progress        sync.Cond
 	queue           fifo.Queue[slog.Record]
 	queued, handled uint64
+	dropped         uint64 // since the last event in the queue
+	direct          bool
 }
 
 // New returns a tracer that writes to logger, or nil if that is nil.
@@ -52,21 +54,40 @@ func (t *Tracer) enabled(level slog.Level) bool {
 	return t.handler.Enabled(context.Background(), level)
 }
 
-// Emit queues an event. It does not block, and may be called with any lock held.
+// SetDirect has events handled as they arise, so that none is dropped. The handler must not call
+// verbs, and the device waits for it.
+func (t *Tracer) SetDirect() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.direct = true
+}
+
+// Emit may be called with any lock held. It blocks only after [Tracer.SetDirect].
 func (t *Tracer) Emit(level slog.Level, name string, attrs ...slog.Attr) {
 	r := slog.NewRecord(time.Now(), level, name, 0)
 	r.AddAttrs(attrs...)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.queue.Len() == backlog {
+	switch {
+	case t.direct:
+		t.handle(r)
+	case t.dropped > 0, t.queue.Len() == backlog:
+		if t.dropped == 0 {
+			t.queued++ // Sync waits for the event that will tell of the gap
+		}
+		t.dropped++
 		t.counters.Inc(stats.TraceOverflows)
-		return
+	default:
+		if t.queued == t.handled {
+			go t.deliver()
+		}
+		t.queued++
+		t.queue.Push(r)
 	}
-	if t.queued == t.handled {
-		go t.deliver()
-	}
-	t.queued++
-	t.queue.Push(r)
+}
+
+func (t *Tracer) handle(r slog.Record) {
+	_ = t.handler.Handle(context.Background(), r) // as a Logger does
 }
 
 func (t *Tracer) deliver() {
@@ -74,12 +95,23 @@ func (t *Tracer) deliver() {
 	defer t.mu.Unlock()
 	for t.queue.Len() > 0 {
 		r := t.queue.Pop()
+		// A gap lasts until there is room for many events, or there would be nothing but gaps.
+		if t.dropped > 0 && t.queue.Len() <= backlog/2 {
+			t.endGap()
+		}
 		t.mu.Unlock()
-		_ = t.handler.Handle(context.Background(), r) // as a Logger does
+		t.handle(r)
 		t.mu.Lock()
 		t.handled++
 		t.progress.Broadcast()
 	}
+}
+
+func (t *Tracer) endGap() {
+	r := slog.NewRecord(time.Now(), slog.LevelWarn, "trace_overflow", 0)
+	r.AddAttrs(slog.Uint64("dropped", t.dropped))
+	t.queue.Push(r)
+	t.dropped = 0
 }
 
 // Sync waits until the events so far have been handled, or ctx ends.
