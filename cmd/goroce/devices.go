@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,7 +16,6 @@ import (
 	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport"
-	"github.com/goroce/goroce/transport/capture"
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/transport/shm"
 	"github.com/goroce/goroce/transport/sim"
@@ -30,22 +28,27 @@ import (
 type machine struct {
 	*uverbs.Host
 	options  *options
-	fabric   *sim.Network     // or nil
-	recorder *capture.Network // or nil
+	report   func(string)
+	fabric   *sim.Network // or nil
+	recorder *recorder    // or nil
 	started  time.Time
 	devices  []*verbs.Device
 	sends    atomic.Uint64
+	counted  bool // the counters have been written, and a daemon has gone on
 }
 
 func newMachine(o *options, report func(string)) (m *machine, err error) {
-	m = &machine{options: o, started: time.Now()}
+	m = &machine{options: o, report: report, started: time.Now()}
+	if o.idleSeed {
+		report("-seed has no effect without -loss, -jitter, -link or -net sim")
+	}
 	var cfg verbs.Config
 	if cfg.Network, err = m.network(); err != nil {
 		return nil, err
 	}
 	cfg.Network = jitter.Wrap(cfg.Network, o.seed, o.jitter)
 	if o.trace {
-		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: trace.Data}))
+		cfg.Logger = slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: trace.Data}))
 	}
 	if m.Host, err = uverbs.NewHost(report); err != nil {
 		return nil, err
@@ -63,6 +66,9 @@ func newMachine(o *options, report func(string)) (m *machine, err error) {
 		}
 		m.devices = append(m.devices, dev)
 		dev.Observer().OnSend = func() *qp.Fault { return m.onSend(dev) }
+		if o.trace {
+			dev.Observer().Tracer.SetDirect()
+		}
 	}
 	return m, nil
 }
@@ -79,12 +85,10 @@ func (m *machine) network() (network transport.Network, err error) {
 		network = udp.New(nil)
 	}
 	if o.capture != "" {
-		file, err := os.Create(o.capture) // it lasts as long as the process
-		if err != nil {
+		if m.recorder, err = newRecorder(network, o.capture); err != nil {
 			return nil, fmt.Errorf("-capture: %w", err)
 		}
-		m.recorder = capture.New(network, &capture.Config{To: file, Keep: -1})
-		network = m.recorder
+		network = m.recorder.network
 	}
 	if o.loss == 0 && o.delay == 0 {
 		return network, nil
@@ -131,33 +135,48 @@ func setPort(dev *verbs.Device, event verbs.EventType) {
 
 func (m *machine) stop() error {
 	ports := m.fabric.Ports() // which go with their devices
-	return errors.Join(m.Close(), m.writeRecords(ports))
+	err := m.Close()
+	m.reportUnusedFaults()
+	return errors.Join(err, m.writeRecords(ports))
+}
+
+// reportUnusedFaults keeps a run that met no fault from passing for one that survived it.
+func (m *machine) reportUnusedFaults() {
+	sends := m.sends.Load()
+	if m.options.downAt > sends {
+		m.report(fmt.Sprintf("-down %d had no effect: the run made only %d send requests", m.options.downAt, sends))
+	}
+	for _, n := range slices.Sorted(maps.Keys(m.options.failures)) {
+		if n > sends {
+			m.report(fmt.Sprintf("-fail %d had no effect: the run made only %d send requests", n, sends))
+		}
+	}
 }
 
 // writeRecords writes the counters and the rest of the capture, if they are wanted.
 func (m *machine) writeRecords(ports []sim.PortStats) error {
+	if m.counted {
+		fmt.Fprintln(stderr, "goroce: the command's last descendant has ended, with these totals:")
+	}
+	m.counted = m.options.counters
 	for i, dev := range m.devices {
 		counters := dev.Counters()
 		for _, name := range slices.Sorted(maps.Keys(counters)) {
 			if m.options.counters && counters[name] > 0 {
-				fmt.Fprintf(os.Stderr, "goroce: rxe%d %s %d\n", i, name, counters[name])
+				fmt.Fprintf(stderr, "goroce: rxe%d %s %d\n", i, name, counters[name])
 			}
 		}
 	}
 	if m.options.counters {
-		writePorts(os.Stderr, ports)
+		writePorts(stderr, ports)
 	}
 	if lag := m.fabric.Lag(); !m.options.quiet && lag > max(100*time.Millisecond, time.Since(m.started)/10) {
-		fmt.Fprintf(os.Stderr, "goroce: this machine was too slow for -link, whose clock fell %v behind: what the command timed was slower than the model\n", lag.Round(time.Millisecond))
+		fmt.Fprintf(stderr, "goroce: this machine was too slow for -link, whose clock fell %v behind: what the command timed was slower than the model\n", lag.Round(time.Millisecond))
 	}
-	return m.flushCapture()
-}
-
-func (m *machine) flushCapture() error {
 	if m.recorder == nil {
 		return nil
 	}
-	if err := m.recorder.Flush(); err != nil {
+	if err := m.recorder.flush(); err != nil {
 		return fmt.Errorf("-capture: %w", err)
 	}
 	return nil

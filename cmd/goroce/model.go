@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/goroce/goroce/internal/address"
 	"github.com/goroce/goroce/transport/sim"
@@ -21,7 +20,7 @@ import (
 // modelOptions is the flags that make a link model.
 type modelOptions struct {
 	sim.Model
-	hasLink, hasMore bool
+	hasLink, hasPolicy, hasMore bool
 }
 
 // model returns nil if no flag has asked for one.
@@ -61,17 +60,28 @@ func (m *modelOptions) addPolicy(text string) error {
 	}
 	class, err := strconv.ParseUint(number, 10, 8)
 	policy, known := policies[name]
-	switch m.hasMore = true; {
-	case err != nil, !known:
+	if err != nil || !known {
 		return errors.New("want drop, pfc, ecn or pfc,ecn, perhaps after a traffic class from 0 to 255, as in 96:pfc")
-	case !hasClass:
-		m.Policy = policy
-	case m.Classes == nil:
-		m.Classes = map[wire.TrafficClass]sim.Policy{}
-		fallthrough
-	default:
-		m.Classes[wire.TrafficClass(class)] = policy
 	}
+	m.hasMore = true
+	if hasClass {
+		return m.setClassPolicy(wire.TrafficClass(class), policy)
+	}
+	if m.hasPolicy && m.Policy != policy {
+		return errors.New("the policy for all traffic is given twice: give one, which may be pfc,ecn")
+	}
+	m.Policy, m.hasPolicy = policy, true
+	return nil
+}
+
+func (m *modelOptions) setClassPolicy(class wire.TrafficClass, policy sim.Policy) error {
+	if earlier, ok := m.Classes[class]; ok && earlier != policy {
+		return fmt.Errorf("the policy for class %d is given twice: give one, which may be %[1]d:pfc,ecn", class)
+	}
+	if m.Classes == nil {
+		m.Classes = map[wire.TrafficClass]sim.Policy{}
+	}
+	m.Classes[class] = policy
 	return nil
 }
 
@@ -83,19 +93,26 @@ var (
 
 func parseLink(text string) (l sim.Link, err error) {
 	parts := strings.Split(text, ",")
+	if isNumber(parts[0]) {
+		return l, fmt.Errorf("want a rate in bits a second, with its unit: write %sMb/s or %[1]sGb/s", address.Trim(parts[0]))
+	}
 	rate, ok := parseQuantity(ratePattern, parts[0], 1000)
 	if l.Rate = sim.Rate(rate); !ok || len(parts) > 3 {
 		return l, errors.New("want a rate in bits a second, and then perhaps a delay and a queue, as in 10Gb/s,5us,1MiB")
 	}
 	if len(parts) > 1 {
-		if l.Delay, err = time.ParseDuration(strings.Join(strings.Fields(address.Trim(parts[1])), "")); err != nil {
-			return l, fmt.Errorf("the delay is %q, not a time such as 5us", parts[1])
+		if l.Delay, err = parseTime(parts[1]); err != nil {
+			return l, fmt.Errorf("the delay is %q: %w", parts[1], err)
 		}
 	}
 	if len(parts) > 2 {
 		queue, ok := parseQuantity(queuePattern, parts[2], 1024)
 		if l.Queue = int(queue); !ok || queue == 0 {
 			return l, fmt.Errorf("the queue is %q, not a size such as 512KiB", parts[2])
+		}
+		// A bare number is bytes, but nobody means a queue that holds no packet.
+		if isNumber(parts[2]) && queue <= 4096 {
+			return l, fmt.Errorf("the queue is %q: want a size with its unit, such as %dKiB", parts[2], queue)
 		}
 	}
 	return l, nil

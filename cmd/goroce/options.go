@@ -37,6 +37,7 @@ type options struct {
 	failures                      map[uint64]verbs.Status // by the number of the operation
 	capture                       string
 	trace, counters, quiet, sysfs bool
+	idleSeed                      bool // -seed is given, and nothing that uses it
 	command                       []string
 }
 
@@ -57,7 +58,7 @@ func parseOptions(args []string, stdout io.Writer) (*options, error) {
 	f.IntVar(&o.devices, "devices", 1, fmt.Sprintf("have `N` devices, at most %d", uverbs.MaxDevices))
 	f.Func("net", "`udp` for sockets; shm to reach other runs of this host through shared memory; or sim, within this run (default udp)", o.setNet)
 	f.Func("loss", "lose this `share` of the packets, such as 2% or 0.02", o.setLoss)
-	f.DurationVar(&o.delay, "delay", 0, "delay each packet by this `time`, such as 5ms")
+	f.Func("delay", "delay each packet by this `time`, such as 5ms", o.setDelay)
 	f.BoolFunc("jitter", "take up to 1ms, or with -jitter=TIME that long, to fetch each request, place each packet and show each completion", o.setJitter)
 	var links modelOptions
 	f.Func("link", "put the devices on a simulated switch, by links of this `rate[,delay[,queue]]`, such as 10Gb/s,5us,1MiB", links.setLink)
@@ -65,48 +66,86 @@ func parseOptions(args []string, stdout io.Writer) (*options, error) {
 	f.Func("rack", "`network,rate[,delay[,queue]]` gives those addresses a switch of their own, with that link to a spine; may be repeated", links.addRack)
 	f.Uint64Var(&o.seed, "seed", 1, "the `number` that decides which packets are lost or marked, and the jitter")
 	f.Func("fail", "`N:STATUS` fails the Nth send request of the run, as in 100:RETRY_EXC_ERR; may be repeated", o.addFailure)
-	f.Uint64Var(&o.downAt, "down", 0, "take the port down at the `N`th send request")
-	f.DurationVar(&o.downFor, "down-for", 0, "bring it up again after this `time` (default: never)")
-	f.StringVar(&o.capture, "capture", "", "write every packet to this pcapng `file`")
+	f.Func("down", "take the port down at the `N`th send request", o.setDown)
+	f.Func("down-for", "bring it up again after this `time` (default: never)", o.setDownFor)
+	f.Func("capture", "write every packet to this pcapng `file`; with -, to stdout, and the command's stdout goes to stderr", o.setCapture)
 	f.BoolVar(&o.trace, "trace", false, "log each state change, post, key check and completion to stderr")
 	f.BoolVar(&o.counters, "counters", false, "print each device's counters to stderr at the end")
 	f.BoolVar(&o.sysfs, "sysfs", false, "show the devices in /sys/class/infiniband to scripts too; needs user namespaces, or root")
 	f.BoolVar(&o.quiet, "quiet", false, "do not say why commands and requests fail")
-	err := f.Parse(args)
+	given, err := parseFlags(f, args)
 	if errors.Is(err, flag.ErrHelp) {
 		fmt.Fprint(stdout, "Usage: goroce run [options] [--] command [arguments]\n\nThe command and its descendants get a RoCE device, rxe0.\n\n")
 		f.SetOutput(stdout)
 		f.PrintDefaults()
 	}
-	if err == nil {
-		o.model, err = links.model()
-	}
-	switch o.command = f.Args(); {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case len(o.command) == 0:
-		return nil, errors.New("no command is given: try goroce run -- ibv_devinfo")
-	case o.devices < 1, max(o.devices, len(o.addrs)) > uverbs.MaxDevices:
-		return nil, fmt.Errorf("a run has from 1 to %d devices", uverbs.MaxDevices)
-	case len(o.addrs) > 0 && o.devices > len(o.addrs):
-		return nil, fmt.Errorf("-devices is %d, so give -addr that many times, or not at all", o.devices)
-	case o.delay < 0, o.downFor < 0, o.delay > time.Hour:
-		return nil, errors.New("a time cannot be negative, and -delay is at most an hour")
-	case o.downFor > 0 && o.downAt == 0:
-		return nil, errors.New("-down-for needs -down")
-	case o.jitter > 0 && isDuration(o.command[0]):
-		return nil, fmt.Errorf("write -jitter=%s", o.command[0])
-	case o.model != nil && cmp.Or(o.network, onSim) != onSim:
-		return nil, fmt.Errorf("-link is for the simulated fabric, not for -net %s", o.network)
-	case o.model != nil:
+	}
+	if o.model, err = links.model(); err != nil {
+		return nil, err
+	}
+	o.command = f.Args()
+	if err := cmp.Or(o.check(given), given.checkRepeats("addr", "fail", "policy", "rack")); err != nil {
+		return nil, err
+	}
+	if o.model != nil {
 		o.network = onSim
 	}
+	o.idleSeed = given.has("seed") && !given.has("loss") && !given.has("jitter") && o.network != onSim
 	return o, nil
 }
 
-func isDuration(text string) bool {
-	_, err := time.ParseDuration(text)
+// check finds what no option shows by itself.
+func (o *options) check(given givenFlags) error {
+	switch {
+	case len(o.command) == 0:
+		return errors.New("no command is given: try goroce run -- ibv_devinfo")
+	case o.devices < 1, max(o.devices, len(o.addrs)) > uverbs.MaxDevices:
+		return fmt.Errorf("a run has from 1 to %d devices", uverbs.MaxDevices)
+	case given.has("devices") && given.has("addr") && o.devices != len(o.addrs):
+		return fmt.Errorf("-devices is %d, so give -addr that many times, or not at all", o.devices)
+	case given.has("down-for") && !given.has("down"):
+		return errors.New("-down-for needs -down")
+	case given.has("jitter") && isNumber(o.command[0]):
+		return fmt.Errorf("write -jitter=%sus or -jitter=%[1]sms, with a unit", o.command[0])
+	case given.has("jitter") && isDuration(o.command[0]):
+		return fmt.Errorf("write -jitter=%s", o.command[0])
+	case o.model != nil && cmp.Or(o.network, onSim) != onSim:
+		return fmt.Errorf("-link is for the simulated fabric, not for -net %s", o.network)
+	}
+	return nil
+}
+
+func isNumber(text string) bool {
+	_, err := strconv.ParseFloat(address.Trim(text), 64)
 	return err == nil
+}
+
+func isDuration(text string) bool {
+	_, err := parseTime(text)
+	return err == nil
+}
+
+// parseTime takes a number without a unit only if it is zero.
+func parseTime(text string) (time.Duration, error) {
+	text = strings.Join(strings.Fields(address.Trim(text)), "")
+	d, err := time.ParseDuration(text)
+	switch {
+	case err == nil:
+		return d, nil
+	case isNumber(text):
+		return 0, fmt.Errorf("want a time with its unit: write %sus, %[1]sms or %[1]ss", text)
+	}
+	return 0, errors.New("want a time in the unit ns, us, ms, s, m or h, such as 5ms")
+}
+
+func (o *options) setDelay(text string) (err error) {
+	o.delay, err = parseTime(text)
+	if o.delay < 0 || o.delay > time.Hour {
+		return errors.New("want a time from 0 to 1h")
+	}
+	return err
 }
 
 func (o *options) setJitter(text string) (err error) {
@@ -116,11 +155,35 @@ func (o *options) setJitter(text string) (err error) {
 	case "false":
 		o.jitter = 0
 	default:
-		if o.jitter, err = time.ParseDuration(address.Trim(text)); err != nil {
-			return errors.New("want a time, such as 200us")
+		if o.jitter, err = parseTime(text); err != nil {
+			return err
 		}
 	}
 	return jitter.Check("it", o.jitter)
+}
+
+func (o *options) setDown(text string) (err error) {
+	o.downAt, err = strconv.ParseUint(address.Trim(text), 10, 64)
+	if err != nil || o.downAt == 0 {
+		return errors.New("want the number of a send request, where the first is 1")
+	}
+	return nil
+}
+
+func (o *options) setDownFor(text string) (err error) {
+	o.downFor, err = parseTime(text)
+	if err == nil && o.downFor <= 0 {
+		return errors.New("want a time above zero; without -down-for, the port stays down")
+	}
+	return err
+}
+
+func (o *options) setCapture(name string) error {
+	if name == "" {
+		return errors.New("want the name of a file, or - for stdout")
+	}
+	o.capture = name
+	return nil
 }
 
 func (o *options) addAddr(text string) error {
@@ -130,11 +193,16 @@ func (o *options) addAddr(text string) error {
 		}
 	}
 	addr, err := address.Parse(text)
-	if err == nil && addr.Port() != wire.Port {
-		err = fmt.Errorf("verbs programs know no UDP port but %d: give the IP address alone", wire.Port)
+	switch {
+	case err != nil:
+		return err
+	case addr.Port() != wire.Port:
+		return fmt.Errorf("verbs programs know no UDP port but %d: give the IP address alone", wire.Port)
+	case slices.Contains(o.addrs, addr.String()):
+		return fmt.Errorf("%v is given twice, and each device needs an address of its own", addr.Addr())
 	}
 	o.addrs = append(o.addrs, addr.String())
-	return err
+	return nil
 }
 
 // addressIn returns this host's, so that one command line can serve every host of a cluster.
@@ -160,13 +228,20 @@ func (o *options) setNet(text string) error {
 	return nil
 }
 
-func (o *options) setLoss(text string) (err error) {
+func (o *options) setLoss(text string) error {
 	number, percent := strings.CutSuffix(address.Trim(text), "%")
-	if o.loss, err = strconv.ParseFloat(address.Trim(number), 64); percent {
-		o.loss /= 100
-	}
-	if err != nil || math.IsNaN(o.loss) || o.loss < 0 || o.loss > 1 {
-		return errors.New("want 0% to 100%, or a fraction from 0 to 1")
+	n, err := strconv.ParseFloat(address.Trim(number), 64)
+	switch {
+	case err != nil, math.IsNaN(n), n < 0, n > 100:
+		return errors.New("want 0% to 100%, or a fraction below 1")
+	case percent:
+		o.loss = n / 100
+	case n < 1:
+		o.loss = n
+	case n == 1:
+		return errors.New("it is ambiguous: write 1% or 100%")
+	default:
+		return fmt.Errorf("want 0%% to 100%%, or a fraction below 1: write %v%%", n)
 	}
 	return nil
 }
@@ -175,11 +250,23 @@ func (o *options) addFailure(text string) error {
 	number, name, _ := strings.Cut(text, ":")
 	n, err := strconv.ParseUint(address.Trim(number), 10, 64)
 	name = strings.TrimPrefix(strings.ToUpper(address.Trim(name)), "IBV_WC_")
+	status, known := statusNamed(name)
+	if err != nil || n == 0 || !known {
+		return fmt.Errorf("want N:STATUS, where the first request is 1, and STATUS is one of %s, or its number", strings.Join(slices.Sorted(maps.Keys(statuses)), ", "))
+	}
+	if earlier, ok := o.failures[n]; ok && earlier != status {
+		return fmt.Errorf("request %d is given twice, and can fail in only one way", n)
+	}
+	o.failures[n] = status
+	return nil
+}
+
+// statusNamed also takes a status's number.
+func statusNamed(name string) (verbs.Status, bool) {
 	for known, status := range statuses {
-		if err == nil && n > 0 && (name == known || name == strconv.Itoa(int(status))) {
-			o.failures[n] = status
-			return nil
+		if name == known || name == strconv.Itoa(int(status)) {
+			return status, true
 		}
 	}
-	return fmt.Errorf("want N:STATUS, where the first request is 1, and STATUS is one of %s, or its number", strings.Join(slices.Sorted(maps.Keys(statuses)), ", "))
+	return 0, false
 }

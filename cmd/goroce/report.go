@@ -10,14 +10,12 @@ import (
 	"sync"
 )
 
-// A reporter prints lines without ever blocking those who report them. Of lines that differ
-// only in their numbers it prints the first few, and at the end how many more there were.
+// A reporter prints lines. Of those that differ only in their numbers it prints the first few, and
+// at the end how many more there were. So all that it prints fits in a spool.
 type reporter struct {
-	lines chan string
-	done  chan struct{}
+	w io.Writer
 
 	mu      sync.Mutex
-	closed  bool
 	dropped int
 	seen    map[string]*repeats
 	order   []*repeats
@@ -37,14 +35,7 @@ const (
 var numbers = regexp.MustCompile(`0x[0-9a-f]+|[0-9]+`)
 
 func newReporter(w io.Writer) *reporter {
-	r := &reporter{lines: make(chan string, (mostAlike+1)*mostKinds+1), done: make(chan struct{}), seen: map[string]*repeats{}}
-	go func() {
-		defer close(r.done)
-		for line := range r.lines {
-			fmt.Fprintln(w, "goroce:", line)
-		}
-	}()
-	return r
+	return &reporter{w: w, seen: map[string]*repeats{}}
 }
 
 func (r *reporter) report(line string) {
@@ -57,30 +48,28 @@ func (r *reporter) report(line string) {
 		r.order = append(r.order, r.seen[kind])
 	}
 	switch alike := r.seen[kind]; {
-	case r.closed:
 	case alike == nil:
 		r.dropped++
 	case alike.shown[line], len(alike.shown) == mostAlike:
 		alike.count++
 	default:
 		alike.shown[line] = true
-		r.lines <- line
+		fmt.Fprintln(r.w, "goroce:", line)
 	}
 }
 
-// close waits until all has been printed. Later lines are not.
-func (r *reporter) close() {
+// summarize counts the lines that have been left out since its last call.
+func (r *reporter) summarize() {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	for _, alike := range r.order {
 		if alike.count > 0 {
-			r.lines <- fmt.Sprintf("%d more like this: %s", alike.count, alike.first)
+			fmt.Fprintf(r.w, "goroce: %d more like this: %s\n", alike.count, alike.first)
 		}
+		alike.count = 0
 	}
 	if r.dropped > 0 {
-		r.lines <- fmt.Sprintf("%d more reports are not shown", r.dropped)
+		fmt.Fprintf(r.w, "goroce: %d more reports are not shown\n", r.dropped)
 	}
-	r.closed = true
-	close(r.lines)
-	r.mu.Unlock()
-	<-r.done
+	r.dropped = 0
 }

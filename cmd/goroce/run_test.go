@@ -251,7 +251,7 @@ func TestRepeatsAreFolded(t *testing.T) {
 		r.report(fmt.Sprintf("QP %#x has failed", qpn))
 	}
 	r.report("something\nelse")
-	r.close()
+	r.summarize()
 	assert.Equal(t, `goroce: QP 0x1 has failed
 goroce: QP 0x2 has failed
 goroce: QP 0x3 has failed

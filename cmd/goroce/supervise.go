@@ -20,9 +20,11 @@ import (
 // descendant has.
 func supervise(front *os.File, o *options) (exitCode int) {
 	signals, inherited := catchSignals(), inheritedFiles()
-	reports := newReporter(map[bool]io.Writer{false: os.Stderr, true: io.Discard}[o.quiet])
+	reports := newReporter(map[bool]io.Writer{false: stderr, true: io.Discard}[o.quiet])
 	finish := func(status unix.WaitStatus, err error) int {
-		if reports.close(); err != nil {
+		reports.summarize()
+		err = errors.Join(err, o.flushStderr())
+		if err != nil {
 			status = max(status, unix.WaitStatus(fail(err)<<8))
 		}
 		_ = binary.Write(front, binary.NativeEndian, status) // it may have been killed
@@ -62,10 +64,11 @@ func supervise(front *os.File, o *options) (exitCode int) {
 		return finish(status, m.stop())
 	}
 	finish(status, m.writeRecords(m.fabric.Ports()))
-	letGo(unix.Stderr)
+	if !o.keepsStderr() {
+		letGo(unix.Stderr)
+	}
 	reap(0)
-	_ = m.stop() // nobody is left to tell
-	return 0
+	return finish(0, m.stop())
 }
 
 // inheritedFiles returns the descriptors that the command will get, but for stderr.

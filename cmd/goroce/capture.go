@@ -1,0 +1,93 @@
+//go:build linux && (amd64 || arm64)
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/capture"
+	"golang.org/x/sys/unix"
+)
+
+// A recorder is what -capture asks for. It and its file last as long as the process.
+type recorder struct {
+	network *capture.Network
+	out     *spool
+}
+
+// captureLatency is how late a reader such as Wireshark may see a packet.
+const captureLatency = 200 * time.Millisecond
+
+// newRecorder must be called before the command starts, as it may change stdout.
+func newRecorder(inner transport.Network, name string) (*recorder, error) {
+	writeAll, err := openCapture(name)
+	if err != nil {
+		return nil, err
+	}
+	r := &recorder{out: newSpool(writeAll)}
+	r.network = capture.New(inner, &capture.Config{To: r.out, Keep: -1})
+	go func() {
+		for r.network.Flush() == nil { // the last flush gives the error again
+			time.Sleep(captureLatency)
+		}
+	}()
+	return r, nil
+}
+
+func (r *recorder) flush() error {
+	err := r.network.Flush()
+	return cmp.Or(r.out.flush(), err)
+}
+
+// openCapture sees to it that nothing else is written to the same place.
+func openCapture(name string) (writeAll func([]byte) error, err error) {
+	info, _ := os.Stat(name) // or nil, which is no file's
+	if name == "-" {
+		info, _ = os.Stdout.Stat()
+	}
+	null, _ := os.Stat(os.DevNull)
+	discards := os.SameFile(info, null)
+	_, notTerminal := unix.IoctlGetTermios(unix.Stdout, unix.TCGETS)
+	switch {
+	case name == "-" && notTerminal == nil:
+		return nil, errors.New("stdout is a terminal, and a capture is binary: add | goroce show -, or name a file")
+	case isFile(os.Stderr, info) && !discards:
+		return nil, errors.New("stderr goes to the same place, and would damage the capture: send it elsewhere")
+	case name == "-", isFile(os.Stdout, info) && !discards:
+		return takeStdout()
+	}
+	open := sync.OnceValues(func() (*os.File, error) {
+		return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+	})
+	// Opening a named pipe waits for its reader, and the command need not.
+	if info == nil || info.Mode().Type() != fs.ModeNamedPipe {
+		_, err = open()
+	}
+	return func(b []byte) error {
+		file, err := open()
+		if err == nil {
+			_, err = file.Write(b)
+		}
+		return err
+	}, err
+}
+
+func isFile(f *os.File, other fs.FileInfo) bool {
+	info, err := f.Stat()
+	return err == nil && os.SameFile(info, other)
+}
+
+// takeStdout leaves stderr in its place, for the command.
+func takeStdout() (writeAll func([]byte) error, err error) {
+	fd, err := unix.FcntlInt(uintptr(unix.Stdout), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return descriptor(fd).writeAll, unix.Dup3(unix.Stderr, unix.Stdout, 0)
+}
