@@ -77,7 +77,7 @@ func (h *Host) publish(d *device) error {
 func (t *sysfsTree) publishMachine() {
 	t.constant("class/infiniband_verbs/abi_version", fmt.Sprint(verbsABI))
 	t.publishCharacterDevice("misc", "rdma_cm", os.DevNull, cmPlaceholder, cmABI)
-	t.linkRealSysfs()
+	t.linkRest("/sys")
 }
 
 func (t *sysfsTree) publishCharacterDevice(class, name, placeholder string, number uint64, abi int) {

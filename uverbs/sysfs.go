@@ -91,16 +91,16 @@ func writeLine(path, text string, mode uint32) error {
 	return nil
 }
 
-// linkRealSysfs adds all of /sys but the machine's own RDMA devices, since other libraries than
+// linkRest adds all of the real sysfs but the machine's own RDMA devices, since other libraries than
 // libibverbs heed SYSFS_PATH.
-func (t *sysfsTree) linkRealSysfs() {
+func (t *sysfsTree) linkRest(sys string) {
 	shared := []string{"", "class", "class/misc", "dev"} // the directories that have entries of ours too
 	for _, dir := range shared {
-		entries, _ := os.ReadDir(filepath.Join("/sys", dir)) // a container may have none
+		entries, _ := os.ReadDir(filepath.Join(sys, dir)) // a container may have none
 		for _, entry := range entries {
 			path := filepath.Join(dir, entry.Name())
 			if !slices.Contains(shared, path) && !strings.HasPrefix(path, "class/infiniband") && path != "class/misc/rdma_cm" {
-				t.link(path, filepath.Join("/sys", path))
+				t.link(path, filepath.Join(sys, path))
 			}
 		}
 	}

@@ -11,10 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// longestBody keeps a datagram within one page, which is the least that readers offer.
-const longestBody = 4096 - unix.SizeofNlMsghdr
+// page is the least room that readers offer for a datagram.
+const page = 4096
 
-// A datagram holds one message.
+const longestBody = page - unix.SizeofNlMsghdr
+
+// A datagram holds one message, or several of a dump.
 type datagram []byte
 
 // A request is one message of a send.
@@ -112,7 +114,12 @@ func (r *request) dump(c *command) (parts []datagram) {
 		bodies, err = c.dump(r)
 	}
 	for _, b := range bodies {
-		parts = append(parts, r.reply(r.Type, unix.NLM_F_MULTI, b))
+		part := r.reply(r.Type, unix.NLM_F_MULTI, b)
+		if last := len(parts) - 1; last >= 0 && len(parts[last])+len(part) <= page {
+			parts[last] = append(parts[last], part...)
+		} else {
+			parts = append(parts, part)
+		}
 	}
 	return append(parts, r.reply(unix.NLMSG_DONE, unix.NLM_F_MULTI, status(err)))
 }
