@@ -11,8 +11,8 @@ import (
 )
 
 // librdmacm opens /dev/infiniband/rdma_cm for each event channel, and writes its commands to
-// that. It is given a pipe, which is readable while there are events, at one of the descriptors
-// whose writes are trapped.
+// that. It is given a pipe, which is readable while there are events, and whose
+// writes the stub asks about.
 
 // These are for a host.
 const mostCMChannels, mostCMIDs = 1 << 16, 1 << 17
@@ -64,7 +64,7 @@ func (ch *cmChannel) report(format string, args ...any) {
 func (m *connectionManager) onOpen(from trapped) {
 	var fd int
 	_, err := m.newChannel(from, func(end int) (err error) {
-		fd, err = m.host.giveChannel(from, end)
+		fd, err = from.give(end, from.Args[1])
 		return err
 	})
 	if err != nil && from.Waiting() {
@@ -103,10 +103,18 @@ func (m *connectionManager) channelAt(stat *unix.Stat_t) *cmChannel {
 }
 
 func (ch *cmChannel) onWrite(from trapped) {
+	if from.FromStub() && from.Canceled() {
+		from.ContinueInLibrary()
+		return
+	}
 	size := int(uint32(from.Args[2]))
-	if w, errno := ch.write(from, from.Args[1], size); w == nil || !from.Blocking(from.fd()) {
+	w, errno := ch.write(from, from.Args[1], size)
+	switch {
+	case w == nil, !from.Blocking(from.FD()):
 		from.Return(size, errno)
-	} else {
+	case from.FromStub():
+		from.ContinueInLibrary()
+	default:
 		w.call, w.size = from, size
 		ch.manager.waits.add(w)
 	}

@@ -130,8 +130,8 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 	if len(h.contexts) == mostContexts {
 		return out, failure(unix.ENOMEM, "this run has %d contexts open already", mostContexts)
 	}
-	if x.file, err = newRingFile(h.dir, &h.ringBytes); err != nil {
-		return out, fmt.Errorf("a context needs a sparse file of 64 TiB and 4 GiB of address space, which ulimit -f and -v must allow: %w", err)
+	if x.file, err = newRingFile(h.dir); err != nil {
+		return out, fmt.Errorf("a context needs a file in /dev/shm: %w", err)
 	}
 	if err = h.watch(x); err != nil {
 		x.file.close()

@@ -31,14 +31,7 @@ func makeDirectory() (*os.File, error) {
 	}
 	dir, err := os.Open(path)
 	if err == nil {
-		err = errors.Join(
-			unix.Flock(int(dir.Fd()), unix.LOCK_EX),
-			os.Symlink("class/infiniband", path+classLink),
-			os.Symlink("class/infiniband_verbs", path+classLink+"_verbs"),
-			os.Symlink("class/infiniband_verbs", path+verbsLink),
-			os.Symlink("class/infiniband_verbs/abi_version", path+versionLink),
-			os.Symlink(os.DevNull, path+cmFile),
-			os.Mkdir(path+listenersDirectory, 0o755))
+		err = errors.Join(unix.Flock(int(dir.Fd()), unix.LOCK_EX), os.Mkdir(path+listenersDirectory, 0o755)) // which marks it as a host's
 	}
 	if err != nil {
 		return nil, errors.Join(err, dir.Close(), os.RemoveAll(path))
@@ -51,7 +44,7 @@ func removeStaleDirectories() {
 	paths, _ := filepath.Glob(directoryPrefix + strings.Repeat("?", len(deviceDirectory)-len(directoryPrefix))) // the pattern is good
 	for _, path := range paths {
 		var stat unix.Stat_t
-		if target, _ := os.Readlink(path + cmFile); target != os.DevNull || unix.Lstat(path, &stat) != nil || int(stat.Uid) != os.Geteuid() {
+		if unix.Lstat(path+listenersDirectory, &stat) != nil || unix.Lstat(path, &stat) != nil || int(stat.Uid) != os.Geteuid() {
 			continue
 		}
 		if dir, err := os.Open(path); err == nil {

@@ -21,12 +21,7 @@ import (
 // directory of ours. There each file is a link to a harmless character device, which the first command replaces with a ringFile.
 
 const (
-	deviceDirectory = "/dev/infiniband"
-	classDirectory  = "/sys/class/infiniband"
-	// These links in the host's directory have the lengths that a redirector needs.
-	verbsLink          = "/verbs"
-	versionLink        = "/abiversion"
-	classLink          = "/cards"
+	deviceDirectory    = "/dev/infiniband"
 	listenersDirectory = "/listening"
 	cmFile             = "/rdma_cm"
 )
@@ -63,7 +58,6 @@ func (h *Host) publish(d *device) error {
 	}
 	name, file := deviceName(index), verbsFileName(index)
 	t.link(file, placeholders[index]) // for static programs
-	t.link(name, "class/infiniband/"+name)
 	t.publishCharacterDevice("infiniband_verbs", file, placeholders[index], d.placeholder, rxeABI)
 	t.constant("class/infiniband_verbs/"+file+"/ibdev", name)
 	t.publishDevice(d, name)

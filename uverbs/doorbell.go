@@ -84,12 +84,39 @@ func (h *Host) onDoorbell(x *deviceContext, closed bool) {
 	l.Lock() // so that all the requests leave in one batch
 	for rung := range x.file.doorbells() {
 		if q, ok := x.objects[rung].(*queuePair); ok {
-			if q.takeSends(); q.receives != nil && q.State() == verbs.StateError {
-				q.refill()
-			}
+			q.onDoorbell()
 		}
 	}
-	if l.Unlock(); closed { // the posts have marked the gate, and so that sends them
+	l.Unlock() // the posts have marked the gate, and so this sends them
+	if closed {
 		h.release(x)
 	}
+}
+
+// onDoorbell has the gate.
+func (q *queuePair) onDoorbell() {
+	q.takeSends()
+	if q.receives != nil && q.State() == verbs.StateError {
+		q.refill()
+	}
+}
+
+// onTrappedDoorbell serves one of size bytes at addr that could not be written to the file, as when
+// /dev/shm is full. If it fails, its requests are never carried out.
+func (x *deviceContext) onTrappedDoorbell(from caller, addr, size uint64) unix.Errno {
+	const postSend = 28
+	var doorbell [doorbellSize]byte
+	if _, err := from.ReadAt(doorbell[:], int64(addr)); err != nil {
+		return unix.EFAULT
+	}
+	q, ok := x.objects[handle(order.Uint32(doorbell[doorbellQP:]))].(*queuePair)
+	switch {
+	case size != doorbellSize, order.Uint32(doorbell[:]) != postSend, !ok:
+		return unix.EINVAL
+	case !q.sendable:
+		q.refuseSends()
+		return unix.EINVAL
+	}
+	x.dev.withGate(q.onDoorbell)
+	return 0
 }

@@ -20,7 +20,7 @@ func fuzzProgram(f *testing.F, play func(p *program, input []byte)) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		h, _ := newTestHost(t)
 		other, p := newProgram(t, h), newProgram(t, h)
-		p.locked(func() { h.ringBytes = mostRingBytes - 8<<20 }) // large queues are only slow
+		p.locked(func() { p.ctx.file.sizeLimit = ringsOffset + 8<<20 }) // large queues are only slow
 		before := slices.Clone(other.memory)
 		play(p, input)
 		p.locked(func() { h.release(p.ctx) })

@@ -14,7 +14,6 @@ import (
 
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/internal/seccomp"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/verbs"
 )
@@ -22,25 +21,21 @@ import (
 // A Host is the devices that some processes share, as those of one machine. It is safe for
 // concurrent use.
 type Host struct {
-	dir        string
-	dirLock    *os.File
-	report     func(line string)
-	auditor    *audit.Auditor
-	redirector *redirector
-	reserved   seccomp.Reserved
-	stop       int // an eventfd that ends the serving
-	closed     chan struct{}
-	serving    sync.WaitGroup
-	running    sync.WaitGroup // the other goroutines
-	postponed  postponed
-	netlink    nldev.Server
+	dir       string
+	dirLock   *os.File
+	report    func(line string)
+	auditor   *audit.Auditor
+	stop      int // an eventfd that ends the serving
+	closed    chan struct{}
+	serving   sync.WaitGroup
+	running   sync.WaitGroup // the other goroutines
+	postponed postponed
+	netlink   nldev.Server
 
 	mu        sync.Mutex // taken before a device's gate
 	devices   []*device
 	contexts  map[uint64]*deviceContext // by the inode of their file
 	doorbells *doorbells                // nil until a device is opened
-	ringBytes int
-	nextFD    uint32 // among the last range of reserved channels
 	cm        connectionManager
 }
 
@@ -76,7 +71,7 @@ func NewHost(report func(line string)) (*Host, error) {
 	dir := lock.Name()
 	h := &Host{
 		dir: dir, dirLock: lock, closed: make(chan struct{}), report: report, auditor: audit.New(audit.Disagreements | audit.ClosedRegions),
-		redirector: newRedirector(dir), reserved: seccomp.ReservedFDs(), contexts: map[uint64]*deviceContext{},
+		contexts: map[uint64]*deviceContext{},
 	}
 	if h.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir), lock.Close())

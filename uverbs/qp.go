@@ -136,9 +136,13 @@ func (q *queuePair) setSendable(sendable bool) {
 // dropRefused empties the ring of requests whose doorbell has failed.
 func (q *queuePair) dropRefused() {
 	if q.ctx.file.refusing && !q.sendable && q.sends.unread() > 0 {
-		q.ctx.report("ibv_post_send failed with EINVAL: %v was not connected: move it to RTS first", q.QP)
-		q.sends.discard()
+		q.refuseSends()
 	}
+}
+
+func (q *queuePair) refuseSends() {
+	q.ctx.report("ibv_post_send failed with EINVAL: %v was not connected: move it to RTS first", q.QP)
+	q.sends.discard()
 }
 
 func (c *call) modifyQP(in *modifyArgs) (none, error) {

@@ -54,7 +54,7 @@ func (r *ring) info() mmapInfo {
 	if r == nil {
 		return mmapInfo{}
 	}
-	return mmapInfo{Offset: ringsOffset + uint64(r.offset), Size: uint32(len(r.memory))}
+	return mmapInfo{Offset: uint64(r.offset), Size: uint32(len(r.memory))}
 }
 
 // word needs unsafe because an index must be atomic, and is in mapped memory.

@@ -15,15 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// The provider's doorbell is a write to the file, at an offset that only grows. The rings
-	// are where it would take a million million posts to get.
-	ringsOffset = 1 << 46
-	// ringsSize is the address space for one context's rings.
-	ringsSize = 4 << 30
-	// mostRingBytes is for all the contexts of a host. It bounds our own queues too.
-	mostRingBytes = 1 << 30
-)
+// The provider's doorbell is a write to the file, at an offset that only grows. The rings are where
+// it would take a million million posts to get.
+const ringsOffset = 1 << 46
 
 // A ringFile is what a program has in the place of /dev/infiniband/uverbsN: a sparse file in
 // memory, from which the provider maps its queues. It is on tmpfs, since inotify reports
@@ -33,34 +27,47 @@ type ringFile struct {
 	// shared is the program's open file description, whose end inotify reports, and which holds a
 	// lock until then. It is -1 once the program has closed its other descriptor for the context.
 	shared        int
-	refusing      bool
 	device, inode uint64
-	memory        []byte
-	inUse         *int  // bytes, over the host
-	rung          int64 // the offset of the next doorbell
+
+	// With a limit on file size, the rings are at the file's start, and it takes no doorbells.
+	sizeLimit                int
+	takesDoorbells, refusing bool
+	rung                     int64 // the offset of the next doorbell
 
 	// Space is handed out in powers of two. Only what a ring needs of it takes memory.
-	end  int
-	free map[int][]int // offsets, by size
+	mapped [][]byte
+	unused space           // the rest of the last mapping
+	free   map[int][]space // by size
 }
 
-func newRingFile(dir string, inUse *int) (f *ringFile, err error) {
-	f = &ringFile{shared: -1, inUse: inUse, free: map[int][]int{}}
+// A space is a part of the file, as we have mapped it.
+type space struct {
+	memory []byte
+	offset int
+}
+
+func newRingFile(dir string) (f *ringFile, err error) {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) // the arguments are good
+	f = &ringFile{shared: -1, sizeLimit: int(min(limit.Cur, math.MaxInt)), takesDoorbells: limit.Cur == unix.RLIM_INFINITY, free: map[int][]space{}}
 	if f.fd, err = unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err != nil {
 		return nil, err
 	}
 	var stat unix.Stat_t
-	if err = errors.Join(unix.Ftruncate(f.fd, ringsOffset+ringsSize), unix.Fstat(f.fd, &stat)); err == nil {
-		f.memory, err = unix.Mmap(f.fd, ringsOffset, ringsSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	}
-	if f.device, f.inode = stat.Dev, stat.Ino; err == nil {
+	if err = unix.Fstat(f.fd, &stat); err == nil {
 		f.shared, err = unix.Open(f.path(), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	}
 	if err != nil {
 		f.close()
 		return nil, err
 	}
+	f.device, f.inode = stat.Dev, stat.Ino
 	_ = unix.Flock(f.shared, unix.LOCK_EX|unix.LOCK_NB) // nobody else has the file yet
+	if f.takesDoorbells {
+		f.unused.offset = ringsOffset
+	} else {
+		f.refuseDoorbells()
+	}
 	return f, nil
 }
 
@@ -78,7 +85,7 @@ func (f *ringFile) unshare() {
 // refuseDoorbells has them fail with EINVAL, as a write does at the greatest offset.
 func (f *ringFile) refuseDoorbells() {
 	_, err := unix.Seek(f.shared, math.MaxInt64, io.SeekStart)
-	f.refusing = err == nil
+	f.refusing = err == nil && f.takesDoorbells
 }
 
 // acceptDoorbells undoes that.
@@ -94,62 +101,83 @@ func (f *ringFile) abandoned() bool { return unix.Flock(f.fd, unix.LOCK_EX|unix.
 
 func (f *ringFile) close() {
 	f.unshare()
-	_ = unix.Munmap(f.memory)
+	for _, memory := range f.mapped {
+		_ = unix.Munmap(memory)
+	}
 	_ = unix.Close(f.fd)
 }
 
 func spaceFor(size int) int { return 1 << bits.Len(uint(size-1)) }
 
-// allocate returns zeroed memory, and its offset in f.memory.
+// takeSpace returns one whose size is a power of two.
+func (f *ringFile) takeSpace(size int) (s space, err error) {
+	if free := f.free[size]; len(free) > 0 {
+		s, f.free[size] = free[len(free)-1], free[:len(free)-1]
+		return s, nil
+	}
+	if len(f.unused.memory) < size {
+		const first, doublings = 1 << 20, 12 // few mappings, and little address space for few queues
+		memory, err := unix.Mmap(f.fd, int64(f.unused.offset), max(size, first<<min(len(f.mapped), doublings)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		if err != nil {
+			return s, err
+		}
+		f.mapped, f.unused.memory = append(f.mapped, memory), memory
+	}
+	s = space{f.unused.memory[:size:size], f.unused.offset}
+	f.unused = space{f.unused.memory[size:], f.unused.offset + size}
+	return s, nil
+}
+
+// allocate returns zeroed memory, and its offset in the file.
 func (f *ringFile) allocate(size int) (b []byte, offset int, err error) {
 	size = (size + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1)
-	space := spaceFor(size)
-	switch free := f.free[space]; {
-	case *f.inUse+size > mostRingBytes, len(free) == 0 && f.end+space > ringsSize:
-		return nil, 0, failure(unix.ENOMEM, "a queue of %d bytes would take this run's queues beyond %d MiB", size, mostRingBytes>>20)
-	case len(free) == 0:
-		offset, f.end = f.end, f.end+space
-	default:
-		offset, f.free[space] = free[len(free)-1], free[:len(free)-1]
+	s, err := f.takeSpace(spaceFor(size))
+	if err != nil {
+		return nil, 0, failure(unix.ENOMEM, "goroce cannot map a queue of %d bytes (%v): raise ulimit -v", size, err)
 	}
-	b = f.memory[offset:][:size]
-	*f.inUse += size
-	f.punch(ringsOffset+int64(offset), int64(size)) // the program may have kept the last ring here mapped
+	b = s.memory[:size]
+	if s.offset+size > f.sizeLimit {
+		f.release(b, s.offset)
+		return nil, 0, failure(unix.ENOMEM, "a queue of %d bytes would take the context's file beyond the limit on file size: raise ulimit -f", size)
+	}
+	f.punch(int64(s.offset), int64(size)) // the program may have kept the last ring here mapped
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Fallocate(f.fd, 0, ringsOffset+int64(offset), int64(size))
+		err = unix.Fallocate(f.fd, 0, int64(s.offset), int64(size))
 	}
 	if err != nil {
-		f.release(b, offset)
+		f.release(b, s.offset)
 		return nil, 0, failure(unix.ENOMEM, "/dev/shm has no room for a queue of %d bytes (%v): give it more, as with docker run --shm-size", size, err)
 	}
-	return b, offset, nil
+	return b, s.offset, nil
 }
 
 func (f *ringFile) release(b []byte, offset int) {
-	f.punch(ringsOffset+int64(offset), int64(len(b)))
-	*f.inUse -= len(b)
-	f.free[spaceFor(len(b))] = append(f.free[spaceFor(len(b))], offset)
+	f.punch(int64(offset), int64(len(b)))
+	f.free[cap(b)] = append(f.free[cap(b)], space{b[:cap(b)], offset})
 }
 
-// doorbells yields the QP of each that has been written since the last call. Each is a command
-// POST_SEND without requests, and what is not there yet reads as zeros.
+// A doorbell is a command POST_SEND without requests.
+const doorbellSize, doorbellQP = 32, 16
+
+// doorbells yields the QP of each that has been written since the last call. What is not there yet
+// reads as zeros.
 func (f *ringFile) doorbells() iter.Seq[handle] {
 	const (
-		size, qpOffset = 32, 16
-		discardEvery   = 64 << 10
+		discardEvery = 64 << 10
 		// A program that keeps ringing must not keep the host's lock. It raises a new event.
 		mostAtOnce = 1 << 20
 	)
 	return func(yield func(handle) bool) {
-		var page [64 * size]byte
-		for range mostAtOnce / 64 {
+		var page [64 * doorbellSize]byte
+		for i := 0; i < mostAtOnce/64 && f.takesDoorbells; i++ {
 			n, _ := unix.Pread(f.fd, page[:], f.rung) // the program may have cut the file short
-			for doorbell := range slices.Chunk(page[:max(n, 0)&^(size-1)], size) {
-				q := handle(order.Uint32(doorbell[qpOffset:]))
+			for doorbell := range slices.Chunk(page[:max(n, 0)&^(doorbellSize-1)], doorbellSize) {
+				q := handle(order.Uint32(doorbell[doorbellQP:]))
 				if q == 0 || !yield(q) {
 					return
 				}
-				if f.rung += size; f.rung%discardEvery == 0 {
+				f.rung += doorbellSize
+				if f.rung%discardEvery == 0 {
 					f.punch(f.rung-discardEvery, discardEvery)
 				}
 			}

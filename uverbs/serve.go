@@ -3,29 +3,43 @@
 package uverbs
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/internal/seccomp"
+	"github.com/goroce/goroce/uverbs/internal/hook"
 )
 
 // Start is cmd.Start for a command that, with all its descendants, has the host's devices.
 // It adds SYSFS_PATH to the command's environment. Where Linux lets a process read the memory
 // only of its descendants, a daemon has the devices only if this process is a subreaper.
-func (h *Host) Start(cmd *exec.Cmd) error {
+//
+// With static, programs that are linked statically have rdma_cm and netlink too. The price is that
+// a signal can fail some ordinary calls, of any of the processes, with EINTR.
+func (h *Host) Start(cmd *exec.Cmd, static bool) error {
 	cmd.Env = append(cmd.Environ(), "SYSFS_PATH="+h.dir)
-	return seccomp.Filtered(h.reserved, h.closed, func(l *seccomp.Listener) error {
-		h.serving.Go(func() { h.serve(l) })
+	scope := seccomp.OnlyRDMA
+	if static {
+		scope = seccomp.ForStatic
+	}
+	err := seccomp.Filtered(scope, h.closed, func(l *seccomp.Listener) error {
+		h.serving.Go(func() { h.serve(l, scope) })
 		return cmd.Start()
 	})
+	if errors.Is(err, seccomp.ErrSupervised) && strings.HasPrefix(os.Getenv("SYSFS_PATH"), directoryPrefix) {
+		return errors.New("this process is in a goroce run already: run the command directly, and give the options to the outer run")
+	}
+	return err
 }
 
-func (h *Host) serve(l *seccomp.Listener) {
+func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
 	for {
 		c, err := l.Next(h.stop)
 		if err != nil {
@@ -34,15 +48,15 @@ func (h *Host) serve(l *seccomp.Listener) {
 			}
 			break
 		}
-		switch from := (trapped{process.Thread(c.TID), c}); c.Number {
-		case unix.SYS_SOCKET:
-			h.onNetlink(from)
-		case unix.SYS_IOCTL:
-			h.onIoctl(from)
-		case unix.SYS_OPENAT:
-			h.onOpen(from)
+		switch from := (trapped{hook.Decode(c)}); from.Role {
+		case hook.Socket:
+			h.onSocket(from, scope)
+		case hook.Open, hook.Path:
+			h.onPath(from)
+		case hook.Exec:
+			from.ContinueWithArguments(h.ownPath)
 		default:
-			h.onReserved(from)
+			h.onDescriptor(from)
 		}
 	}
 	h.mu.Lock()
@@ -52,52 +66,83 @@ func (h *Host) serve(l *seccomp.Listener) {
 }
 
 // trapped is a [caller].
-type trapped struct {
-	process.Thread
-	*seccomp.Call
-}
-
-// fd returns the call's first argument.
-func (t trapped) fd() int { return int(int32(t.Args[0])) }
+type trapped struct{ *hook.Call }
 
 func (t trapped) OpenMemory(pid int) (memory, error) { return t.Open(pid) }
 
-func (t trapped) TakeOver(fd int) error { return t.ReplaceFD(fd, t.fd(), unix.O_CLOEXEC) }
+func (t trapped) AddFD(fd int) (int, error) { return t.Call.AddFD(fd, unix.O_CLOEXEC) }
+
+func (t trapped) TakeOver(fd int) error {
+	if err := hook.Tag(fd); err != nil {
+		return err
+	}
+	return t.ReplaceFD(fd, t.FD())
+}
+
+// give returns the number of the caller's copy of a file that stands for one of Linux's.
+// flags are those of its open or socket.
+func (t trapped) give(fd int, flags uint64) (int, error) {
+	if err := errors.Join(hook.Tag(fd), unix.SetNonblock(fd, flags&unix.O_NONBLOCK != 0)); err != nil {
+		return 0, err
+	}
+	return t.Call.AddFD(fd, uint32(flags&unix.O_CLOEXEC))
+}
 
 func (t trapped) name() string {
 	pid, name, _ := t.Process() // one that has gone has no name
 	return fmt.Sprintf("%s[%d]", name, pid)
 }
 
-func (h *Host) onNetlink(from trapped) {
-	if err := h.redirector.redirect(from.Thread); err != nil && from.Waiting() {
-		outcome := "will find no device"
-		if errors.Is(err, errNoLoop) {
-			outcome = "may get EINTR"
-		}
-		h.report(fmt.Sprintf("%s %s: %v", from.name(), outcome, err))
-	}
-	from.Return(0, unix.EPROTONOSUPPORT)
-}
-
-func (h *Host) onIoctl(from trapped) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.answerDoorbells()
-	stat, err := from.Stat(from.fd()) // the kernel will say what else is wrong with the descriptor
-	if errors.Is(err, unix.EACCES) && from.Waiting() {
-		h.report(from.name() + " cannot use RDMA: its memory is closed to goroce, as after PR_SET_DUMPABLE 0 or a change of user")
+// onDescriptor serves a call on one of our files, and lets the kernel have any other.
+func (h *Host) onDescriptor(from trapped) {
+	stat, err := from.Stat(from.FD()) // the kernel will say what else is wrong with the descriptor
+	if errors.Is(err, unix.EACCES) && (from.Role == hook.Ioctl || from.FromStub()) && from.Waiting() {
+		h.report(from.name() + " cannot use RDMA: " + whyClosed(from.Thread, err).Error())
 		from.Return(0, unix.EPERM)
 		return
 	}
-	x := h.contextOf(from, &stat)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.answerDoorbells()
+	h.catchUp()
+	ch, x := h.cm.channelAt(&stat), h.contextAt(&stat)
+	switch role := from.Role; {
+	case role == hook.Ioctl:
+		h.onIoctl(from, &stat)
+	case role == hook.Write && ch != nil:
+		ch.onWrite(from)
+	case role == hook.Write && x != nil:
+		from.Return(int(from.Args[2]), x.onTrappedDoorbell(from, from.Args[1], from.Args[2]))
+	case role == hook.Fstat && x != nil:
+		from.returnCharacterDevice(x.dev.placeholder)
+	case role == hook.Fstat && ch != nil:
+		from.returnCharacterDevice(cmPlaceholder)
+	case role != hook.Fstat && stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
+		h.onSend(from, &stat)
+	default:
+		from.Continue()
+	}
+}
+
+// returnCharacterDevice answers an fstat.
+func (t trapped) returnCharacterDevice(number uint64) {
+	stat := unix.Stat_t{Mode: unix.S_IFCHR | 0o666, Nlink: 1, Rdev: number}
+	t.Return(0, errnoOf(store(t, t.Args[1], binary.Size(stat), stat)))
+}
+
+func (h *Host) onIoctl(from trapped, stat *unix.Stat_t) {
+	x := h.contextOf(from, stat)
 	if x == nil {
 		from.Continue()
 		return
 	}
+	wasOpen := x.async != nil
 	errno := x.ioctl(from, from.Args[2])
 	for _, misuse := range h.auditor.TakeReports() {
 		x.report("%v", misuse)
+	}
+	if !wasOpen && x.async != nil && from.FromStub() {
+		h.hookProvider(from)
 	}
 	from.Return(0, errno)
 }
@@ -121,4 +166,18 @@ func (h *Host) contextAt(stat *unix.Stat_t) *deviceContext {
 		return x
 	}
 	return nil
+}
+
+// onSend serves a write, a send or a sendmsg on what may be a netlink socket of ours.
+func (h *Host) onSend(from trapped, socket *unix.Stat_t) {
+	request, ok := from.Message()
+	if !ok {
+		from.Continue()
+		return
+	}
+	if ours, err := h.sendNetlink(from, socket, request); ours {
+		from.Return(len(request), errnoOf(err))
+	} else {
+		from.Continue()
+	}
 }

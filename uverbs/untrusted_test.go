@@ -88,12 +88,3 @@ func TestATruncatedFileHarmsNobodyElse(t *testing.T) {
 	assert.Zero(t, try(p, 27, handleArgs{Handle: q.Handle}))
 	other.requireWorking()
 }
-
-func TestQueuesOfAHostAreLimited(t *testing.T) {
-	h, said := newTestHost(t)
-	p := newProgram(t, h)
-	p.locked(func() { h.ringBytes += mostRingBytes - 1<<20 })
-	assert.Equal(t, unix.ENOMEM, try(p, 18, classic[cqArgs]{Args: cqArgs{Depth: 1 << 16, Channel: -1}}))
-	assert.Contains(t, said.String(), "beyond 1024 MiB")
-	p.requireWorking()
-}

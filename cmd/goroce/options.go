@@ -38,6 +38,7 @@ type options struct {
 	capture                       string
 	trace, counters, quiet, sysfs bool
 	idleSeed                      bool // -seed is given, and nothing that uses it
+	static                        bool
 	command                       []string
 }
 
@@ -72,6 +73,7 @@ func parseOptions(args []string, stdout io.Writer) (*options, error) {
 	f.BoolVar(&o.trace, "trace", false, "log each state change, post, key check and completion to stderr")
 	f.BoolVar(&o.counters, "counters", false, "print each device's counters to stderr at the end")
 	f.BoolVar(&o.sysfs, "sysfs", false, "show the devices in /sys/class/infiniband to scripts too; needs user namespaces, or root")
+	f.BoolVar(&o.static, "static", false, "give statically linked programs rdma_cm and netlink too; signals can then fail ordinary calls with EINTR")
 	f.BoolVar(&o.quiet, "quiet", false, "do not say why commands and requests fail")
 	given, err := parseFlags(f, args)
 	if errors.Is(err, flag.ErrHelp) {

@@ -9,13 +9,11 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/goroce/goroce/internal/seccomp"
 	"github.com/goroce/goroce/verbs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,38 +25,11 @@ func TestMain(m *testing.M) {
 	switch args := os.Args[1:]; {
 	case len(args) > 0 && args[0] == "run":
 		os.Exit(dispatch(args))
-	case len(args) > 0 && args[0] == "use-trapped-calls":
-		if err := useTrappedCalls(); err != nil {
-			os.Exit(fail(err))
-		}
 	case len(args) > 0 && args[0] == "die-of-SIGXCPU":
 		dieOf(unix.SIGXCPU)
 	default:
 		m.Run()
 	}
-}
-
-// useTrappedCalls makes those that the filter cannot tell from librdmacm's, on an ordinary file.
-func useTrappedCalls() error {
-	const text = "sixteen bytes..\n"
-	reserved := int(seccomp.ReservedFDs().Channels[0].Last)
-	fd, err := unix.Open(os.Getenv("FILE"), unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	var stat unix.Stat_t
-	err = unix.Dup3(fd, reserved, 0)
-	n, badWrite := unix.Write(reserved, []byte(text))
-	err = errors.Join(err, badWrite, unix.Fstat(reserved, &stat))
-	other := int(seccomp.ReservedFDs().Contexts.Last)
-	err = errors.Join(err, unix.Dup3(fd, other, 0))
-	fd, badDup := unix.Dup(other)
-	if err = errors.Join(err, badDup); fd >= other-32 {
-		return errors.New("dup has not taken the lowest descriptor")
-	}
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), seccomp.VerbsIoctl, 0)
-	fmt.Println(n, stat.Size, stat.Mode&unix.S_IFMT == unix.S_IFREG, errno)
-	return err
 }
 
 // goroce returns a run that opens no socket.
@@ -105,15 +76,6 @@ func TestInputArgumentsEnvironmentAndDescriptorsPassThrough(t *testing.T) {
 	}
 	assert.Contains(t, outputs[0], "input[-loss][two words][][$HOME]A=b c\n")
 	assert.Equal(t, outputs[0], outputs[1])
-}
-
-func TestOtherCodesTrappedCallsGiveTheKernelsResults(t *testing.T) {
-	cmd := goroce(t, self(t), "use-trapped-calls")
-	file := filepath.Join(cmd.Dir, "file")
-	require.NoError(t, os.WriteFile(file, nil, 0o600))
-	cmd.Env = append(os.Environ(), "FILE="+file)
-	out, _ := outcome(t, cmd)
-	assert.Equal(t, "16 16 true inappropriate ioctl for device\n", out)
 }
 
 // blockOnly sets the signal mask of the processes that the test starts.
@@ -205,7 +167,7 @@ func TestARunLeavesNoDirectory(t *testing.T) {
 	assert.Regexp(t, `^/dev/shm/\w+\n$`, dir)
 	assert.NoDirExists(t, strings.TrimSpace(dir))
 	awaitUnlocked() // by a host of another package's tests, if that came to remove it first
-	assert.NoFileExists(t, stale+"/rdma_cm")
+	assert.NoDirExists(t, stale+"/listening")
 }
 
 func TestWhatCannotStartSaysWhy(t *testing.T) {

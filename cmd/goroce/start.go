@@ -32,7 +32,7 @@ func (m *machine) start(args []string) (pid, exitCode int, err error) {
 		if m.options.sysfs {
 			throughMounter(cmd)
 		}
-		if err := m.Start(cmd); err != nil && m.options.sysfs {
+		if err := m.Start(cmd, m.options.static); err != nil && m.options.sysfs {
 			return fmt.Errorf("-sysfs needs a namespace of its own, which is forbidden here: %s", err.Error())
 		} else if err != nil {
 			return err

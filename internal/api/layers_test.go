@@ -34,7 +34,7 @@ var layers = [][]string{
 	{"qp"},
 	{"internal/observe", "internal/ibcm"},
 	{"verbs"},
-	{"cm", "uverbs"},
+	{"cm", "uverbs/..."},
 	{"verbs/verbstest"},
 	{"cm/rsocket"},
 	{"internal/rig", "cmd/goroce", "bench/...", "examples/...", "interop/..."},

@@ -3,7 +3,6 @@
 package process
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -56,16 +55,4 @@ func (t Thread) Catches(s unix.Signal) bool {
 	field, _ := t.fields("status")
 	caught, _ := strconv.ParseUint(field("SigCgt"), 16, 64) // one that has gone catches none
 	return caught>>(s-1)&1 != 0
-}
-
-// WithAllFDs calls f while the process may use every descriptor below its hard limit.
-func (t Thread) WithAllFDs(f func() error) error {
-	var limit unix.Rlimit
-	if err := unix.Prlimit(int(t), unix.RLIMIT_NOFILE, nil, &limit); err != nil {
-		return err
-	}
-	if err := unix.Prlimit(int(t), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit.Max, Max: limit.Max}, nil); err != nil {
-		return err
-	}
-	return errors.Join(f(), unix.Prlimit(int(t), unix.RLIMIT_NOFILE, &limit, nil))
 }

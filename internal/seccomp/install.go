@@ -11,20 +11,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ErrSupervised is the error of a process that has a filter with a listener already.
+var ErrSupervised = errors.New("an ancestor of this process has a seccomp listener, and Linux allows only one. " +
+	"WSL2 has one with mirrored networking: set networkingMode=NAT in .wslconfig, and run wsl --shutdown")
+
 // Filtered calls f on a thread of its own that has the filter, so that the processes which f
 // starts have it too. f must have the listener served before it does anything else. An error of
 // the filter's says what the user can do. The thread stays until done is closed, since to a
 // process with PR_SET_PDEATHSIG its end is that of the parent.
-func Filtered(reserved Reserved, done <-chan struct{}, f func(*Listener) error) error {
+func Filtered(scope Scope, done <-chan struct{}, f func(*Listener) error) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()              // and so the thread ends with the goroutine
 		if unix.Gettid() == unix.Getpid() { // but for the first, which Go never ends
 			defer runtime.UnlockOSThread()
-			result <- Filtered(reserved, done, f)
+			result <- Filtered(scope, done, f)
 			return
 		}
-		l, err := install(reserved)
+		l, err := install(scope)
 		if err == nil {
 			err = f(l)
 		}
@@ -35,8 +39,8 @@ func Filtered(reserved Reserved, done <-chan struct{}, f func(*Listener) error) 
 	return <-result
 }
 
-func install(reserved Reserved) (*Listener, error) {
-	instructions, err := filter(reserved)
+func install(scope Scope) (*Listener, error) {
+	instructions, err := filter(scope)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +62,7 @@ func install(reserved Reserved) (*Listener, error) {
 	case 0:
 		return &Listener{int(fd)}, nil
 	case unix.EBUSY:
-		return nil, errors.New("this process is supervised already, as by another goroce run: run the command directly, and give the options to the outer run")
+		return nil, ErrSupervised
 	case unix.EINVAL, unix.ENOSYS:
 		return nil, fmt.Errorf("this kernel cannot pass system calls to a supervisor (%w): use Linux 5.19 or later, and not an emulator or gVisor", errno)
 	}

@@ -92,13 +92,12 @@ func (c *Call) respond(value int, errno unix.Errno, flags uint32) {
 	_, _ = ioctl(c.l, unix.SECCOMP_IOCTL_NOTIF_SEND, &response) // fails only if the thread has been killed
 }
 
-// AddFD gives the caller a copy of fd that closes on exec, and returns its number there.
-func (c *Call) AddFD(fd int) (int, error) { return c.addFD(fd, 0, 0, unix.O_CLOEXEC) }
+// AddFD gives the caller a copy of fd, and returns its number there. flags is O_CLOEXEC or 0.
+func (c *Call) AddFD(fd int, flags uint32) (int, error) { return c.addFD(fd, 0, 0, flags) }
 
-// ReplaceFD is AddFD at a given number, which closes any descriptor that has it.
-// flags is O_CLOEXEC or 0.
-func (c *Call) ReplaceFD(fd, number int, flags uint32) error {
-	_, err := c.addFD(fd, number, unix.SECCOMP_ADDFD_FLAG_SETFD, flags)
+// ReplaceFD puts a copy of fd that closes on exec in the place of the caller's descriptor number.
+func (c *Call) ReplaceFD(fd, number int) error {
+	_, err := c.addFD(fd, number, unix.SECCOMP_ADDFD_FLAG_SETFD, unix.O_CLOEXEC)
 	return err
 }
 

@@ -56,6 +56,8 @@ type Config struct {
 	Timeout time.Duration
 	// Capture, if set, is given every packet as pcapng by the end of the test.
 	Capture io.Writer
+	// StaticPrograms does for [Net.Start] what -static does for goroce run.
+	StaticPrograms bool
 
 	// Ignore is the checks to turn off.
 	Ignore Check

@@ -28,7 +28,7 @@ type Process struct {
 // A host serves the system calls of verbs programs.
 type host interface {
 	Open(addr string, cfg verbs.Config) (*verbs.Device, error)
-	Start(*exec.Cmd) error
+	Start(cmd *exec.Cmd, static bool) error
 	AwaitListener(ctx context.Context, port uint16) error
 	Close() error
 }
@@ -70,7 +70,7 @@ func (n *Net) Start(cmd *exec.Cmd) *Process {
 	if cmd.WaitDelay == 0 { // or a descendant that kept the output open would hang the test
 		cmd.WaitDelay = time.Second
 	}
-	n.must(p.host.Start(cmd))
+	n.must(p.host.Start(cmd, n.opts.StaticPrograms))
 	exited, exit := context.WithCancelCause(context.Background())
 	p.exited = exited
 	go func() {

@@ -270,14 +270,18 @@ static void stop(void)
 	CHECK(!kill(child, SIGCONT) && waitpid(child, &status, 0) == child && status == 0);
 }
 
-// many_channels has 3000, or a fifth as many as its hard limit on descriptors.
+// Channels take the lowest free descriptors, as any file does, until the limit is reached.
 static void many_channels(void)
 {
-	struct rlimit limit, after;
+	struct rlimit limit;
+	struct rdma_event_channel *channel;
 	CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
-	for (rlim_t i = 0; i < 3000 && i < limit.rlim_max / 5; i++)
-		new_id(&(struct rdma_event_channel *){NULL}, RDMA_PS_TCP);
-	CHECK(!getrlimit(RLIMIT_NOFILE, &after) && after.rlim_cur == limit.rlim_cur);
+	new_id(&server, RDMA_PS_TCP);
+	int next = dup(0);
+	CHECK(!close(next));
+	while ((channel = rdma_create_event_channel()))
+		CHECK(channel->fd == next++);
+	CHECK(errno == EMFILE && (rlim_t)next == limit.rlim_cur);
 }
 
 int main(int argc, char **argv)

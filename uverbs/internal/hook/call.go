@@ -1,0 +1,193 @@
+//go:build linux && (amd64 || arm64)
+
+package hook
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/process"
+	"github.com/goroce/goroce/internal/seccomp"
+)
+
+// A Call is one that waits for the supervisor: a question of the stub's, or a system call that
+// the filter has trapped. It takes one answer.
+type Call struct {
+	*seccomp.Call
+	process.Thread
+	Role Role
+	// Args are those that the role lists.
+	Args [3]uint64
+
+	scratch uint64 // the address of the stub's, or zero
+	first   uint8
+}
+
+// Decode finds the role and the arguments of a trapped call.
+func Decode(trapped *seccomp.Call) *Call {
+	a := trapped.Args
+	c := &Call{Call: trapped, Thread: process.Thread(trapped.TID), Args: [3]uint64(a[:3])}
+	switch trapped.Number {
+	case unix.SYS_IOCTL:
+		c.Role = Ioctl
+		if uint32(a[1]) == seccomp.StubIoctl {
+			c.Role, c.first, c.scratch, c.Args = Role(a[5]), uint8(a[5]>>8), a[2], [3]uint64{a[0], a[3], a[4]}
+		}
+	case unix.SYS_SOCKET:
+		c.Role = Socket
+	case unix.SYS_OPENAT:
+		c.Role, c.Args = Open, [3]uint64(a[1:4])
+	case unix.SYS_FSTAT:
+		c.Role = Fstat
+	case unix.SYS_NEWFSTATAT:
+		c.Role, c.Args[1] = Fstat, a[2]
+	case unix.SYS_SENDTO:
+		c.Role = Send
+	case unix.SYS_SENDMSG:
+		c.Role = Sendmsg
+	case unix.SYS_WRITE:
+		c.Role = Write
+		if uint32(a[0]) >= seccomp.WaitingFD {
+			c.Args[0] -= seccomp.WaitingFD
+		}
+	}
+	return c
+}
+
+// FD returns the first argument.
+func (c *Call) FD() int { return int(int32(c.Args[0])) }
+
+// FromStub reports whether the call is a question of the stub's.
+func (c *Call) FromStub() bool { return c.scratch != 0 }
+
+// answer needs unsafe for the offset of a field. A thread that cannot be written to has been
+// killed or is closed to us, and its stub, left unanswered, jumps to the function.
+func (c *Call) answer(a action, value int64) {
+	words := order.AppendUint64(order.AppendUint64(nil, uint64(a)), uint64(value))
+	_, _ = c.WriteAt(words, int64(c.scratch)+int64(scratchSize+unsafe.Offsetof(frame{}.action)))
+	c.Call.Return(0, 0)
+}
+
+// Return makes the call return value or, if errno is not zero, fail with that.
+func (c *Call) Return(value int, errno unix.Errno) {
+	switch {
+	case !c.FromStub():
+		c.Call.Return(value, errno)
+	case errno != 0:
+		c.answer(failWithErrno, int64(errno))
+	default:
+		c.answer(returnValue, int64(value))
+	}
+}
+
+// Continue has the call go on as it was made.
+func (c *Call) Continue() {
+	if c.FromStub() {
+		c.answer(jumpToOriginal, 0)
+	} else {
+		c.Call.Continue()
+	}
+}
+
+// continueWith has the stub go on with another first argument.
+func (c *Call) continueWith(a action, argument uint64) {
+	_, _ = c.WriteAt(order.AppendUint64(nil, argument), int64(c.scratch)+int64(scratchSize)+8*int64(c.first)) // as in answer
+	c.answer(a, 0)
+}
+
+// ContinueInLibrary has the stub make a Write again through the C library, where the filter traps it.
+// Only there can the thread be canceled, since nothing can unwind the stub's frame.
+func (c *Call) ContinueInLibrary() { c.continueWith(jumpToOriginal, seccomp.WaitingFD+uint64(c.FD())) }
+
+// Canceled reports whether glibc would end the thread at its next write, for pthread_cancel. The
+// flags follow the thread's list of robust mutexes, whose address Linux knows. With another C library
+// the answer is false, which only leaves the thread to its next blocking call. It needs unsafe
+// because x/sys has no wrapper for get_robust_list.
+func (c *Call) Canceled() bool {
+	const flagsOffset, disabled, canceled, exiting = 40, 1, 8, 16
+	var list, size uint64
+	_, _, _ = unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, uintptr(c.TID), uintptr(unsafe.Pointer(&list)), uintptr(unsafe.Pointer(&size))) // or there is none
+	return fixed[uint32](c, list+flagsOffset)&(disabled|canceled|exiting) == canceled
+}
+
+// Path returns the first argument, or "" if that is too long to be replaced.
+func (c *Call) Path() string { return c.stringAt(c.Args[0]) }
+
+func (c *Call) stringAt(addr uint64) string {
+	b := make([]byte, scratchSize)
+	n, _ := c.ReadAt(b, int64(addr)) // a short one may end with its mapping
+	if text, _, whole := bytes.Cut(b[:n], []byte{0}); whole {
+		return string(text)
+	}
+	return ""
+}
+
+// ContinueWithPath has the call go on with another path, if it is the stub's and that has room.
+func (c *Call) ContinueWithPath(path string) { c.continueWithScratch([]byte(path + "\x00")) }
+
+func (c *Call) continueWithScratch(b []byte) {
+	if !c.FromStub() || len(b) > int(scratchSize) {
+		c.Continue()
+		return
+	}
+	_, _ = c.WriteAt(b, int64(c.scratch)) // as in answer
+	c.continueWith(callOriginal, c.scratch)
+}
+
+// ContinueWithArguments has an Exec go on with what replace returns for each of the command's
+// arguments, if the stub has room.
+func (c *Call) ContinueWithArguments(replace func(string) string) {
+	argv := make([]byte, scratchSize)
+	n, _ := c.ReadAt(argv, int64(c.Args[0])) // a short one may end with its mapping
+	end := 0
+	for end+8 <= n && order.Uint64(argv[end:]) != 0 {
+		end += 8
+	}
+	if end+8 > n {
+		c.Continue()
+		return
+	}
+	b := argv[:end+8]
+	for at := 0; at < end; at += 8 {
+		old := c.stringAt(order.Uint64(b[at:]))
+		if replaced := replace(old); replaced != old {
+			order.PutUint64(b[at:], c.scratch+uint64(len(b)))
+			b = append(b, replaced+"\x00"...)
+		}
+	}
+	if len(b) == end+8 {
+		c.Continue()
+		return
+	}
+	c.continueWithScratch(b)
+}
+
+// Message returns the bytes of a Write, a Send or a Sendmsg, unless they are more than netlink's
+// requests ever are or cannot be read.
+func (c *Call) Message() (b []byte, ok bool) {
+	const longest, mostPieces = 64 << 10, 1024
+	type iovec struct{ Base, Length uint64 }
+	pieces := []iovec{{c.Args[1], c.Args[2]}}
+	if c.Role == Sendmsg {
+		header := fixed[struct{ _, _, Pieces, Count uint64 }](c, c.Args[1]) // struct msghdr
+		pieces = make([]iovec, min(header.Count, mostPieces))
+		if binary.Read(io.NewSectionReader(c, int64(header.Pieces), int64(binary.Size(pieces))), order, pieces) != nil {
+			return nil, false
+		}
+	}
+	for _, p := range pieces {
+		if p.Length > uint64(longest-len(b)) {
+			return nil, false
+		}
+		piece := make([]byte, p.Length)
+		if _, err := c.ReadAt(piece, int64(p.Base)); err != nil {
+			return nil, false
+		}
+		b = append(b, piece...)
+	}
+	return b, len(b) > 0
+}

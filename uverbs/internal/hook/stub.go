@@ -1,0 +1,131 @@
+//go:build linux && (amd64 || arm64)
+
+package hook
+
+import (
+	"encoding/binary"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/seccomp"
+)
+
+var order = binary.NativeEndian
+
+// A Role is what a function does, and so how the stub tells whether a call concerns a device.
+type Role uint8
+
+// The comments give the arguments, and the calls that the stub asks about.
+const (
+	Ioctl   Role = iota // descriptor, request, address: the verbs request
+	Socket              // domain, type, protocol: RDMA's netlink
+	Exec                // argv: all
+	Open                // path, flags: those that begin as a device's paths do
+	Path                // path: the same
+	Fstat               // descriptor, address: on a descriptor that has the [Tag]
+	Send                // descriptor, address, length: the same, once the socket is bound
+	Sendmsg             // descriptor, address: the same
+	Write               // descriptor, address, length: the same, unless the kernel can take the bytes
+)
+
+// A function is one of the C library's that is hooked.
+type function struct {
+	role  Role
+	first uint8 // the argument that the role's list begins with
+}
+
+var functions = map[string]function{
+	"ioctl": {Ioctl, 0}, "socket": {Socket, 0},
+	"write": {Write, 0}, "send": {Send, 0}, "sendto": {Send, 0}, "sendmsg": {Sendmsg, 0},
+	"fstat": {Fstat, 0}, "fstat64": {Fstat, 0}, "__fxstat": {Fstat, 1}, "__fxstat64": {Fstat, 1},
+
+	"open": {Open, 0}, "open64": {Open, 0}, "__open_2": {Open, 0}, "__open64_2": {Open, 0},
+	"openat": {Open, 1}, "openat64": {Open, 1}, "__openat_2": {Open, 1}, "__openat64_2": {Open, 1},
+
+	"fopen": {Path, 0}, "fopen64": {Path, 0}, "opendir": {Path, 0}, "scandir": {Path, 0}, "scandir64": {Path, 0},
+	"glob": {Path, 0}, "glob64": {Path, 0}, "access": {Path, 0}, "faccessat": {Path, 1},
+	"stat": {Path, 0}, "stat64": {Path, 0}, "__xstat": {Path, 1}, "__xstat64": {Path, 1},
+	"lstat": {Path, 0}, "lstat64": {Path, 0}, "__lxstat": {Path, 1}, "__lxstat64": {Path, 1},
+	"fstatat": {Path, 1}, "fstatat64": {Path, 1}, "statx": {Path, 1},
+	"readlink": {Path, 0}, "__readlink_chk": {Path, 0}, "realpath": {Path, 0}, "__realpath_chk": {Path, 0},
+
+	"execv": {Exec, 1}, "execve": {Exec, 1}, "execvp": {Exec, 1}, "posix_spawn": {Exec, 4}, "posix_spawnp": {Exec, 4},
+}
+
+// tag is the signal for I/O of the files that the stub asks about. Every copy of a descriptor
+// shares it, no program has a use for this one, and it is ignored if it is ever sent.
+const tag = int(unix.SIGWINCH)
+
+// Tag has the stub ask about the file that fd is open on, in each process that is given it.
+func Tag(fd int) error {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETSIG, tag)
+	return err
+}
+
+// An entry is what an import is pointed at. Its code jumps to the stub with the entry's address.
+type entry struct {
+	Code           [16]byte
+	Stub, Original uint64
+	Role           Role
+	First          uint8
+	_              [6]byte
+}
+
+// A frame is what the stub keeps on the stack. While it asks, there are scratchSize bytes below that.
+type frame struct {
+	args   [6]uint64
+	entry  uint64
+	action action // unanswered, until the supervisor stores another
+	value  int64
+	_      uint64 // keeps the stack aligned
+}
+
+// An action is what the supervisor has the stub do.
+type action uint64
+
+const (
+	unanswered     action = iota
+	jumpToOriginal        // with the frame's arguments, leaving nothing of the stub on the stack
+	callOriginal          // the same, but the arguments may point into the scratch space
+	returnValue
+	failWithErrno // which is the value
+)
+
+// These are for the assembly code.
+const (
+	scratchSize = seccomp.StubBytes - unsafe.Sizeof(frame{})
+
+	verbsIoctl, stubIoctl = seccomp.VerbsIoctl, seccomp.StubIoctl
+	netlinkRDMA           = unix.NETLINK_RDMA
+	getSignal             = unix.F_GETSIG
+	fileSizeLimit         = unix.RLIMIT_FSIZE
+	interrupted           = -int(unix.EINTR)
+
+	sysIoctl, sysFcntl, sysPrlimit = unix.SYS_IOCTL, unix.SYS_FCNTL, unix.SYS_PRLIMIT64
+	sysWrite, sysSendto            = unix.SYS_WRITE, unix.SYS_SENDTO
+
+	// The first eight bytes of /dev/infiniband and /sys/class, as big-endian numbers.
+	devicePrefix, classPrefix = 0x2f6465762f696e66, 0x2f7379732f636c61
+
+	endOfStub = 0x0b0b0f0f_0b0b0f0f
+)
+
+// stubStart returns the address of the stub, which this process never runs.
+func stubStart() *uint64
+
+// stubCode needs unsafe to read the code that the assembler has made. A function begins on a
+// multiple of 8 bytes, and so does the word that ends this one.
+var stubCode = sync.OnceValue(func() (code []byte) {
+	for word := stubStart(); *word != endOfStub; word = (*uint64)(unsafe.Add(unsafe.Pointer(word), 8)) {
+		code = order.AppendUint64(code, *word)
+	}
+	return code
+})
+
+// stubFor returns the stub of a process. It begins with the address of that one's __errno_location.
+func stubFor(errnoLocation uint64) []byte {
+	return slices.Concat(order.AppendUint64(nil, errnoLocation), stubCode())
+}
