@@ -21,8 +21,9 @@ func mpiPrefix(t *testing.T) string {
 	return prefix
 }
 
+// onlyVerbs has the settings of docs/run.md. Any other fence is a READ with an invalid key, which rxe refuses too.
 func onlyVerbs(t *testing.T) string {
-	return fmt.Sprintf("export PATH=$PATH:%q/bin UCX_TLS=rc_v,ud_v\n", mpiPrefix(t))
+	return fmt.Sprintf("export PATH=$PATH:%q/bin UCX_TLS=self,rc_v,ud_v UCX_FENCE_MODE=weak\n", mpiPrefix(t))
 }
 
 // carried fails unless the devices have received packets enough for so many bytes.
@@ -33,7 +34,7 @@ func carried(t *testing.T, out string, bytes int) {
 }
 
 func TestUCX(t *testing.T) {
-	for _, test := range []string{"tag_lat", "tag_bw", "ucp_am_bw", "stream_bw"} {
+	for _, test := range []string{"tag_lat", "tag_bw", "ucp_am_bw", "stream_bw", "ucp_put_bw", "ucp_get"} {
 		t.Run(test, func(t *testing.T) {
 			script := "ucx_perftest -p $PORT & await_tcp $PORT; ucx_perftest -p $PORT localhost -s 100000 -n 300 -w 10 -t " + test + "; wait $!"
 			out, _ := succeed(t, run{options: "-counters", script: onlyVerbs(t) + script}.command(t))
@@ -57,25 +58,39 @@ func TestLibfabric(t *testing.T) {
 }
 
 // mpirun has UCX take a device that is not on Open MPI's list of fast ones.
-const mpirun = "mpirun -n 4 --oversubscribe --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca coll ^han,sm -x UCX_TLS "
+const mpirun = "mpirun -n 4 --oversubscribe --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS -x UCX_FENCE_MODE "
 
-func buildAllreduce(t *testing.T) {
-	cmd := exec.Command(mpiPrefix(t)+"/bin/mpicc", "-o", bin+"/allreduce", "testdata/allreduce.c")
-	cmd.Env = append(os.Environ(), "OMPI_CC=gcc")
-	succeed(t, cmd)
-	require.NoError(t, os.Chmod(bin+"/allreduce", 0o755))
+// mpiPrograms has those of testdata, with the least that four ranks send: in all, and between two hosts.
+var mpiPrograms = []struct {
+	name, options       string
+	bytes, bytesBetween int
+}{
+	{"allreduce", "--mca coll ^han,sm ", 4 * 8 << 20, 2 * 8 << 20}, // those would use shared memory
+	{"one_sided", "", 4 * 10 * 64 << 10, 10 * 64 << 10},
 }
 
-func TestAllreduce(t *testing.T) {
-	buildAllreduce(t)
-	out, _ := succeed(t, run{options: "-counters", script: onlyVerbs(t) + mpirun + "allreduce"}.command(t))
-	assert.Equal(t, 4, strings.Count(out, "of 4 has the right sums"), out)
-	carried(t, out, 4*8<<20)
+// buildMPI returns the program's path.
+func buildMPI(t *testing.T, name string) string {
+	path := filepath.Join(bin, name)
+	cmd := exec.Command(mpiPrefix(t)+"/bin/mpicc", "-o", path, "testdata/"+name+".c")
+	cmd.Env = append(os.Environ(), "OMPI_CC=gcc")
+	succeed(t, cmd)
+	require.NoError(t, os.Chmod(path, 0o755))
+	return path
+}
+
+func TestMPI(t *testing.T) {
+	for _, p := range mpiPrograms {
+		t.Run(p.name, func(t *testing.T) {
+			out, _ := succeed(t, run{options: "-counters", script: onlyVerbs(t) + mpirun + p.options + buildMPI(t, p.name)}.command(t))
+			assert.Equal(t, 4, strings.Count(out, "of 4 has the right results"), out)
+			carried(t, out, p.bytes)
+		})
+	}
 }
 
 // The recipe of docs/run.md, with a network namespace for each host and a script for ssh.
-func TestAllreduceOnTwoHosts(t *testing.T) {
-	buildAllreduce(t)
+func TestMPIOnTwoHosts(t *testing.T) {
 	name, dir := filepath.Base(bin), scratchDir(t)
 	t.Cleanup(func() { _ = exec.Command("sh", "-c", "ip netns delete $0-1; ip netns delete $0-2", name).Run() })
 	succeed(t, exec.Command("sh", "-ec", `ip netns add $0-1; ip netns add $0-2
@@ -86,19 +101,23 @@ func TestAllreduceOnTwoHosts(t *testing.T) {
 	const login = "#!/bin/sh\nshift; echo \"$*\" >$HOME/command; cat $HOME/output\n"
 	require.NoError(t, os.WriteFile(dir+"/login", []byte(login), 0o755))
 	succeed(t, asNobody(t, "mkfifo", dir+"/command", dir+"/output"))
-	host := func(n int, script string) *exec.Cmd {
+	host := func(t *testing.T, n int, script string) *exec.Cmd {
 		cmd := asNobody(t, "ip", "netns", "exec", fmt.Sprint(name, "-", n), "unshare", "--uts", "sh", "-c", fmt.Sprintf(`hostname host%d; exec "$@"`, n), "sh",
 			"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "HOME="+dir, "confine", "bash", "-ec", onlyVerbs(t)+script)
 		cmd.SysProcAttr.Credential = nil
 		return cmd
 	}
 	const wrapper = "goroce run -loss 1% -counters -addr 10.78.0.0/24 --"
-	second := host(2, `sh -c "$(cat ~/command)" >~/output 2>&1`)
-	require.NoError(t, second.Start())
-	out, _ := succeed(t, host(1, wrapper+" "+mpirun+`--host 10.78.0.1:2,10.78.0.2:2 --prtemca plm_ssh_agent ~/login \
-		--launch-agent "$(which goroce)`+strings.TrimPrefix(wrapper, "goroce")+` prted" `+bin+"/allreduce"))
-	require.NoError(t, second.Wait())
-	assert.Equal(t, 4, strings.Count(out, "of 4 has the right sums"), out)
-	assert.Positive(t, counter(out, "resent_pkts"))
-	carried(t, out, 2*8<<20)
+	for _, p := range mpiPrograms {
+		t.Run(p.name, func(t *testing.T) {
+			second := host(t, 2, `sh -c "$(cat ~/command)" >~/output 2>&1`)
+			require.NoError(t, second.Start())
+			out, _ := succeed(t, host(t, 1, wrapper+" "+mpirun+p.options+`--host 10.78.0.1:2,10.78.0.2:2 --prtemca plm_ssh_agent ~/login \
+				--launch-agent "$(which goroce)`+strings.TrimPrefix(wrapper, "goroce")+` prted" `+buildMPI(t, p.name)))
+			require.NoError(t, second.Wait())
+			assert.Equal(t, 4, strings.Count(out, "of 4 has the right results"), out)
+			assert.Positive(t, counter(out, "resent_pkts"))
+			carried(t, out, p.bytesBetween)
+		})
+	}
 }

@@ -15,6 +15,6 @@ int main(int argc, char **argv)
 	CHECK(!MPI_Allreduce(terms, sums, COUNT, MPI_LONG, MPI_SUM, MPI_COMM_WORLD));
 	for (long i = 0; i < COUNT; i++)
 		CHECK(sums[i] == i * ranks * (ranks + 1) / 2);
-	printf("rank %d of %d has the right sums\n", rank, ranks);
+	printf("rank %d of %d has the right results\n", rank, ranks);
 	return MPI_Finalize();
 }
