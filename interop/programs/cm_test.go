@@ -24,8 +24,9 @@ func TestLinuxsEventsAndErrors(t *testing.T) {
 
 func TestManyChannelsWithinLimits(t *testing.T) {
 	for _, limit := range []string{"-Sn 1024", "-n 256"} {
-		out, _ := succeed(t, asNobody(t, "confine", "bash", "-ec", "ulimit "+limit+"; goroce run -- cm_cases many_channels"))
-		assert.Empty(t, out)
+		out, ours := succeed(t, asNobody(t, "confine", "bash", "-ec", "ulimit "+limit+"; goroce run -- cm_cases many_channels"))
+		assert.Equal(t, ours, out)
+		assert.Regexp(t, `^goroce: .*rdma_create_event_channel failed: too many open files\n$`, ours)
 	}
 }
 

@@ -270,18 +270,22 @@ static void stop(void)
 	CHECK(!kill(child, SIGCONT) && waitpid(child, &status, 0) == child && status == 0);
 }
 
-// Channels take the lowest free descriptors, as any file does, until the limit is reached.
+// Channels take the lowest free descriptors, as any file does, until a limit is reached. goroce
+// has the same hard limit, and needs some for itself.
 static void many_channels(void)
 {
 	struct rlimit limit;
 	struct rdma_event_channel *channel;
+	int lowest;
 	CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
 	new_id(&server, RDMA_PS_TCP);
-	int next = dup(0);
-	CHECK(!close(next));
-	while ((channel = rdma_create_event_channel()))
-		CHECK(channel->fd == next++);
-	CHECK(errno == EMFILE && (rlim_t)next == limit.rlim_cur);
+	do {
+		lowest = dup(0);
+		close(lowest);
+		channel = rdma_create_event_channel();
+	} while (channel && channel->fd == lowest);
+	CHECK(!channel && errno == EMFILE);
+	CHECK(lowest < 0 || (rlim_t)lowest > limit.rlim_max - 32);
 }
 
 int main(int argc, char **argv)

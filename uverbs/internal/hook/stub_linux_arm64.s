@@ -115,8 +115,8 @@ ask:
 	LDP  8(R11), (R3, R4)
 	MOVD $const_stubIoctl, R1
 	MOVD RSP, R15
-	SUB  $const_scratchSize, RSP
-	MOVD RSP, R2
+	SUB  $const_scratchSize, R15, R2
+	MOVD R2, RSP // not by SUB, which the linker would count against Go's stack
 	MOVD R2, 0(RSP)
 	MOVD $const_sysIoctl, R8
 
@@ -132,7 +132,7 @@ again:
 answered:
 	CMP  $const_callOriginal, R12
 	BEQ  call
-	ADD  $const_scratchSize, RSP
+	MOVD R15, RSP
 	CMP  $const_returnValue, R12
 	BLO  jump
 	MOVD frame_value(RSP), R0
@@ -148,7 +148,8 @@ answered:
 call:
 	LOAD_ARGS(R15)
 	CALL (R17)
-	ADD  $const_scratchSize, RSP
+	ADD  $const_scratchSize, RSP, R15
+	MOVD R15, RSP
 
 done:
 	MOVD LINK(RSP), R30
