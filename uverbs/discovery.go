@@ -15,10 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// libibverbs asks netlink for devices, and if that fails reads the directory that SYSFS_PATH
-// names. It then looks for each device's file in /dev/infiniband, which only root could create,
-// with a stat that no filter can tell from any other. So a redirector has it look in a
-// directory of ours. There each file is a link to a harmless character device, which the first command replaces with a ringFile.
+// The host's directory stands for /sys, and its dev/infiniband for /dev/infiniband, whose files only root could
+// create. Each of ours is a link to a harmless character device, which the first command replaces with a ringFile.
 
 const (
 	deviceDirectory    = "/dev/infiniband"

@@ -15,7 +15,7 @@ func (h *Host) openNetlink(socketType int) (fd int, err error) { return nldev.Op
 
 // sendNetlink answers one send on a bound socket from openNetlink, and reports false for any other
 // file. The host's lock is held.
-func (h *Host) sendNetlink(_ caller, socket *unix.Stat_t, request []byte) (ours bool, err error) {
+func (h *Host) sendNetlink(socket *unix.Stat_t, request []byte) (ours bool, err error) {
 	if socket.Mode&unix.S_IFMT != unix.S_IFSOCK {
 		return false, nil
 	}

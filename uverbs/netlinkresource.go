@@ -119,7 +119,7 @@ func (x *deviceContext) resources(kind nldev.Kind) (all []nldev.Resource) {
 func (q *queuePair) details(pd uint32) nldev.QP {
 	a, _ := q.Query() // it is open
 	return nldev.QP{
-		PD: pd, Type: uint8(q.typ), State: uint8(a.State), HasPort: a.Port != 0, Connected: q.typ != verbs.UD,
+		PD: pd, Type: uint8(q.typ), State: uint8(a.State), HasPort: q.hasPort, Connected: q.typ != verbs.UD,
 		Remote: uint32(a.DestQPN), ReceivePSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
 	}
 }

@@ -32,6 +32,8 @@ type queuePair struct {
 	sends, receives *ring       // the latter is nil with an SRQ
 	unsignaled      uint32      // the newest sends, in a row
 	flushing        atomic.Bool // keepFlushing is under way
+
+	hasPort bool // it has been given one, which a reset does not undo
 }
 
 func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
@@ -178,6 +180,7 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 		}
 		q.dest, q.unsignaled = qpDest{}, 0
 	}
+	q.hasPort = q.hasPort || mask&verbs.AttrPort != 0
 	if q.State() >= verbs.StateRTS {
 		q.takeSends()
 		q.flushReceives()

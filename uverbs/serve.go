@@ -175,7 +175,7 @@ func (h *Host) onSend(from trapped, socket *unix.Stat_t) {
 		from.Continue()
 		return
 	}
-	if ours, err := h.sendNetlink(from, socket, request); ours {
+	if ours, err := h.sendNetlink(socket, request); ours {
 		from.Return(len(request), errnoOf(err))
 	} else {
 		from.Continue()

@@ -91,8 +91,8 @@ func writeLine(path, text string, mode uint32) error {
 	return nil
 }
 
-// linkRest adds all of the real sysfs but the machine's own RDMA devices, since other libraries than
-// libibverbs heed SYSFS_PATH.
+// linkRest adds all of the real sysfs but the machine's own RDMA devices, since every program is given
+// SYSFS_PATH, and may look there for other things.
 func (t *sysfsTree) linkRest(sys string) {
 	shared := []string{"", "class", "class/misc", "dev"} // the directories that have entries of ours too
 	for _, dir := range shared {

@@ -173,10 +173,8 @@ func describeFile(r *request) (body, error) {
 		return d.Verbs.describe(body{}.uint32(driverID, rxe)), nil
 	case client == "rdma_cm" && d == nil:
 		return r.machine.CM.describe(nil), nil
-	case client == "uverbs" || client == "rdma_cm":
-		return nil, unix.EOPNOTSUPP
 	}
-	return nil, unix.ENOENT
+	return nil, unix.EOPNOTSUPP
 }
 
 func (f File) describe(b body) body {

@@ -181,7 +181,7 @@ func TestBadRequests(t *testing.T) {
 		"short index":         {message(getDevice, 0, body{}.uint8(deviceIndex, 0)), unix.EINVAL},
 		"short unused index":  {message(getSystem, 0, body{}.uint8(deviceIndex, 0)), unix.ERANGE},
 		"unterminated string": {message(getFile, 0, body{}.bytes(fileType, []byte("rdma_cm"))), unix.EINVAL},
-		"unknown file":        {message(getFile, 0, ofDevice.string(fileType, "other")), unix.ENOENT},
+		"unknown file":        {message(getFile, 0, ofDevice.string(fileType, "other")), unix.EOPNOTSUPP},
 		"absent QP":           {message(getQP, 0, ofPort.uint32(localQPN, 99)), unix.ENOENT},
 		"dump without device": {message(getQP, unix.NLM_F_DUMP, nil), unix.EINVAL},
 	} {
