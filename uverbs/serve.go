@@ -175,7 +175,11 @@ func (h *Host) onSend(from trapped, socket *unix.Stat_t) {
 		from.Continue()
 		return
 	}
-	if ours, err := h.sendNetlink(socket, request); ours {
+	ours, err := h.sendNetlink(socket, request)
+	if err != nil && from.Waiting() {
+		h.report(fmt.Sprintf("%s gets no answer from netlink: %v", from.name(), err))
+	}
+	if ours {
 		from.Return(len(request), errnoOf(err))
 	} else {
 		from.Continue()

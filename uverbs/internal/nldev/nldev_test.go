@@ -170,6 +170,16 @@ func TestOtherSocketsAreNotOurs(t *testing.T) {
 	assert.False(t, found)
 }
 
+func TestConnectedSocketFailsAtOnce(t *testing.T) {
+	c := newClient(t, &Server{}, machineWith(1), 0)
+	require.NoError(t, unix.Connect(c.fd, &unix.SockaddrNetlink{}))
+	var stat unix.Stat_t
+	require.NoError(t, unix.Fstat(c.fd, &stat))
+	_, err := c.server.Send(c.machine, stat.Ino, dumpQPs)
+	assert.ErrorIs(t, err, unix.ECONNREFUSED)
+	assert.Zero(t, c.server.sockets())
+}
+
 func TestBadRequests(t *testing.T) {
 	for name, c := range map[string]struct {
 		sent []byte

@@ -33,7 +33,8 @@ type socket struct {
 	inode     uint64
 	port      uint32
 	replies   []datagram
-	dumpParts int // how many of the replies it takes to end the last dump
+	dumpParts int  // how many of the replies it takes to end the last dump
+	refused   bool // it has been closed, or connected
 	retry     *time.Timer
 	delay     time.Duration
 }
@@ -70,7 +71,9 @@ func (s *socket) flush() {
 	defer unix.Close(fd)
 	for len(s.replies) > 0 {
 		err := unix.Sendto(fd, s.replies[0], 0, &unix.SockaddrNetlink{Pid: s.port})
-		if err != nil && !errors.Is(err, unix.ECONNREFUSED) {
+		if errors.Is(err, unix.ECONNREFUSED) {
+			s.refused = true
+		} else if err != nil {
 			return
 		}
 		s.replies[0] = nil
@@ -93,6 +96,9 @@ func (v *Server) Send(m *Machine, inode uint64, sent []byte) (found bool, err er
 	}
 	s.answer(m, sent)
 	v.schedule(s)
+	if s.refused {
+		return true, fmt.Errorf("%w: a netlink socket that has been connected takes replies only from Linux: leave out connect", unix.ECONNREFUSED)
+	}
 	return true, nil
 }
 
