@@ -136,5 +136,5 @@ func (h *Host) Close() error {
 	if h.running.Wait(); doorbells != nil {
 		err = errors.Join(err, unix.Close(doorbells.fd))
 	}
-	return errors.Join(err, unix.Close(h.stop), os.RemoveAll(h.dir), h.dirLock.Close())
+	return errors.Join(err, unix.Close(h.stop), removeTree(h.dir), h.dirLock.Close())
 }

@@ -105,3 +105,17 @@ func (t *sysfsTree) linkRest(sys string) {
 		}
 	}
 }
+
+// removeTree needs one descriptor, where os.RemoveAll needs one for each level. It follows no link.
+func removeTree(path string) error {
+	if err := unix.Unlink(path); errors.Is(err, unix.ENOENT) {
+		return nil
+	} else if !errors.Is(err, unix.EISDIR) {
+		return os.NewSyscallError("unlink "+path, err)
+	}
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		err = errors.Join(err, removeTree(filepath.Join(path, entry.Name())))
+	}
+	return errors.Join(err, os.NewSyscallError("rmdir "+path, unix.Rmdir(path)))
+}
