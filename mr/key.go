@@ -52,6 +52,9 @@ const (
 // Unknown returns the bits of a that are neither rights, ZeroBased nor hints.
 func (a Access) Unknown() Access { return a &^ (regionRights | ZeroBased | hints) }
 
+// CheckAccess tests that a region can have these rights.
+func CheckAccess(access Access) error { return checkAccess(access&^hints, regionRights) }
+
 func checkAccess(access, allowed Access) error {
 	switch {
 	case access&^allowed != 0:

@@ -47,7 +47,17 @@ func checkAccess(_ *Device, name string, access mr.Access) error {
 }
 
 func checkQKey(_ *Device, _ string, qkey wire.QKey) error { return CheckQKey(qkey) }
-func checkQPN(_ *Device, name string, n wire.QPN) error   { return CheckQPN(name, n) }
+
+func checkQPN(d *Device, name string, n wire.QPN) error {
+	if d.anyDestQPN {
+		return nil
+	}
+	return CheckQPN(name, n)
+}
+
+// AllowAnyDestQPN lets QPs be connected to numbers that no program's QP can have, as Linux does.
+// Call it before the device has any.
+func (d *Device) AllowAnyDestQPN() { d.anyDestQPN = true }
 
 func (d *Device) takeDest(to, from *Attr) error {
 	to.Dest, to.Source, to.TrafficClass, to.HopLimit = from.Dest, from.Source, from.TrafficClass, from.HopLimit

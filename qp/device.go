@@ -60,6 +60,8 @@ type Device struct {
 	lastLate  *jitter                 // that has held a completion back
 	egress    *egress                 // nil unless the link has a rate
 
+	anyDestQPN bool
+
 	withheld withheldCompletions
 	stores   mr.Writer
 	next     *link.Packet // the one after that being received, or nil

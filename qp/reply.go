@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/mr"
@@ -215,7 +216,7 @@ func (r *responder) sendReplies(now link.Instant, out *link.Batch) {
 		}
 		if err := r.answer(out, reply, limit-len(out.Packets)); err != nil { // a right has ended under the READ
 			psn := reply.psn.Add(int(reply.next))
-			if !reply.answered {
+			if !reply.answered || errors.Is(err, errs.OwnerGone) {
 				clear(s.ring)
 				s.unsent, s.owed = 0, 0
 				r.reject(wire.ReadRequest, psn, &nak{syndrome: wire.NAKAccess, cause: err})

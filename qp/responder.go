@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/goroce/goroce/cq"
+	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/mr"
@@ -127,15 +128,19 @@ func (r *responder) onOutOfOrder(p *link.Packet, ahead int) {
 	}
 }
 
-// reject sends the NAK for a packet, and fails the QP.
+// reject sends the NAK for a packet, and fails the QP. If the memory has ended with its process, the
+// peer has done nothing wrong and gets no NAK: it runs out of retries, as when the QP has ended too.
 func (r *responder) reject(op wire.Opcode, psn wire.PSN, n *nak) {
 	q := r.q
 	if n.status == cq.Success && r.kind == wire.KindSend && n.syndrome == wire.NAKInvalidRequest {
 		n.status = cq.RemoteInvalidRequest
 	}
-	r.scheduleNAK(n.syndrome, psn)
+	toItself := q.attr.DestQPN == q.num && q.dev.link.Has(q.attr.Dest)
+	if toItself || !errors.Is(n.cause, errs.OwnerGone) {
+		r.scheduleNAK(n.syndrome, psn)
+	}
 	n.cause = fmt.Errorf("refused %v (PSN %v) from %v: %w", op, psn, q.attr.Dest, n.cause)
-	if q.attr.DestQPN == q.num && q.dev.link.Has(q.attr.Dest) {
+	if toItself {
 		r.ownNAK = n // failing now would flush the request; the NAK fails it, and the QP with it
 	} else {
 		q.failResponder(n)

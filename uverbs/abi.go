@@ -6,9 +6,15 @@ package uverbs
 // Most classic commands begin with the address of their response, which the ioctl gives again.
 
 type ioctlHeader struct {
-	Length, Object, Method, Attrs uint16
-	_                             [16]byte
+	Length uint16
+	Method method
+	Attrs  uint16
+	_      [16]byte
 }
+
+type method struct{ Object, ID uint16 }
+
+var invokeWrite, adviseMR = method{0, 0}, method{7, 2}
 
 // An ioctlAttr's Data is the bytes themselves if they fit and are input, and else their address.
 type ioctlAttr struct {
@@ -22,6 +28,9 @@ const (
 	attrCoreIn, attrCoreOut, attrCommand = 0, 1, 2
 	attrDriverIn, attrDriverOut          = 0x1000, 0x1001
 )
+
+// Those of ADVISE_MR.
+const attrAdvicePD, attrAdvice, attrAdviceFlags, attrAdviceRanges = 0, 1, 2, 3
 
 type (
 	none       struct{}
@@ -72,7 +81,7 @@ type extended[T any] struct {
 	Length uint32
 }
 
-// extendedDeviceAttr ends with the capabilities of on-demand paging.
+// extendedDeviceAttr ends with the flags that do not fit in Base.
 type extendedDeviceAttr struct {
 	Base                         deviceAttr
 	_                            uint32
@@ -80,6 +89,8 @@ type extendedDeviceAttr struct {
 	Paging                       uint64
 	PagingRC, PagingUC, PagingUD uint32
 	_                            uint32
+	_                            [2]uint64
+	Flags                        uint64
 }
 
 type portArgs struct {
@@ -135,6 +146,7 @@ type ahArgs struct {
 type groupArgs struct {
 	GID [16]byte
 	QP  handle
+	LID uint16
 }
 
 // classic is the arguments of a command that has an extended form, which begins with T.

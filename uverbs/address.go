@@ -4,6 +4,7 @@ package uverbs
 
 import (
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -23,10 +24,11 @@ func checkRoute(global, gidIndex, port uint8) error {
 	switch {
 	case global == 0:
 		return failure(unix.EINVAL, "is_global is 0, and RoCE needs a GID: set it, or give the program a GID index, as with -g 0")
-	case gidIndex >= gidCount:
-		return failure(unix.EINVAL, "sgid_index is %d, and the port has 0 and 1", gidIndex)
 	case port != 1:
 		return failure(unix.EINVAL, "the address has port_num %d, and the only port is 1", port)
+	case gidIndex >= gidCount:
+		// A card's table has room for every index. So none is out of range, and the rest are empty.
+		return failure(unix.ENODATA, "sgid_index is %d, and the port has 0 and 1", gidIndex)
 	}
 	return nil
 }
@@ -53,24 +55,36 @@ func (c *call) createAH(in *ahArgs) (out justHandle, err error) {
 	return out, output(c, attrDriverOut, out) // the number that requests will name it by
 }
 
+// A LID means nothing on RoCE, but Linux tells attachments apart by it.
 func (c *call) attach(in *groupArgs) (none, error) {
+	group := addrOf(in.GID)
 	q, err := lookup[*queuePair](c.deviceContext, in.QP, "QP")
 	if err == nil {
-		err = q.Attach(addrOf(in.GID))
+		err = q.Attach(group)
 	}
-	if err == nil {
-		q.groups[addrOf(in.GID)] = true
+	if err == nil && !slices.Contains(q.groups[group], in.LID) {
+		q.groups[group] = append(q.groups[group], in.LID)
 	}
 	return none{}, err
 }
 
 func (c *call) detach(in *groupArgs) (none, error) {
+	group := addrOf(in.GID)
 	q, err := lookup[*queuePair](c.deviceContext, in.QP, "QP")
 	if err != nil {
 		return none{}, err
 	}
-	delete(q.groups, addrOf(in.GID))
-	return none{}, q.Detach(addrOf(in.GID))
+	lids := q.groups[group]
+	i := slices.Index(lids, in.LID)
+	switch {
+	case i < 0:
+		return none{}, failure(unix.EINVAL, "%v is not attached to group %v with LID %#x", q.QP, group.Addr(), in.LID)
+	case len(lids) > 1:
+		q.groups[group] = slices.Delete(lids, i, i+1)
+		return none{}, nil
+	}
+	delete(q.groups, group)
+	return none{}, q.Detach(group)
 }
 
 func (q *queuePair) detachAll() {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/mr"
 )
 
@@ -21,7 +22,10 @@ type caller interface {
 	io.ReaderAt
 	io.WriterAt
 	Process() (pid int, name string, err error)
-	Check(start, end uint64, write bool) error
+	Mappings() ([]process.Mapping, error)
+	Check(start, end uint64, write bool) (shared []process.Piece, err error)
+	Populate(start, end uint64, write bool) error
+	MemlockLimit() (bytes uint64, limited bool)
 	OpenMemory(pid int) (memory, error)
 	Stat(fd int) (unix.Stat_t, error)
 	AddFD(fd int) (int, error)
@@ -149,8 +153,9 @@ func extend[T any](base T, err error) (extended[T], error) {
 	return extended[T]{Base: base, Length: uint32(binary.Size(extended[T]{}))}, err
 }
 
-// ioctl serves the request at addr. It has one method, which carries every classic command.
-// libibverbs falls back to that when it is told that another is missing.
+// ioctl serves the request at addr. One method carries every classic command, and libibverbs falls
+// back to that when it is told that another is missing. Of those that the rxe provider calls, only
+// ADVISE_MR has no classic form.
 func (x *deviceContext) ioctl(from caller, addr uint64) unix.Errno {
 	const mostAttrs = 255 // as on Linux, a request fits in a page
 	var header ioctlHeader
@@ -161,7 +166,7 @@ func (x *deviceContext) ioctl(from caller, addr uint64) unix.Errno {
 	if header.Attrs >= mostAttrs || int(header.Length) != binary.Size(header)+int(header.Attrs)*binary.Size(ioctlAttr{}) {
 		return unix.EINVAL
 	}
-	if header.Object != 0 || header.Method != 0 {
+	if header.Method != invokeWrite && header.Method != adviseMR {
 		return unix.EPROTONOSUPPORT
 	}
 	attrs := make([]ioctlAttr, header.Attrs)
@@ -172,23 +177,27 @@ func (x *deviceContext) ioctl(from caller, addr uint64) unix.Errno {
 	for _, attr := range attrs {
 		c.attrs[attr.ID] = attr
 	}
+	if header.Method == adviseMR {
+		return c.run(command{"ibv_advise_mr", (*call).advise}, false)
+	}
 	if c.attrs[attrCoreIn].Length == 0 { // which is how libibverbs tests for the method
 		return unix.ENOSPC
 	}
-	return c.run(uint32(c.attrs[attrCommand].Data))
-}
-
-func (c *call) run(number uint32) unix.Errno {
+	number := uint32(c.attrs[attrCommand].Data)
 	cmd, known := commands[number]
 	if !known {
 		cmd.name = fmt.Sprintf("command %#x", number)
 	}
+	return c.run(cmd, number == 0)
+}
+
+func (c *call) run(cmd command, opens bool) unix.Errno {
 	var err error
 	held := c.held
 	switch c.held = ""; {
 	case cmd.serve == nil:
 		err = failure(unix.EOPNOTSUPP, "this device does not have it")
-	case (c.async == nil) != (number == 0):
+	case (c.async == nil) != opens:
 		err = failure(unix.EINVAL, "a context is opened once, before any other command")
 	default:
 		err = cmd.serve(c)

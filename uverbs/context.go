@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/verbs"
 )
@@ -38,6 +39,8 @@ type deviceContext struct {
 	// too much is held until its next command, which shows whether it probes.
 	held   string
 	probes bool
+	// pollsWell spares warnOfNextPoll reading the mappings for each CQ.
+	pollsWell bool
 
 	origin   origin
 	origins  map[object]origin
@@ -49,18 +52,13 @@ type deviceContext struct {
 
 	memoriesMu sync.Mutex            // taken last
 	memories   map[int]*addressSpace // by process ID
+	family     *process.Family       // those that have the context's queues mapped
 }
 
 // A keyIndex is the part of a key that never rotates.
 type keyIndex uint32
 
 func indexOf(key verbs.Key) keyIndex { return keyIndex(key >> 8) }
-
-// An addressSpace is shared by the regions that one process has registered.
-type addressSpace struct {
-	memory
-	pid, regions int
-}
 
 func (x *deviceContext) report(format string, args ...any) {
 	x.host.report(x.owner + ": " + fmt.Sprintf(format, args...))
@@ -77,10 +75,13 @@ func (x *deviceContext) add(o object) handle {
 // lookup returns the object of a handle. what names it in the error.
 func lookup[T object](x *deviceContext, h handle, what string) (T, error) {
 	o, ok := x.objects[h].(T)
-	if !ok {
-		return o, failure(unix.EINVAL, "the %s (handle %d) is not open on this context", what, h)
+	switch {
+	case ok:
+		return o, nil
+	case x.objects[h] != nil:
+		return o, failure(unix.EINVAL, "the %s (handle %d) is of another kind", what, h)
 	}
-	return o, nil
+	return o, failure(unix.ENOENT, "the %s (handle %d) is not open on this context", what, h)
 }
 
 func remove[T object](x *deviceContext, h handle) (T, error) {
@@ -138,8 +139,9 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 		return out, err
 	}
 	h.contexts[x.file.inode] = x
+	x.family = process.NewFamily(process.FileID{Device: x.file.device, Inode: x.file.inode})
 	x.origin = c.newOrigin(nldev.Contexts)
-	async, fd, err := newEventPipe(c.caller, asyncEventSize)
+	async, fd, err := c.newEventPipe(asyncEventSize)
 	if err == nil {
 		x.async, err = async, c.caller.TakeOver(x.file.shared)
 	}
@@ -152,7 +154,7 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 		x.file.unshare()
 	})
 	x.file.refuseDoorbells()
-	return contextResponse{AsyncFD: uint32(fd), Vectors: 1}, nil
+	return contextResponse{AsyncFD: uint32(fd), Vectors: vectors}, nil
 }
 
 // addSendable counts the QPs that are past INIT. While there is none, any post is a mistake, and
@@ -202,6 +204,7 @@ func (x *deviceContext) close() {
 	if x.async != nil {
 		x.async.close()
 	}
+	x.family.Close()
 	x.file.close()
 }
 

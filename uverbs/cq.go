@@ -4,6 +4,7 @@ package uverbs
 
 import (
 	"encoding/binary"
+	"runtime"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,7 @@ type completionQueue struct {
 	ctx        *deviceContext
 	userHandle uint64
 	channel    *eventPipe // or nil
+	examined   bool       // by warnOfNextPoll
 
 	mu               sync.Mutex // taken after the gate
 	ring             *ring
@@ -29,10 +31,13 @@ type completionQueue struct {
 
 const wcSize = 48
 
+// vectors is one for each processor, as with rxe. They are all alike.
+var vectors = uint32(runtime.NumCPU())
+
 func (c *call) createCQ(in *cqArgs) (cqResponse, error) {
 	q := &completionQueue{ctx: c.deviceContext, userHandle: in.UserHandle}
-	if in.Vector != 0 {
-		return cqResponse{}, failure(unix.EINVAL, "comp_vector is %d, and the device has only 0", in.Vector)
+	if in.Vector >= vectors {
+		return cqResponse{}, failure(unix.EINVAL, "comp_vector is %d, and the device has 0 to %d", in.Vector, vectors-1)
 	}
 	if in.Channel >= 0 {
 		stat, err := c.caller.Stat(int(in.Channel))
@@ -55,7 +60,7 @@ func (c *call) createCQ(in *cqArgs) (cqResponse, error) {
 }
 
 func (x *deviceContext) newCQRing(depth uint32) (*ring, error) {
-	if err := errs.InRange("cqe", int(depth), 1, "max_cqe", mostCompletions); err != nil {
+	if err := cqDepth.check("cqe", depth, 1); err != nil {
 		return nil, err
 	}
 	return x.file.newRing(depth, wcSize)
@@ -106,8 +111,11 @@ func (c *call) destroyCQ(in *handleArgs) (read cqEventsRead, err error) {
 	if err != nil {
 		return read, err
 	}
-	if read.Async = c.async.forget(q.userHandle); q.channel != nil {
+	c.warnOfNextPoll(q)
+	read.Async = c.async.forget(q.userHandle)
+	if q.channel != nil {
 		read.Completion = q.channel.forget(q.userHandle)
+		c.freeIfUnused(q.channel)
 	}
 	return read, nil
 }

@@ -3,6 +3,7 @@
 package uverbs
 
 import (
+	"container/list"
 	"errors"
 	"slices"
 	"sync"
@@ -15,91 +16,168 @@ import (
 
 const (
 	completionEventSize, asyncEventSize = 8, 16
-	// mostChannels is for one context.
-	mostChannels = 4096
+	// largestEventPipe bounds what it costs to take an object's events out. It is large enough
+	// that a program which reads a backlog does not find the pipe empty between refills.
+	largestEventPipe = 64 << 10
 )
 
 // An eventPipe is a completion channel, or a context's asynchronous events. Each event begins
-// with the program's name for its object. Writing never blocks.
+// with the program's name for its object. Those that find the pipe full wait in a backlog, which
+// like Linux's has no limit.
 type eventPipe struct {
 	*pipe
-	size  int // of an event
-	users int // CQs; guarded by the host's lock
+	host *Host
+	size int // of an event
 
-	mu      sync.Mutex
-	written map[uint64]uint32 // by object
+	// The host's lock guards these.
+	users   int  // CQs
+	noFiles bool // every process has closed its end
+
+	mu        sync.Mutex
+	objects   map[uint64]*objectEvents
+	backlog   list.List // of event
+	refilling bool
+	// written counts the events that have gone into the pipe, and removed those that forget has
+	// taken out since it was last found empty.
+	written, removed uint64
+}
+
+type event [asyncEventSize]byte
+
+type objectEvents struct {
+	written uint32
+	newest  uint64          // the pipe's count of written events, at its last
+	waiting []*list.Element // in the backlog, oldest first
 }
 
 // newEventPipe gives the caller the end to read from, and returns its number there.
-func newEventPipe(to caller, size int) (p *eventPipe, fd int, err error) {
-	p = &eventPipe{size: size, written: map[uint64]uint32{}}
+func (c *call) newEventPipe(size int) (p *eventPipe, fd int, err error) {
+	p = &eventPipe{host: c.host, size: size, objects: map[uint64]*objectEvents{}}
 	p.pipe, err = newPipe(func(end int) (err error) {
-		fd, err = to.AddFD(end)
+		fd, err = c.caller.AddFD(end)
 		return err
 	})
 	return p, fd, err
 }
 
-// put drops an event that finds a megabyte of them unread.
+// put never blocks, and may be called with the gate.
 func (p *eventPipe) put(element uint64, kind verbs.EventType) {
-	const largest = 1 << 20 // that Linux lets anyone have
-	var event [asyncEventSize]byte
-	order.PutUint64(event[:], element)
-	order.PutUint32(event[8:], uint32(kind))
+	var e event
+	order.PutUint64(e[:], element)
+	order.PutUint32(e[8:], uint32(kind))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	_, err := unix.Write(p.fd, event[:p.size])
-	if errors.Is(err, unix.EAGAIN) {
-		if _, err = unix.FcntlInt(uintptr(p.fd), unix.F_SETPIPE_SZ, largest); err == nil {
-			_, err = unix.Write(p.fd, event[:p.size])
-		}
+	o := p.objects[element]
+	if o == nil {
+		o = &objectEvents{}
+		p.objects[element] = o
 	}
-	if err == nil {
-		p.written[element]++
+	if p.backlog.Len() == 0 && (p.write(e, o) || p.grow() && p.write(e, o)) {
+		return
+	}
+	o.waiting = append(o.waiting, p.backlog.PushBack(e))
+	if !p.refilling {
+		p.refilling = true
+		p.host.whileWritable(p.pipe, p.refill)
 	}
 }
 
-// forget takes an object's unread events out of the pipe, and returns the number of the others.
+// write reports false if the pipe is full. Its only other failure is that nobody can read it.
+func (p *eventPipe) write(e event, o *objectEvents) bool {
+	_, err := unix.Write(p.fd, e[:p.size])
+	if err == nil {
+		p.written++
+		o.written++
+		o.newest = p.written
+	}
+	return !errors.Is(err, unix.EAGAIN)
+}
+
+// grow fails if the user's pipes have too many pages together.
+func (p *eventPipe) grow() bool {
+	_, err := unix.FcntlInt(uintptr(p.fd), unix.F_SETPIPE_SZ, largestEventPipe)
+	return err == nil
+}
+
+// refill moves the backlog to the pipe, and reports whether there was room for all of it.
+func (p *eventPipe) refill() (done bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.backlog.Len() > 0 {
+		e := p.backlog.Front().Value.(event)
+		o := p.objects[order.Uint64(e[:])]
+		if !p.write(e, o) {
+			return false
+		}
+		p.backlog.Remove(o.waiting[0])
+		o.waiting = o.waiting[1:]
+	}
+	p.refilling = false
+	return true
+}
+
+// forget discards an object's unread events, and returns the number of the others.
 func (p *eventPipe) forget(element uint64) (read uint32) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	read = p.written[element]
-	delete(p.written, element)
-	if read == 0 {
+	o := p.objects[element]
+	if o == nil {
 		return 0
+	}
+	delete(p.objects, element)
+	for _, e := range o.waiting {
+		p.backlog.Remove(e)
+	}
+	if o.written == 0 || p.wasRead(o.newest) {
+		return o.written
 	}
 	unread, err := p.drain()
 	if err != nil {
 		return 0 // too few only spares the program a wait, and too many would hang it
 	}
-	var kept []byte
-	for event := range slices.Chunk(unread, p.size) {
-		if len(event) == p.size && order.Uint64(event) == element && read > 0 {
+	read, kept := o.written, unread[:0]
+	for e := range slices.Chunk(unread, p.size) {
+		if len(e) == p.size && order.Uint64(e) == element && read > 0 {
 			read--
+			p.removed++
 		} else {
-			kept = append(kept, event...)
+			kept = append(kept, e...)
 		}
 	}
 	_, _ = unix.Write(p.fd, kept) // they have just left room
 	return read
 }
 
-// createChannel also frees those that are no longer used: no command destroys a channel.
+// wasRead reports true only if the program has read the nth event written. That spares other objects'
+// events the moment out of the pipe, in which a reader that does not block would miss them.
+func (p *eventPipe) wasRead(n uint64) bool {
+	bytes, err := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
+	if err == nil && bytes == 0 {
+		p.removed = 0
+	}
+	return err == nil && n+uint64(bytes/p.size)+p.removed <= p.written
+}
+
 func (c *call) createChannel(*noArgs) (channelResponse, error) {
-	for inode, channel := range c.channels {
-		if channel.users == 0 && channel.abandoned() {
-			channel.close()
-			delete(c.channels, inode)
-		}
+	channel, fd, err := c.newEventPipe(completionEventSize)
+	if err != nil {
+		return channelResponse{}, err
 	}
-	if len(c.channels) == mostChannels {
-		return channelResponse{}, failure(unix.ENOMEM, "the context has %d completion channels already", mostChannels)
+	x := c.deviceContext
+	x.channels[channel.inode] = channel
+	c.host.whenAbandoned(channel.pipe, func() {
+		channel.noFiles = true
+		x.freeIfUnused(channel)
+	})
+	return channelResponse{uint32(fd)}, nil
+}
+
+// freeIfUnused stands in for a command to destroy a channel, which there is not.
+func (x *deviceContext) freeIfUnused(channel *eventPipe) {
+	if channel.noFiles && channel.users == 0 {
+		channel.close()
+		delete(x.channels, channel.inode)
 	}
-	channel, fd, err := newEventPipe(c.caller, completionEventSize)
-	if err == nil {
-		c.channels[channel.inode] = channel
-	}
-	return channelResponse{uint32(fd)}, err
 }
 
 // onEvent passes on one of a device's events. The host's lock is held.

@@ -52,7 +52,7 @@ func FuzzCommands(f *testing.F) {
 	const wholeRequest = 0x7f
 	qp := qpArgs{PD: 1, SendCQ: 2, RecvCQ: 2, SRQ: 5, HasSRQ: 1, Sizes: queueSizes{1, 1, 1, 1, 1}, Type: uint8(verbs.UD)}
 	f.Add(slices.Concat(record(32, srqArgs{PD: 1, Attr: srqAttr{4, 1, 0}}), record(0x80|24, extendedQPArgs{Args: qp}),
-		record(30, groupArgs{netip.MustParseAddr("239.1.1.1").As16(), 6}), record(33, modifySRQArgs{5, 3, 9, 1}), record(35, handleArgs{Handle: 5})))
+		record(30, groupArgs{netip.MustParseAddr("239.1.1.1").As16(), 6, 0}), record(33, modifySRQArgs{5, 3, 9, 1}), record(35, handleArgs{Handle: 5})))
 	f.Add(slices.Concat(record(19, resizeArgs{Handle: 2, Depth: 99}), record(23, notifyArgs{Handle: 2}), record(17, noArgs{}),
 		record(26, modifyArgs{Handle: 4, Mask: 1}), record(25, handleArgs{Handle: 4}), record(27, handleArgs{Handle: 4}), record(20, handleArgs{Handle: 2})))
 	f.Add(slices.Concat(record(14, windowArgs{PD: 1, Type: 2}), record(5, ahArgs{PD: 1, AH: ahAttr{GID: loopback4.As16(), Global: 1, Port: 1}}),

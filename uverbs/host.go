@@ -37,6 +37,8 @@ type Host struct {
 	contexts  map[uint64]*deviceContext // by the inode of their file
 	doorbells *doorbells                // nil until a device is opened
 	cm        connectionManager
+
+	warnedOfNextPoll bool
 }
 
 type device struct {
@@ -97,6 +99,7 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	dev.ConnectionManager().Device().AllowAnyDestQPN()
 	d := &device{Device: dev, link: dev.ConnectionManager().Device().Link()}
 	if err := h.publish(d); err != nil {
 		return nil, errors.Join(err, dev.Close())

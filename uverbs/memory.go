@@ -4,10 +4,10 @@ package uverbs
 
 import (
 	"math"
-	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -28,94 +28,114 @@ func accessOf(flags uint32) verbs.Access { return verbs.Access(flags &^ (onDeman
 
 type region struct {
 	*verbs.MR
-	ctx   *deviceContext
-	space *addressSpace
-	size  uint64
+	ctx        *deviceContext
+	pd         *domain
+	pages      *pages
+	size       uint64
+	onDemand   bool
+	start, end uint64 // in the address space
 }
 
 func (c *call) registerMR(in *regionArgs) (out regionResponse, err error) {
-	r := &region{ctx: c.deviceContext, size: in.Length}
-	if in.Access&onDemand != 0 && in.Start == 0 && in.Length == math.MaxUint64 { // the whole address space
+	r := &region{ctx: c.deviceContext, size: in.Length, onDemand: in.Access&onDemand != 0}
+	if r.onDemand && in.Start == 0 && in.Length == math.MaxUint64 { // the whole address space
 		in.Length = math.MaxInt64
 	}
-	pd, err := lookup[*domain](c.deviceContext, in.PD, "PD")
-	access, end := accessOf(in.Access), in.Start+in.Length
-	switch {
-	case err != nil:
-	case in.Length == 0, end < in.Start, end > math.MaxInt64:
-		err = failure(unix.EINVAL, "%d bytes at %#x are no range of memory", in.Length, in.Start)
-	case (in.Start^in.IOVA)%uint64(os.Getpagesize()) != 0:
-		err = failure(unix.EINVAL, "the address %#x and the IOVA %#x are at different offsets in their pages", in.Start, in.IOVA)
-	case in.Access&onDemand == 0:
-		err = c.caller.Check(in.Start, end, access&verbs.AccessLocalWrite != 0)
-	}
-	if err == nil {
-		r.space, err = c.useAddressSpace()
-	}
-	if err != nil {
-		return out, err
-	}
+	r.start, r.end = in.Start, in.Start+in.Length
+	access := accessOf(in.Access)
 	if access&verbs.AccessZeroBased != 0 {
 		access, in.IOVA = access&^verbs.AccessZeroBased, 0
+	} else if (in.Start^in.IOVA)%pageSize != 0 {
+		return out, failure(unix.EINVAL, "the address %#x and the IOVA %#x are at different offsets in their pages", in.Start, in.IOVA)
 	}
-	if r.MR, err = pd.RegMemory(r.space.memory, int64(in.Start), int64(in.Length), in.IOVA, access); err != nil {
-		c.leave(r.space)
+	if err = mr.CheckAccess(access); err != nil {
+		return out, err
+	}
+	if r.pd, err = lookup[*domain](c.deviceContext, in.PD, "PD"); err != nil {
+		return out, err
+	}
+	if r.end < r.start || r.onDemand && in.Length == 0 {
+		return out, failure(unix.EINVAL, "%d bytes at %#x are no range of memory", in.Length, in.Start)
+	}
+	if r.pages, err = c.usePages(); err != nil {
+		return out, err
+	}
+	r.pages.writable = access&(verbs.AccessLocalWrite|verbs.AccessBind) != 0
+	if !r.onDemand {
+		err = c.pin(r.pages, r.start, r.end)
+	}
+	if err == nil {
+		r.MR, err = r.pd.RegMemory(r.pages, int64(in.Start), int64(in.Length), in.IOVA, access)
+	}
+	if err != nil {
+		c.releasePages(r.pages)
 		return out, err
 	}
 	c.regions[indexOf(r.LKey())] = r
-	return regionResponse{c.create(r, pd), uint32(r.LKey()), uint32(r.RKey())}, nil
-}
-
-// useAddressSpace returns the caller's. After a fork, a context serves several.
-func (c *call) useAddressSpace() (*addressSpace, error) {
-	pid, _, err := c.caller.Process()
-	if err != nil {
-		return nil, err
-	}
-	c.memoriesMu.Lock()
-	defer c.memoriesMu.Unlock()
-	if space := c.memories[pid]; space == nil || space.Gone() {
-		opened, err := c.caller.OpenMemory(pid)
-		if err != nil {
-			return nil, err
-		}
-		c.memories[pid] = &addressSpace{memory: opened, pid: pid}
-	}
-	c.memories[pid].regions++
-	return c.memories[pid], nil
-}
-
-func (x *deviceContext) leave(space *addressSpace) {
-	if space.regions--; space.regions > 0 {
-		return
-	}
-	x.memoriesMu.Lock()
-	defer x.memoriesMu.Unlock()
-	if _ = space.Close(); x.memories[space.pid] == space {
-		delete(x.memories, space.pid)
-	}
-}
-
-// dying reports whether the context has regions, and only in processes that have ended. What
-// fails then is no mistake. It may be called with the gate.
-func (x *deviceContext) dying() bool {
-	x.memoriesMu.Lock()
-	defer x.memoriesMu.Unlock()
-	for _, space := range x.memories {
-		if !space.Gone() {
-			return false
-		}
-	}
-	return len(x.memories) > 0
+	return regionResponse{c.create(r, r.pd), uint32(r.LKey()), uint32(r.RKey())}, nil
 }
 
 func (r *region) Close() error {
 	if err := r.MR.Close(); err != nil {
-		return err
+		return failure(unix.EINVAL, "%v", err) // which is Linux's answer while a window is bound
 	}
 	delete(r.ctx.regions, indexOf(r.LKey()))
-	r.ctx.leave(r.space)
+	r.ctx.releasePages(r.pages)
 	return nil
+}
+
+// advise serves ADVISE_MR. It always waits for the pages, which only the flag FLUSH demands.
+func (c *call) advise() error {
+	const (
+		prefetch, prefetchWrite, prefetchNoFault = 0, 1, 2
+		flush                                    = 1
+	)
+	advice, flags, list := c.attrs[attrAdvice].Data, uint32(c.attrs[attrAdviceFlags].Data), c.attrs[attrAdviceRanges]
+	pd, err := lookup[*domain](c.deviceContext, handle(c.attrs[attrAdvicePD].Data), "PD")
+	switch {
+	case err != nil:
+		return err
+	case flags&^flush != 0, list.Length == 0, list.Length%sgeSize != 0:
+		return failure(unix.EINVAL, "its flags are %#x and its list has %d bytes: want only FLUSH, and at least one SGE", flags, list.Length)
+	case advice > prefetchNoFault:
+		return failure(unix.EOPNOTSUPP, "the advice is %d, and this device takes only those to prefetch", advice)
+	}
+	b := make([]byte, list.Length)
+	if _, err = c.caller.ReadAt(b, int64(list.Data)); err != nil {
+		return err
+	}
+	count := uint32(len(b) / sgeSize)
+	ranges, _ := decodeSGEs(nil, b, count, count) // they are not too many
+	for _, s := range ranges {
+		start, err := c.checkAdvised(pd, s, advice == prefetchWrite)
+		if err == nil && advice != prefetchNoFault {
+			err = c.caller.Populate(pageOf(start), pageAfter(start+uint64(s.Length)), advice == prefetchWrite)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkAdvised returns where s starts in the address space. Its errors are those of ibv_advise_mr(3).
+func (c *call) checkAdvised(pd *domain, s verbs.SGE, write bool) (start uint64, err error) {
+	r := c.regions[indexOf(s.LKey)]
+	if r == nil || r.LKey() != s.LKey {
+		return 0, failure(unix.ENOENT, "key %v is not that of a region of this context", s.LKey)
+	}
+	offset, size := s.Addr-r.Addr(), r.end-r.start
+	switch {
+	case r.pd != pd:
+		err = failure(unix.EPERM, "%v is in %v, not in %v", r.MR, r.pd.PD, pd.PD)
+	case !r.onDemand:
+		err = failure(unix.EINVAL, "%v was registered without IBV_ACCESS_ON_DEMAND", r.MR)
+	case write && !r.pages.writable:
+		err = failure(unix.EPERM, "the advice is to write, and %v was registered without IBV_ACCESS_LOCAL_WRITE", r.MR)
+	case offset > size || uint64(s.Length) > size-offset:
+		err = failure(unix.EFAULT, "%d bytes at %#x are outside %v, which covers %d bytes at %#x", s.Length, s.Addr, r.MR, size, r.Addr())
+	}
+	return r.start + offset, err
 }
 
 type window struct {

@@ -69,4 +69,11 @@ func (h *Host) whenAbandoned(p *pipe, f func()) {
 	})
 }
 
+// whileWritable calls f, without any lock, now and whenever a full pipe has room again, until f
+// reports that it is done or p has been closed.
+func (h *Host) whileWritable(p *pipe, f func() (done bool)) {
+	conn, _ := p.file.SyscallConn() // the file is not nil
+	h.running.Go(func() { _ = conn.Write(func(uintptr) bool { return f() }) })
+}
+
 func (p *pipe) close() { _ = p.file.Close() }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/verbs"
 )
@@ -104,10 +105,14 @@ func (p *program) WriteAt(b []byte, addr int64) (int, error) {
 	return copy(span, b), err
 }
 
-func (p *program) Check(start, end uint64, _ bool) error {
+func (p *program) Check(start, end uint64, _ bool) ([]process.Piece, error) {
 	_, err := p.span(int64(start), int(end-start))
-	return err
+	return nil, err
 }
+
+func (*program) Populate(_, _ uint64, _ bool) error   { return nil }
+func (*program) MemlockLimit() (uint64, bool)         { return 0, false }
+func (*program) Mappings() ([]process.Mapping, error) { return nil, nil }
 
 func (p *program) Stat(fd int) (stat unix.Stat_t, err error) {
 	if !slices.Contains(p.fds, fd) {

@@ -5,6 +5,7 @@ package uverbs
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"net/netip"
 	"sync/atomic"
 
@@ -22,8 +23,8 @@ type queuePair struct {
 	ctx                         *deviceContext
 	userHandle                  uint64
 	sizes                       queueSizes
-	dest                        qpDest // as it was given
-	groups                      map[netip.AddrPort]bool
+	dest                        qpDest                      // as it was given
+	groups                      map[netip.AddrPort][]uint16 // the LIDs that it has attached with
 	typ                         verbs.QPType
 	signalAll, sendable, closed bool
 
@@ -37,17 +38,17 @@ type queuePair struct {
 }
 
 func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
-	q := &queuePair{ctx: c.deviceContext, userHandle: in.UserHandle, sizes: in.Sizes, groups: map[netip.AddrPort]bool{}}
+	q := &queuePair{ctx: c.deviceContext, userHandle: in.UserHandle, sizes: in.Sizes, groups: map[netip.AddrPort][]uint16{}}
 	q.typ, q.signalAll = verbs.QPType(in.Type), in.SignalAll != 0
 	cfg := verbs.QPConfig{Type: q.typ, SignalAll: q.signalAll, UserData: q}
+	if err := checkQPType(q.typ); err != nil {
+		return out, err
+	}
 	pd, noPD := lookup[*domain](c.deviceContext, in.PD, "PD")
 	sendCQ, noSendCQ := lookup[*completionQueue](c.deviceContext, in.SendCQ, "send CQ")
 	recvCQ, noRecvCQ := lookup[*completionQueue](c.deviceContext, in.RecvCQ, "receive CQ")
 	if err := cmp.Or(noPD, noSendCQ, noRecvCQ); err != nil {
 		return out, err
-	}
-	if cfg.Type < verbs.RC || cfg.Type > verbs.UD {
-		return out, failure(unix.EOPNOTSUPP, "qp_type is %d, and this device has only RC, UC and UD", in.Type)
 	}
 	if cfg.SendCQ, cfg.RecvCQ = sendCQ.CQ, recvCQ.CQ; in.HasSRQ != 0 {
 		srq, err := lookup[*sharedQueue](c.deviceContext, in.SRQ, "SRQ")
@@ -70,8 +71,22 @@ func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
 	if q.receives != nil {
 		c.dev.withGate(func() { q.Protocol().RecvQueue().SetRefill(q.refill) })
 	}
+	c.warnOfNextPoll(sendCQ)
+	c.warnOfNextPoll(recvCQ)
 	out = qpResponse{Handle: c.create(q, pd, sendCQ, recvCQ), QPN: uint32(q.QPN()), Sizes: q.sizes}
 	return out, output(c, attrDriverOut, [2]mmapInfo{q.receives.info(), q.sends.info()})
+}
+
+func checkQPType(typ verbs.QPType) error {
+	const rawPacket, xrcSend, xrcReceive, drivers = 8, 9, 10, 0xff
+	errno := unix.EINVAL
+	switch typ {
+	case verbs.RC, verbs.UC, verbs.UD:
+		return nil
+	case rawPacket, xrcSend, xrcReceive, drivers:
+		errno = unix.EOPNOTSUPP
+	}
+	return failure(errno, "qp_type is %d, and this device has only RC, UC and UD", uint8(typ))
 }
 
 var errInline = failure(unix.EINVAL, "more than the device's limit of %d", mostInline)
@@ -80,8 +95,8 @@ var errInline = failure(unix.EINVAL, "more than the device's limit of %d", mostI
 func (q *queuePair) makeRings(receives bool) (err error) {
 	s := &q.sizes
 	err = cmp.Or(
-		errs.InRange("max_send_wr", int(s.SendWR), 0, "max_qp_wr", mostRequests),
-		errs.InRange("max_recv_wr", int(s.RecvWR), 0, "max_qp_wr", mostRequests),
+		qpDepth.check("max_send_wr", s.SendWR, 0),
+		qpDepth.check("max_recv_wr", s.RecvWR, 0),
 		errs.InRange("max_send_sge", int(s.SendSGE), 0, "max_sge", mostSGEs),
 		errs.InRange("max_recv_sge", int(s.RecvSGE), 0, "max_sge", mostSGEs),
 	)
@@ -153,9 +168,13 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 	if err == nil && mask&verbs.AttrDest != 0 {
 		err = checkRoute(in.Dest.Global, in.Dest.GIDIndex, in.Dest.Port)
 	}
+	if err == nil && mask >= verbs.AttrDestQPN<<1 {
+		err = failure(unix.EOPNOTSUPP, "attr_mask is %#x, and this device has no attribute beyond IBV_QP_DEST_QPN", in.Mask)
+	}
 	if err != nil {
 		return none{}, err
 	}
+	a.fitFields()
 	q.dropRefused()
 	if to := verbs.State(a.State); mask&verbs.AttrState != 0 && (to == verbs.StateError || to == verbs.StateReset) {
 		q.Protocol().RepeatACK()
@@ -188,6 +207,22 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 	return none{}, nil
 }
 
+// fitFields changes the values that Linux takes although they are too wide for their fields.
+func (a *qpAttr) fitFields() {
+	const mostRetries = 7
+	a.DestQPN &= 1<<24 - 1
+	a.MinRNRTimer &= 1<<5 - 1
+	a.RetryCount, a.RNRRetry = min(a.RetryCount, mostRetries), min(a.RNRRetry, mostRetries)
+}
+
+// readDepth rounds up to a power of two, as rxe and mlx5 do.
+func readDepth(agreed int) uint8 {
+	if agreed == 0 {
+		return 0
+	}
+	return 1 << bits.Len(uint(agreed-1))
+}
+
 func (c *call) queryQP(in *handleArgs) (out queryResponse, err error) {
 	q, err := lookup[*queuePair](c.deviceContext, in.Handle, "QP")
 	if err != nil {
@@ -196,9 +231,9 @@ func (c *call) queryQP(in *handleArgs) (out queryResponse, err error) {
 	a, err := q.Query()
 	return queryResponse{Dest: q.dest, Sizes: q.sizes, SignalAll: flag(q.signalAll), Attr: qpAttr{
 		State: uint8(a.State), CurState: uint8(a.CurState), Access: uint32(a.Access), PKeyIndex: a.PKeyIndex, Port: a.Port,
-		QKey: uint32(a.QKey), DestQPN: uint32(a.DestQPN), PathMTU: mtuCode(a.PathMTU), RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
+		QKey: uint32(a.QKey), DestQPN: uint32(a.DestQPN), PathMTU: mtuCode(max(a.PathMTU, verbs.MTU256)), RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
 		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,
-		MaxReadAtomic: uint8(a.MaxReadAtomic), MaxDestReadAtomic: uint8(a.MaxDestReadAtomic), Drain: flag(a.Draining),
+		MaxReadAtomic: readDepth(a.MaxReadAtomic), MaxDestReadAtomic: readDepth(a.MaxDestReadAtomic), Drain: flag(a.Draining),
 	}}, err
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -19,6 +20,30 @@ const (
 	mostSGEs        = 32
 	mostInline      = mostSGEs * sgeSize
 )
+
+// A depthLimit is what the device advertises for a kind of queue, and what it takes. Programs often
+// ask for all that is advertised, which must fit the 64 MB of /dev/shm that Docker gives; others
+// ask for what their card has, and need a deeper queue. One beyond the advertised depth is refused all
+// the same, since that is how test suites find whether a limit holds. So no advertised depth is
+// next to one that programs choose.
+type depthLimit struct {
+	name             string
+	advertised, most uint32
+}
+
+// With the most SGEs, a CQ of the advertised depth takes 4 MiB, and a QP or an SRQ 32.
+var (
+	cqDepth  = depthLimit{"max_cqe", 65_000, mostCompletions}
+	qpDepth  = depthLimit{"max_qp_wr", 16_000, mostRequests}
+	srqDepth = depthLimit{"max_srq_wr", 32_000, mostShared}
+)
+
+func (l depthLimit) check(field string, depth, least uint32) error {
+	if depth > l.advertised+1 && depth <= l.most {
+		return nil
+	}
+	return errs.InRange(field, int64(depth), int64(least), l.name, int64(l.advertised))
+}
 
 var limits = verbs.Limits{
 	MaxQP: 1 << 16, MaxCQ: 1 << 16, MaxSRQ: 1 << 10, MaxPD: 1 << 16, MaxAH: 1 << 18, MaxMR: 1 << 18, MaxMW: 1 << 18,
@@ -36,11 +61,11 @@ func (c *call) queryDevice(*noArgs) (deviceAttr, error) {
 	l := c.dev.Limits()
 	return deviceAttr{
 		NodeGUID: c.dev.guid(), SystemGUID: c.dev.guid(), MaxMRSize: uint64(l.MaxMRSize), PageSizes: 0xfffff000, Vendor: softwareVendor,
-		MaxQP: uint32(l.MaxQP), MaxWR: mostRequests, Flags: flags, MaxSGE: mostSGEs, MaxReadSGE: mostSGEs,
-		MaxCQ: uint32(l.MaxCQ), MaxCQE: mostCompletions, MaxMR: uint32(l.MaxMR), MaxPD: uint32(l.MaxPD), MaxMW: uint32(l.MaxMW),
+		MaxQP: uint32(l.MaxQP), MaxWR: qpDepth.advertised, Flags: flags, MaxSGE: mostSGEs, MaxReadSGE: mostSGEs,
+		MaxCQ: uint32(l.MaxCQ), MaxCQE: cqDepth.advertised, MaxMR: uint32(l.MaxMR), MaxPD: uint32(l.MaxPD), MaxMW: uint32(l.MaxMW),
 		MaxResponder: uint32(l.MaxReadDepth), MaxAllResponders: uint32(l.MaxReadDepth * l.MaxQP), MaxInitiator: uint32(l.MaxReadDepth),
 		MaxGroups: uint32(l.MaxGroups), MaxGroupQPs: uint32(l.MaxGroupQPs), MaxAttached: uint32(l.MaxGroups * l.MaxGroupQPs),
-		MaxAH: uint32(l.MaxAH), MaxSRQ: uint32(l.MaxSRQ), MaxSRQWR: mostShared, MaxSRQSGE: mostSGEs,
+		MaxAH: uint32(l.MaxAH), MaxSRQ: uint32(l.MaxSRQ), MaxSRQWR: srqDepth.advertised, MaxSRQSGE: mostSGEs,
 		Atomics: atomicsOnDevice, MaxPKeys: 1, AckDelay: 15, Ports: 1,
 	}, nil
 }
@@ -50,12 +75,14 @@ func (c *call) queryDeviceExtended(in *noArgs) (out extendedDeviceAttr, err erro
 	const (
 		supported, implicit                  = 1, 2
 		send, recv, write, read, atomic, srq = 1, 2, 4, 8, 16, 32
+		flushGlobal, atomicWrite             = 1 << 38, 1 << 40
 	)
 	out = extendedDeviceAttr{
 		Length: uint32(binary.Size(out)), Paging: supported | implicit,
 		PagingRC: send | recv | write | read | atomic | srq, PagingUC: send | recv | write | srq, PagingUD: send | recv | srq,
 	}
 	out.Base, err = c.queryDevice(in)
+	out.Flags = uint64(out.Base.Flags) | flushGlobal | atomicWrite
 	return out, err
 }
 
@@ -64,14 +91,14 @@ func (c *call) queryPort(in *portArgs) (portAttr, error) {
 		down, active       = 1, 4
 		disabled, linkUp   = 3, 5
 		ethernet, needsGRH = 2, 1
-		ipBasedGIDs        = 1 << 26
+		hasCM, ipBasedGIDs = 1 << 16, 1 << 26
 	)
 	if in.Port != 1 {
 		return portAttr{}, failure(unix.EINVAL, "the port is %d, and the only one is 1", in.Port)
 	}
 	port := c.dev.Port()
 	attr := portAttr{
-		Flags: ipBasedGIDs, MaxMessage: uint32(c.dev.Limits().MaxMessage), GIDs: gidTableSize, PKeys: 1, State: active, PhysicalState: linkUp,
+		Flags: hasCM | ipBasedGIDs, MaxMessage: uint32(c.dev.Limits().MaxMessage), GIDs: gidTableSize, PKeys: 1, State: active, PhysicalState: linkUp,
 		MaxMTU: mtuCode(verbs.MTU4096), ActiveMTU: mtuCode(port.ActiveMTU), MaxVLs: 1, Width: 1, Speed: 1, Layer: ethernet, Needs: needsGRH,
 	}
 	if !port.Active {

@@ -127,7 +127,7 @@ func (c *call) createSRQ(in *srqArgs) (out srqResponse, err error) {
 }
 
 func (s *sharedQueue) newRing(capacity uint32) (*ring, error) {
-	if err := errs.InRange("max_wr", int(capacity), 1, "max_srq_wr", mostShared); err != nil {
+	if err := srqDepth.check("max_wr", capacity, 1); err != nil {
 		return nil, err
 	}
 	return s.ctx.file.newRing(capacity, recvData+int(s.maxSGE)*sgeSize)
@@ -163,7 +163,9 @@ func (c *call) modifySRQ(in *modifySRQArgs) (none, error) {
 		switch n := s.ring.unread(); {
 		case in.Mask&hasLimit != 0 && in.Limit > next.mask:
 			err = failure(unix.EINVAL, "srq_limit is %d, more than the SRQ's max_wr of %d", in.Limit, next.mask)
-		case next != s.ring && in.MaxWR < n:
+		case next != s.ring && in.Mask&hasLimit == 0 && in.MaxWR < s.limit:
+			err = failure(unix.EINVAL, "max_wr is %d, less than the SRQ's srq_limit of %d", in.MaxWR, s.limit)
+		case next.mask < n:
 			err = failure(unix.EINVAL, "max_wr is %d, but %d receives are posted", in.MaxWR, n)
 		case next != s.ring:
 			next.fill(s.ring, s.ring.next, n)

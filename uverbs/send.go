@@ -102,8 +102,10 @@ func (q *queuePair) decodeSend(entry []byte, sges []verbs.SGE) (wr verbs.SendWR,
 		wr.Flags &^= verbs.SendInline
 		return wr, 0, nil
 	case wr.Op == verbs.OpFlush:
+		wr.Flags &^= verbs.SendInline
 		wr.RemoteAddr, wr.RKey = order.Uint64(u), key(u[12:])
-		wr.Flush = verbs.Flush{Length: order.Uint32(u[8:]), Type: verbs.Access(u[16]) * verbs.AccessFlushGlobal, WholeRegion: u[17] != 0}
+		// The provider gives the length as that of the data, and not in the field beside the address.
+		wr.Flush = verbs.Flush{Length: order.Uint32(entry[sendLength:]), Type: verbs.Access(u[16]) * verbs.AccessFlushGlobal, WholeRegion: u[17] != 0}
 		return wr, 0, nil
 	case wr.Op.Atomic():
 		wr.RemoteAddr, wr.RKey = order.Uint64(u), key(u[24:])

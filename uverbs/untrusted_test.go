@@ -19,7 +19,7 @@ func TestLayoutsHaveLinuxsSizes(t *testing.T) {
 		size   int
 		layout any
 	}{
-		{24, ioctlHeader{}}, {16, ioctlAttr{}}, {176, deviceAttr{}}, {208, extendedDeviceAttr{}}, {40, portAttr{}}, {128, queryResponse{}},
+		{24, ioctlHeader{}}, {16, ioctlAttr{}}, {176, deviceAttr{}}, {232, extendedDeviceAttr{}}, {40, portAttr{}}, {128, queryResponse{}},
 		{32, ahAttr{}}, {272, connParam{}}, {336, eventResponse{}}, {64, pathRecord{}}, {208, routeResponse{}}, {144, cmQPAttr{}},
 	} {
 		assert.Equal(t, c.size, binary.Size(c.layout), "%T", c.layout)
@@ -34,7 +34,7 @@ func TestBadCommandsGetAnErrno(t *testing.T) {
 		got, want unix.Errno
 		reason    string
 	}{
-		{try(p, 4, justHandle{99}), unix.EINVAL, "(handle 99) is not open"},
+		{try(p, 4, justHandle{99}), unix.ENOENT, "(handle 99) is not open"},
 		{try(p, 4, justHandle{p.cq}), unix.EINVAL, "ibv_dealloc_pd failed"},
 		{try(p, 4, justHandle{p.pd}), unix.EBUSY, "ibv_dealloc_pd failed with EBUSY"},
 		{try(p, 26, justHandle{q.Handle}), unix.ENOSPC, "the command has 4 bytes"},
@@ -56,7 +56,7 @@ func TestAnotherProgramsKeysAndHandlesAreOfNoUse(t *testing.T) {
 	victim, p := newProgram(t, h), newProgram(t, h)
 	theirs := []testQP{victim.newQP(), victim.newQP()}[1]
 	q := p.newQP()
-	assert.Equal(t, unix.EINVAL, try(p, 27, handleArgs{Handle: theirs.Handle}))
+	assert.Equal(t, unix.ENOENT, try(p, 27, handleArgs{Handle: theirs.Handle}))
 	produce(q.sends, p.writeEntry(victim.lkey))
 	p.ringDoorbell(q.Handle)
 	assert.Equal(t, []verbs.Status{verbs.StatusLocalProtection}, p.statuses())

@@ -40,6 +40,8 @@ var (
 	Bounds    = kind("out of bounds", syscall.EINVAL)
 	Access    = kind("access not granted", syscall.EINVAL)
 	Fault     = kind("bad memory", syscall.EFAULT)
+	// The process that registered the memory has ended. A peer hears nothing of a request that meets this.
+	OwnerGone = kind("the memory's owner is gone", Fault)
 
 	AddrInUse    = kind("address in use", fs.ErrExist, syscall.EADDRINUSE)
 	AddrNotLocal = kind("address is not local", syscall.EADDRNOTAVAIL)

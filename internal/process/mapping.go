@@ -22,6 +22,17 @@ type Mapping struct {
 	Start, End, Offset                      uint64
 	Readable, Writable, Executable, Private bool
 	Path                                    string
+	File                                    FileID
+}
+
+// A FileID tells a file from all others. Shared memory has one even if it is anonymous.
+type FileID struct{ Device, Inode uint64 }
+
+// A Piece is part of a shared mapping.
+type Piece struct {
+	Start, End uint64
+	File       FileID
+	Offset     uint64 // of Start, in the file
 }
 
 // Mappings returns those of the thread, in order of address.
@@ -34,20 +45,30 @@ func (t Thread) Mappings() (all []Mapping, err error) {
 			m.Start, _ = strconv.ParseUint(start, 16, 64) // the kernel wrote them
 			m.End, _ = strconv.ParseUint(end, 16, 64)
 			m.Offset, _ = strconv.ParseUint(fields[2], 16, 64)
+			major, minor, _ := strings.Cut(fields[3], ":")
+			m.File.Device = unix.Mkdev(parseHex32(major), parseHex32(minor))
+			m.File.Inode, _ = strconv.ParseUint(fields[4], 10, 64)
 			all = append(all, m)
 		}
 	}
 	return all, err
 }
 
-// Check tests that all from start up to end is mapped, and can be read and perhaps written.
-func (t Thread) Check(start, end uint64, write bool) error {
+func parseHex32(s string) uint32 {
+	n, _ := strconv.ParseUint(s, 16, 32) // the kernel wrote it
+	return uint32(n)
+}
+
+// Check tests that all from start up to end is mapped, and can be read and perhaps written. If all
+// of it is shared memory, it returns the pieces.
+func (t Thread) Check(start, end uint64, write bool) (shared []Piece, err error) {
 	maps, err := os.Open(t.path("maps"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer maps.Close()
 	all := sync.OnceValues(t.Mappings)
+	private := false
 	for start < end {
 		m, err := query(maps, start)
 		if errors.Is(err, unix.ENOTTY) { // before Linux 6.11, where this takes longer the more there are
@@ -55,28 +76,42 @@ func (t Thread) Check(start, end uint64, write bool) error {
 		}
 		switch {
 		case errors.Is(err, unix.ENOENT):
-			return errs.Fault.Errorf("the memory at %#x is not mapped", start)
+			return nil, errs.Fault.Errorf("the memory at %#x is not mapped", start)
 		case err != nil:
-			return err
+			return nil, err
 		case !m.Readable:
-			return errs.Fault.Errorf("the memory at %#x cannot be read", start)
+			return nil, errs.Fault.Errorf("the memory at %#x cannot be read", start)
 		case write && !m.Writable:
-			return errs.Fault.Errorf("the memory at %#x is read-only, and the rights include LocalWrite", start)
+			return nil, errs.Fault.Errorf("the memory at %#x is read-only, and the rights include LocalWrite or Bind", start)
 		}
+		shared = append(shared, Piece{start, min(m.End, end), m.File, m.Offset + start - m.Start})
+		private = private || m.Private
 		start = m.End
 	}
-	return nil
+	if private {
+		return nil, nil
+	}
+	return shared, nil
 }
 
-// query returns the end and the rights of the mapping at addr. It needs unsafe because x/sys
-// has no wrapper for PROCMAP_QUERY.
+// query returns the mapping at addr, without its path. It needs unsafe because x/sys has no
+// wrapper for PROCMAP_QUERY.
 func query(maps *os.File, addr uint64) (Mapping, error) {
-	const request, readable, writable = 0xc0686611, 1, 2
-	q := struct{ size, _, addr, _, end, flags uint64 }{size: 48, addr: addr}
+	const (
+		request                                = 0xc0686611
+		readable, writable, executable, shared = 1, 2, 4, 8
+	)
+	q := struct {
+		size, _, addr, start, end, flags, _, offset, inode uint64
+		major, minor                                       uint32
+	}{size: 80, addr: addr}
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, maps.Fd(), request, uintptr(unsafe.Pointer(&q))); errno != 0 {
 		return Mapping{}, errno
 	}
-	return Mapping{End: q.end, Readable: q.flags&readable != 0, Writable: q.flags&writable != 0}, nil
+	return Mapping{
+		Start: q.start, End: q.end, Offset: q.offset, File: FileID{unix.Mkdev(q.major, q.minor), q.inode},
+		Readable: q.flags&readable != 0, Writable: q.flags&writable != 0, Executable: q.flags&executable != 0, Private: q.flags&shared == 0,
+	}, nil
 }
 
 func search(list func() ([]Mapping, error), addr uint64) (Mapping, error) {

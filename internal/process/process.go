@@ -68,13 +68,13 @@ func (t Thread) Open(pid int) (*Memory, error) {
 func (m *Memory) Close() error { return m.file.Close() }
 
 // ErrGone is the error of a copy from an address space that has ended.
-var ErrGone = errs.Fault.Errorf("the process that registered the memory has exited or called exec")
+var ErrGone = errs.OwnerGone.Errorf("the process that registered the memory has exited or called exec")
 
-// Gone reports whether the address space has ended.
+// Gone reports whether the address space has ended, or m has been closed.
 func (m *Memory) Gone() bool {
 	var b [1]byte
 	_, err := m.file.ReadAt(b[:], 0) // while it lasts, this fails with EIO
-	return errors.Is(err, io.EOF)
+	return errors.Is(err, io.EOF) || errors.Is(err, os.ErrClosed)
 }
 
 // ReadAt is as for a [Thread].
@@ -89,18 +89,14 @@ func (m *Memory) ReadAt(b []byte, addr int64) (int, error) {
 	return n, err
 }
 
-// WriteAt is as for a [Thread], but succeeds once the address space has ended. A card goes on
-// storing to the pages that it has pinned, so a peer gets no error from a process that is exiting.
+// WriteAt is as for a [Thread].
 func (m *Memory) WriteAt(b []byte, addr int64) (int, error) {
 	if m.Gone() {
-		return len(b), nil
+		return 0, ErrGone
 	}
 	n, err := m.pid.WriteAt(b, addr)
 	if errors.Is(err, ErrGone) {
-		n, err = m.throughFile(m.file.WriteAt, b, addr)
-	}
-	if errors.Is(err, ErrGone) {
-		return len(b), nil
+		return m.throughFile(m.file.WriteAt, b, addr)
 	}
 	return n, err
 }

@@ -1,0 +1,65 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"encoding/binary"
+	"io"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/goroce/goroce/internal/process"
+)
+
+// From its first extended CQs until this version of rdma-core, the rxe provider moves past a completion
+// when ibv_next_poll finds none, and again in ibv_end_poll. No stable branch has the fix.
+const nextPollFixed = 55
+
+// warnOfNextPoll says so once in a run, if q is an extended CQ of such a provider. The command
+// that creates a CQ does not tell its kind. But it gives the address of the program's struct, in
+// which the provider then sets next_poll only for an extended one.
+func (c *call) warnOfNextPoll(q *completionQueue) {
+	if q.examined || c.host.warnedOfNextPoll {
+		return
+	}
+	q.examined = true
+	offset := int64(152) // in struct ibv_cq_ex
+	if runtime.GOARCH == "arm64" {
+		offset += 8 // where a mutex is longer
+	}
+	var function uint64
+	err := binary.Read(io.NewSectionReader(c.caller, int64(q.userHandle)+offset, 8), order, &function)
+	if err != nil || function == 0 || c.pollsWell {
+		return
+	}
+	mappings, _ := c.caller.Mappings() // a process that has gone needs no warning
+	version := providerVersion(mappings, function)
+	c.pollsWell = version >= nextPollFixed
+	if version > 0 && version < nextPollFixed {
+		c.host.warnedOfNextPoll = true
+		c.report("this program has an extended CQ, and the rxe provider of rdma-core %d makes up completions once ibv_next_poll "+
+			"has returned ENOENT: use rdma-core %d or later, or ibv_poll_cq", version, nextPollFixed)
+	}
+}
+
+// The third number in the name of libibverbs is the version of rdma-core. A provider's name has only that of its ABI.
+var libibverbsName = regexp.MustCompile(`^libibverbs.*\.so\.1\.\d+\.(\d+)\.`)
+
+// providerVersion returns that of the rxe provider in which a function is, or else zero.
+func providerVersion(mappings []process.Mapping, function uint64) (version int) {
+	inProvider := false
+	for _, m := range mappings {
+		name := filepath.Base(m.Path)
+		inProvider = inProvider || m.Start <= function && function < m.End && strings.HasPrefix(name, "librxe")
+		if match := libibverbsName.FindStringSubmatch(name); match != nil {
+			version, _ = strconv.Atoi(match[1]) // or it is too long to be one
+		}
+	}
+	if !inProvider {
+		return 0
+	}
+	return version
+}

@@ -1,0 +1,157 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"errors"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/process"
+)
+
+var pageSize = uint64(os.Getpagesize())
+
+func pageOf(addr uint64) uint64    { return addr &^ (pageSize - 1) }
+func pageAfter(addr uint64) uint64 { return pageOf(addr + pageSize - 1) }
+
+// An addressSpace is shared by the regions that one process has registered on a context.
+type addressSpace struct {
+	memory
+	pid, regions int
+	pinned       uint64 // bytes, once for each region
+}
+
+// pages is the mr.Memory of a region. A card pins them, so that they outlast the process that
+// registered them. These do if they are shared memory that a process with the context has inherited.
+type pages struct {
+	space    *addressSpace
+	family   *process.Family
+	shared   []process.Piece // nil if any page is private
+	writable bool
+	pinned   uint64
+
+	// The gate guards these.
+	through memory // the space's, or an heir's
+	lost    error  // why no process has them
+}
+
+func (p *pages) ReadAt(b []byte, addr int64) (int, error) { return p.copy(memory.ReadAt, b, addr) }
+
+func (p *pages) WriteAt(b []byte, addr int64) (int, error) { return p.copy(memory.WriteAt, b, addr) }
+
+func (p *pages) copy(move func(memory, []byte, int64) (int, error), b []byte, addr int64) (int, error) {
+	for p.lost == nil {
+		n, err := move(p.through, b, addr)
+		if !errors.Is(err, process.ErrGone) {
+			return n, err
+		}
+		p.findHeir()
+	}
+	return 0, p.lost
+}
+
+func (p *pages) findHeir() {
+	heir := p.family.Heir(p.shared, p.writable)
+	switch {
+	case heir != nil:
+		p.through = heir
+	case p.family.Ended():
+		p.lost = process.ErrGone
+	default:
+		p.lost = errs.OwnerGone.Errorf("process %d registered the memory and has exited or called exec, and no process with this context "+
+			"has the same pages: register after the fork, or use MAP_SHARED memory", p.space.pid)
+	}
+}
+
+// usePages returns pages in the caller's address space. After a fork, a context serves several.
+func (c *call) usePages() (*pages, error) {
+	pid, _, err := c.caller.Process()
+	if err != nil {
+		return nil, err
+	}
+	c.memoriesMu.Lock()
+	defer c.memoriesMu.Unlock()
+	space := c.memories[pid]
+	if space == nil || space.Gone() {
+		opened, err := c.caller.OpenMemory(pid)
+		if err != nil {
+			return nil, err
+		}
+		space = &addressSpace{memory: opened, pid: pid}
+		c.memories[pid] = space
+	}
+	space.regions++
+	return &pages{space: space, family: c.family, through: space.memory}, nil
+}
+
+func (x *deviceContext) releasePages(p *pages) {
+	space := p.space
+	space.pinned -= p.pinned
+	space.regions--
+	if space.regions > 0 {
+		return
+	}
+	x.memoriesMu.Lock()
+	defer x.memoriesMu.Unlock()
+	_ = space.Close() // it is open
+	if x.memories[space.pid] == space {
+		delete(x.memories, space.pid)
+	}
+}
+
+// pin does what a program can see of pinning from start up to end, with Linux's checks in their order.
+// It lets go of the host's lock while it faults pages in, so that other programs' doorbells are answered. If
+// the context ends meanwhile, so does its PD, which fails the registration.
+func (c *call) pin(p *pages, start, end uint64) (err error) {
+	first, last := pageOf(start), pageAfter(end)
+	size := last - first
+	limit, limited := c.caller.MemlockLimit()
+	switch {
+	case limited && limit == 0:
+		return failure(unix.EPERM, "the process has lowered its memlock limit to 0: raise ulimit -l")
+	case last < end, size == 0, size/pageSize > math.MaxUint32:
+		return failure(unix.EINVAL, "%d bytes at %#x are no range of memory: a region spans from 1 to 2^32-1 pages", end-start, start)
+	case limited && c.host.pinnedBy(p.space.pid)+size > limit:
+		return failure(unix.ENOMEM, "%d KiB on top of the %d that the process has registered exceed its memlock limit, which it has lowered to %d: raise ulimit -l",
+			size>>10, c.host.pinnedBy(p.space.pid)>>10, limit>>10)
+	}
+	if p.shared, err = c.caller.Check(first, last, p.writable); err != nil {
+		return err
+	}
+	var machine unix.Sysinfo_t
+	if unix.Sysinfo(&machine) == nil && size > machine.Totalram*uint64(machine.Unit) {
+		return failure(unix.ENOMEM, "%d MiB are more than the machine's memory, and registration faults every page in: use IBV_ACCESS_ON_DEMAND", size>>20)
+	}
+	p.pinned = size
+	p.space.pinned += size
+	c.host.mu.Unlock()
+	defer c.host.mu.Lock()
+	return c.caller.Populate(first, last, p.writable)
+}
+
+// pinnedBy returns the bytes that count against a process's limit.
+func (h *Host) pinnedBy(pid int) (bytes uint64) {
+	for _, x := range h.contexts {
+		if space := x.memories[pid]; space != nil && !space.Gone() {
+			bytes += space.pinned
+		}
+	}
+	return bytes
+}
+
+// dying reports whether the processes that used the context have all ended. What fails then is no
+// mistake. It may be called with the gate.
+func (x *deviceContext) dying() bool {
+	x.memoriesMu.Lock()
+	defer x.memoriesMu.Unlock()
+	for _, space := range x.memories {
+		if !space.Gone() {
+			return false
+		}
+	}
+	return len(x.memories) > 0 && x.family.Ended()
+}
