@@ -47,4 +47,13 @@ var differences = map[string][]difference{
 		// On a card, only a completion frees slots.
 		{"a post when a full queue's requests were unsignaled", "success", "ENOMEM"},
 	},
+	"cm_ports": {
+		// No test should need root.
+		{"binding below port 1024", "EACCES", "success"},
+	},
+	"cm_parameters": {
+		// The device has no persistent memory to flush.
+		{"usual, the client's INIT", "mask 0x39, port 1, rights 0x30e, Q_Key 0", "mask 0x39, port 1, rights 0x10e, Q_Key 0"},
+		{"usual, the server's INIT", "mask 0x39, port 1, rights 0x30e, Q_Key 0", "mask 0x39, port 1, rights 0x10e, Q_Key 0"},
+	},
 }

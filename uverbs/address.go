@@ -47,6 +47,9 @@ func (c *call) createAH(in *ahArgs) (out justHandle, err error) {
 	if addr.Addr().IsMulticast() { // for any other address, Linux puts the route's limit in its place
 		cfg.HopLimit = in.AH.HopLimit
 	}
+	if err := c.dev.resolve(addr); err != nil {
+		return out, err
+	}
 	ah, err := pd.CreateAHWith(addr, cfg)
 	if err != nil {
 		return out, err

@@ -3,7 +3,6 @@
 package uverbs
 
 // The layouts of Linux's rdma/rdma_user_cm.h. A command that has a response holds its address.
-// Fields that newer versions have added at the end are left out.
 
 type cmHeader struct {
 	Command uint32
@@ -42,6 +41,7 @@ type (
 	resolveArgs struct {
 		Src, Dst sockaddr
 		ID       handle
+		Timeout  uint32 // in milliseconds
 	}
 	connectArgs struct {
 		Param connParam
@@ -68,8 +68,32 @@ type (
 		Group            sockaddr
 		ID               handle
 	}
-	getEventArgs struct{ Response uint64 }
+	getEventArgs   struct{ Response uint64 }
+	writeEventArgs struct {
+		ID     handle
+		_      uint32
+		Kind   cmEventKind
+		Status int32
+		Arg    uint64
+	}
 )
+
+// ece is the terms of enhanced connection establishment, which only programs interpret. Since
+// rdma-core 30 it follows connectArgs and acceptArgs.
+type ece struct {
+	_                 uint32
+	VendorID, Options uint32
+}
+
+// pathData is a struct ib_path_rec_data.
+type pathData struct {
+	Flags        uint32
+	_            [52]uint8
+	TrafficClass uint8
+	_            [5]uint8
+	MTU, _, Life uint8 // each below a selector of two bits
+	_            [7]uint8
+}
 
 type connParam struct {
 	QPN, QKey                          uint32
@@ -111,6 +135,8 @@ const (
 	eventDisconnected    cmEventKind = 10
 	eventMulticastJoin   cmEventKind = 12
 	eventTimewaitExit    cmEventKind = 15
+	eventUser            cmEventKind = 18
+	eventInternal        cmEventKind = 19
 )
 
 type eventResponse struct {
@@ -118,8 +144,8 @@ type eventResponse struct {
 	ID     handle
 	Kind   cmEventKind
 	Status int32
-	Param  [304]byte // a connParam or a udParam
-	_      [12]byte
+	Param  [304]byte // a connParam, a udParam or the program's own number
+	ECE    ece
 }
 
 type pathRecord struct {

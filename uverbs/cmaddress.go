@@ -5,6 +5,7 @@ package uverbs
 import (
 	"cmp"
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -26,7 +27,12 @@ func (a *sockaddr) decode() (netip.AddrPort, error) {
 	return netip.AddrPort{}, failure(unix.EINVAL, "the address family is %d, and there are AF_INET and AF_INET6", a.Family)
 }
 
-func encodeSockaddr(addr netip.AddrPort) (a sockaddr) {
+// scope returns sin6_scope_id.
+func (a *sockaddr) scope() uint32 { return order.Uint32(a.Address[20:]) }
+
+func needsScope(ip netip.Addr) bool { return ip.Is6() && !ip.Is4In6() && ip.IsLinkLocalUnicast() }
+
+func encodeSockaddr(addr netip.AddrPort, scope uint32) (a sockaddr) {
 	binary.BigEndian.PutUint16(a.Port[:], addr.Port())
 	if ip := addr.Addr(); ip.Is4() {
 		a.Family = unix.AF_INET
@@ -35,26 +41,48 @@ func encodeSockaddr(addr netip.AddrPort) (a sockaddr) {
 		a.Family = unix.AF_INET6
 		copy(a.Address[4:], ip.AsSlice())
 	}
+	if needsScope(addr.Addr()) {
+		order.PutUint32(a.Address[20:], scope)
+	}
 	return a
+}
+
+// scopeOf returns the scope of an address that the device has or stands for.
+func (d *device) scopeOf(ip netip.Addr) uint32 {
+	if !needsScope(ip) {
+		return 0
+	}
+	index, _ := d.networkInterface()
+	return uint32(index)
+}
+
+func interfaceAddrs() (all []netip.Addr) {
+	addrs, _ := net.InterfaceAddrs() // a sandbox may show none
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+			all = append(all, prefix.Addr())
+		}
+	}
+	return all
 }
 
 func (d *device) ip() netip.Addr { return d.Addr().Addr().WithZone("") }
 
-// standsFor reports whether the device answers for an address that is not its own. Any does for
+// standsFor reports whether a device answers for an address that is not its own. Any does for
 // localhost, and one on loopback does for the machine's other interfaces. So a script with
 // fixed addresses works in a run at any address.
-func (d *device) standsFor(ip netip.Addr) bool {
+func (h *Host) standsFor(d *device, ip netip.Addr) bool {
 	if ip.IsLoopback() {
 		return ip == loopback4 || ip == netip.IPv6Loopback()
 	}
-	return d.ip().IsLoopback() && slices.Contains(d.link.HostAddrs, netip.PrefixFrom(ip, ip.BitLen()))
+	return d.ip().IsLoopback() && slices.Contains(h.cm.machineAddrs(), ip)
 }
 
 // deviceAt returns the device that has ip or stands for it, or nil.
 func (h *Host) deviceAt(ip netip.Addr) *device {
 	for _, matches := range []func(*device) bool{
 		func(d *device) bool { return d.ip() == ip.Unmap() },
-		func(d *device) bool { return d.standsFor(ip.Unmap()) },
+		func(d *device) bool { return h.standsFor(d, ip.Unmap()) },
 	} {
 		if i := slices.IndexFunc(h.devices, matches); i >= 0 {
 			return h.devices[i]
@@ -66,6 +94,25 @@ func (h *Host) deviceAt(ip netip.Addr) *device {
 // reaches reports whether the device may find a peer outside the run at ip.
 func (d *device) reaches(ip netip.Addr) bool {
 	return d.ip().Is4() == ip.Is4() && (!d.ip().IsLoopback() || ip.IsLoopback() || ip.IsMulticast())
+}
+
+// resolve stands for Linux's search for a neighbor of the device. Even without a route, that asks on
+// the device's interface, and gets no answer.
+func (d *device) resolve(peer netip.AddrPort) error {
+	if err := d.lookFor(peer); err != nil {
+		return failure(unix.ETIMEDOUT, "%v", err)
+	}
+	return nil
+}
+
+// lookFor fails only where the network knows that peer cannot be reached. Other mistakes in the address
+// are left to the caller.
+func (d *device) lookFor(peer netip.AddrPort) error {
+	ip := peer.Addr()
+	if d.link.Resolve == nil || ip.IsMulticast() || ip.IsUnspecified() || ip.Is4() != d.ip().Is4() || d.link.OnHost(peer) {
+		return nil
+	}
+	return d.link.Resolve(peer)
 }
 
 // route returns the device for dst: the one whose address is nearest, unless the ID has one.
@@ -86,99 +133,18 @@ func (id *cmID) route(dst netip.Addr) (best *device) {
 }
 
 // findPeer returns the device at the ID's destination. An address that a device only stands for
-// is this run's if it has a listener there. Otherwise it may be another run's.
-func (id *cmID) findPeer() netip.AddrPort {
+// is this run's if it has a listener there, or expects one. Otherwise it may be another run's.
+func (id *cmID) findPeer(from *device) netip.AddrPort {
 	dst := id.dst.Addr().Unmap()
 	local := id.manager.host.deviceAt(dst)
 	switch {
 	case local == nil:
 	case local.ip() == dst, len(local.link.HostAddrs) == 0, id.manager.listenerFor(local, id.space, id.dst) != nil:
 		return local.Addr()
-	case !id.dev.ip().IsLoopback():
+	case !from.ip().IsLoopback(), id.manager.expectsListener(local, id.space, id.dst):
 		return local.Addr()
-	case dst.Is4() != id.dev.ip().Is4():
-		dst = map[bool]netip.Addr{true: loopback4, false: netip.IPv6Loopback()}[id.dev.ip().Is4()]
+	case dst.Is4() != from.ip().Is4():
+		dst = map[bool]netip.Addr{true: loopback4, false: netip.IPv6Loopback()}[from.ip().Is4()]
 	}
-	return netip.AddrPortFrom(dst.WithZone(id.dev.Addr().Addr().Zone()), wire.Port)
-}
-
-func (c *cmCall) resolveAddr(in *resolveArgs) error {
-	id, err := c.id(in.ID, idIdle, idBound)
-	dst, badDst := in.Dst.decode()
-	if err = cmp.Or(err, badDst); err != nil {
-		return err
-	}
-	src, localhost := netip.AddrPortFrom(netip.IPv6Unspecified(), 0), netip.IPv6Loopback()
-	if dst.Addr().Is4() {
-		src, localhost = netip.AddrPortFrom(netip.IPv4Unspecified(), 0), loopback4
-	}
-	if id.state == idBound {
-		src = id.src
-	} else if in.Src.Family != 0 {
-		src, err = in.Src.decode()
-	}
-	if err == nil && src.Addr().Is4() != dst.Addr().Is4() {
-		err = failure(unix.EINVAL, "the source %v and the destination %v differ in IP version", src, dst)
-	}
-	if err == nil && id.state == idIdle {
-		err = id.bind(src)
-	}
-	if err != nil {
-		return err
-	}
-	if dst.Addr().IsUnspecified() {
-		dst = netip.AddrPortFrom(localhost, dst.Port())
-	}
-	dev := id.route(dst.Addr())
-	if dev == nil {
-		c.report("rdma_resolve_addr found no device that reaches %v: give goroce run -addr with an address of that network", dst.Addr())
-		id.raise(newEvent(eventAddrError, -int32(unix.ENETUNREACH)))
-		return nil
-	}
-	if ip := dev.ip(); id.src.Addr().IsUnspecified() {
-		if c.manager.host.deviceAt(dst.Addr()) != nil {
-			ip = dst.Addr()
-		} else if dst.Addr().Is4In6() {
-			ip = netip.AddrFrom16(ip.As16())
-		}
-		id.src = netip.AddrPortFrom(ip, id.src.Port())
-	}
-	id.dev, id.dst, id.state = dev, dst, idAddrResolved
-	id.peer, id.mtu = id.findPeer(), dev.Port().ActiveMTU
-	id.raise(newEvent(eventAddrResolved, 0))
-	return nil
-}
-
-func (c *cmCall) resolveRoute(in *valueArgs) error {
-	id, err := c.id(in.ID, idAddrResolved)
-	if err == nil {
-		id.state = idRouteResolved
-		id.raise(newEvent(eventRouteResolved, 0))
-	}
-	return err
-}
-
-const hopLimit = 64
-
-func (c *cmCall) queryRoute(in *idArgs) error {
-	const exactly, slowestRate, life = 2, 2, 16
-	id, err := c.id(in.ID)
-	if err != nil {
-		return err
-	}
-	out := routeResponse{Src: encodeSockaddr(id.src), Dst: encodeSockaddr(id.dst), DeviceIndex: -1}
-	if id.dev != nil {
-		out.NodeGUID, out.Port, out.Path = id.dev.guid(), 1, pathRecord{
-			Src: id.dev.ip().As16(), Dst: id.peer.Addr().As16(), Reversible: 1, MTU: uint32(mtuCode(id.mtu)), PKey: wire.DefaultPKey,
-			HopLimit: hopLimit, TrafficClass: id.trafficClass, Paths: 1,
-			MTUSelector: exactly, RateSelector: exactly, Rate: slowestRate, LifeSelector: exactly, Life: life,
-		}
-		out.Paths = uint32(flag(id.peer.IsValid() && id.state != idAddrResolved))
-	}
-	return store(c.caller, in.Response, c.room, out)
-}
-
-// pathTo returns the address that the program will give a QP or an AH.
-func (id *cmID) pathTo(ip netip.Addr) ahAttr {
-	return ahAttr{GID: ip.As16(), HopLimit: hopLimit, TrafficClass: id.trafficClass, Global: 1, Port: 1}
+	return netip.AddrPortFrom(dst, wire.Port)
 }

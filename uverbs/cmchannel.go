@@ -3,11 +3,15 @@
 package uverbs
 
 import (
+	"container/list"
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/process"
 )
 
 // librdmacm opens /dev/infiniband/rdma_cm for each event channel, and writes its commands to
@@ -15,15 +19,19 @@ import (
 // writes the stub asks about.
 
 // These are for a host.
-const mostCMChannels, mostCMIDs = 1 << 16, 1 << 17
+const mostCMChannels, mostCMIDs, mostMemberships = 1 << 16, 1 << 17, 1 << 17
 
 // A connectionManager is a host's rdma_cm. The host's lock guards it.
 type connectionManager struct {
-	host     *Host
-	channels map[uint64]*cmChannel // by inode
-	last     handle
-	idCount  int
+	host        *Host
+	channels    map[uint64]*cmChannel // by inode
+	last        handle
+	ids         map[handle]*cmID
+	memberships map[handle]*membership
 	ports
+	held []*cmID // the requests of the last holdTime that found no listener, oldest first
+	// machineAddrs returns those of the machine's interfaces.
+	machineAddrs func() []netip.Addr
 	// peers has the device of each connection's remote QP, whose GID leaves out the UDP port.
 	peers map[remoteQP]netip.AddrPort
 	waits waits
@@ -31,13 +39,15 @@ type connectionManager struct {
 
 func (m *connectionManager) init(h *Host) {
 	m.host, m.channels, m.peers = h, map[uint64]*cmChannel{}, map[remoteQP]netip.AddrPort{}
-	m.ports = ports{bound: map[portKey][]*cmID{}, services: map[serviceKey]*service{}, listened: make(chan struct{})}
+	m.ids, m.memberships, m.machineAddrs = map[handle]*cmID{}, map[handle]*membership{}, sync.OnceValue(interfaceAddrs)
+	m.ports = ports{bound: map[binding]map[*cmID]bool{}, connections: map[portKey]int{}, listeners: map[uint16]int{}, listened: make(chan struct{})}
 }
 
 // A cmOwner is the process that has opened a channel, and so has all of its IDs.
 type cmOwner struct {
-	pid  int
-	name string
+	pid         int
+	name        string
+	credentials process.Credentials
 }
 
 func (o cmOwner) String() string { return fmt.Sprintf("%s[%d]", o.name, o.pid) }
@@ -50,11 +60,10 @@ type cmChannel struct {
 
 	unreachable, closed bool
 
-	ids         map[handle]*cmID
-	memberships map[handle]*membership
-	events      []*cmEvent
-	readable    bool
-	waiting     []*wait
+	ids      map[handle]*cmID
+	events   list.List // of *cmEvent
+	readable bool
+	waiting  []*wait
 }
 
 func (ch *cmChannel) report(format string, args ...any) {
@@ -81,14 +90,15 @@ func (m *connectionManager) newChannel(from caller, give func(end int) error) (*
 	if err != nil {
 		return nil, err
 	}
+	credentials, err := from.Credentials()
+	if err != nil {
+		return nil, err
+	}
 	p, err := newPipe(give)
 	if err != nil {
 		return nil, err
 	}
-	ch := &cmChannel{
-		pipe: p, manager: m, owner: cmOwner{pid, name},
-		ids: map[handle]*cmID{}, memberships: map[handle]*membership{},
-	}
+	ch := &cmChannel{pipe: p, manager: m, owner: cmOwner{pid, name, credentials}, ids: map[handle]*cmID{}}
 	m.channels[p.inode] = ch
 	m.host.whenAbandoned(p, ch.close)
 	return ch, nil
@@ -130,10 +140,6 @@ func (ch *cmChannel) close() {
 		w.end(unix.EINTR) // its thread has been killed
 	}
 	ch.waiting = nil
-	for _, e := range ch.events {
-		e.discard()
-	}
-	ch.events = nil
 	for _, id := range ch.ids {
 		id.destroy()
 	}

@@ -4,6 +4,7 @@ package uverbs
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"time"
@@ -25,8 +26,8 @@ var errDestroyed = errs.Closed.Errorf("the program has destroyed its ID")
 
 // terms is what the two sides have said of their QPs.
 type terms struct {
-	heard                              *mad.Message // the peer's request or reply, or nil
-	mtu                                verbs.MTU
+	heard *mad.Message // the peer's request or reply, or nil
+	cmPath
 	recvPSN                            uint32
 	responderResources, initiatorDepth uint8
 	retryCount                         uint8
@@ -71,42 +72,59 @@ func (id *cmID) kind(connected, datagram mad.Kind) mad.Kind {
 }
 
 // describe returns what a REQ or a REP says of the program's QP.
-func (id *cmID) describe(p *connParam, kind mad.Kind) (m mad.Message, err error) {
+func (c *cmCall) describe(id *cmID, p *connParam, kind mad.Kind) (m mad.Message, err error) {
+	var extra ece
+	_, _ = binary.Decode(c.args, order, &extra) // an older librdmacm has none
 	m = mad.Message{
 		QPN: p.QPN & 0xffffff, PSN: id.recvPSN, ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth,
-		RNRRetry: min(p.RNRRetry, qp.MostRetries), FlowControl: min(p.FlowControl, 1), SRQ: min(p.SRQ, 1),
+		RNRRetry: min(p.RNRRetry, qp.MostRetries), FlowControl: p.FlowControl & 1, SRQ: min(p.SRQ, 1),
+		VendorID: extra.VendorID & 0xffffff, Options: extra.Options, TrafficClass: id.trafficClass,
 	}
-	if m.Data, err = privateData(p.Data[:p.Length], kind); err == nil && kind != mad.SIDRReq {
-		err = qp.CheckQPN("qp_num", verbs.QPN(m.QPN))
-	}
-	if err == nil {
-		id.responderResources, id.initiatorDepth = p.ResponderResources, p.InitiatorDepth
-		id.qpn = verbs.QPN(m.QPN)
-	}
+	m.Data, err = privateData(p.Data[:p.Length], kind)
 	return m, err
+}
+
+// keep records what the program has said of its QP, once that is sure to be sent.
+func (t *terms) keep(m *mad.Message) {
+	t.qpn, t.responderResources, t.initiatorDepth = verbs.QPN(m.QPN), m.ResponderResources, m.InitiatorDepth
+}
+
+// ackTimeoutFor returns the code of a path's round trip plus a device's longest delay of an ACK. Each
+// code doubles the time, and Linux rounds the sum up only if the two are near.
+func ackTimeoutFor(life uint8) uint8 {
+	const ackDelay, longest = 15, 31
+	roundTrip := min(life, longest) + 1
+	code := max(roundTrip, ackDelay)
+	if code-min(roundTrip, ackDelay) <= 1 {
+		code++
+	}
+	return min(code, longest)
 }
 
 func (c *cmCall) connect(in *connectArgs) error {
 	id, err := c.id(in.ID, idRouteResolved)
-	if err != nil {
+	switch {
+	case err != nil:
+		return err
+	case in.Param.Valid == 0:
+		return failure(unix.EINVAL, "the parameters are not marked valid")
+	case id.typ < verbs.RC, id.typ > verbs.UD:
+		return failure(unix.EINVAL, "the ID has qp_type %d, and there are RC, UC and UD", id.typ)
+	}
+	peer := id.findPeer(id.dev) // a listener may have come since
+	req, err := c.describe(id, &in.Param, id.kind(mad.REQ, mad.SIDRReq))
+	if err = cmp.Or(err, address.CheckPeer("the destination", id.dev.ip(), peer.Addr())); err != nil {
 		return err
 	}
-	id.peer = id.findPeer() // a listener may have come since
-	req, err := id.describe(&in.Param, id.kind(mad.REQ, mad.SIDRReq))
-	if err = cmp.Or(err, address.CheckPeer("the destination", id.dev.ip(), id.peer.Addr())); err != nil {
-		return err
-	}
-	id.retryCount = min(in.Param.RetryCount, qp.MostRetries)
 	req.SetMTU(int(id.mtu))
-	req.AnyMTU, req.RetryCount, req.AckTimeout, req.Transport = 1, id.retryCount, id.ackTimeout, flag(id.typ == verbs.UC)
-	req.TrafficClass = id.trafficClass
+	req.AnyMTU, req.RetryCount, req.AckTimeout, req.Transport = 1, min(in.Param.RetryCount, qp.MostRetries), ackTimeoutFor(id.life), flag(id.typ == verbs.UC)
 	cm := id.dev.ConnectionManager()
 	return cm.Do(func() error {
-		if id.conn, err = cm.NewID(netip.AddrPortFrom(netip.Addr{}, id.src.Port()), ibcm.Addr{Device: id.peer, Port: id.dst.Port()}, id.handleEvent); err != nil {
-			return err
-		}
+		id.state, id.peer, id.retryCount = idConnecting, peer, req.RetryCount
+		id.keep(&req)
+		id.conn = cm.NewBoundID(netip.AddrPortFrom(netip.Addr{}, id.src.Port()), ibcm.Addr{Device: peer, Port: id.dst.Port()}, id.handleEvent)
 		src := netip.AddrPortFrom(id.src.Addr().Unmap(), id.src.Port())
-		id.conn.Space, id.conn.Header, id.state = id.space, mad.Address{Src: src, Dst: id.dst.Addr().Unmap()}, idConnecting
+		id.conn.Space, id.conn.Header = id.space, mad.Address{Src: src, Dst: id.dst.Addr().Unmap()}
 		if id.typ == verbs.UD {
 			id.conn.Resolve(req.Data, cmTimeout)
 		} else {
@@ -116,20 +134,31 @@ func (c *cmCall) connect(in *connectArgs) error {
 	})
 }
 
-// accept answers a request, or without parameters the peer's reply.
+// accept answers a request, or without parameters the peer's reply. As on Linux, a failure rejects
+// the peer, which would otherwise wait in vain.
 func (c *cmCall) accept(in *acceptArgs) error {
-	if in.Param.Valid == 0 {
-		id, err := c.id(in.ID, idReplied)
-		if err == nil {
-			id.state, err = idConnected, id.do(id.conn.SendRTU)
-		}
+	id, err := c.id(in.ID)
+	switch {
+	case err != nil:
 		return err
+	case in.Param.Valid == 0 && id.state == idReplied:
+		err = id.do(func() {
+			id.state = idConnected
+			id.conn.SendRTU()
+		})
+	case id.state == idRequested && (in.Param.Valid != 0 || id.typ == verbs.UD):
+		err = c.acceptRequest(id, in)
+	default:
+		err = failure(unix.EINVAL, "the ID is %s", id.state)
 	}
-	id, err := c.id(in.ID, idRequested)
-	if err != nil {
-		return err
+	if err != nil && id.reject(ibcm.ReasonConsumer, nil) == nil {
+		return fmt.Errorf("%w; the peer has been rejected", err)
 	}
-	rep, err := id.describe(&in.Param, id.kind(mad.REP, mad.SIDRRep))
+	return err
+}
+
+func (c *cmCall) acceptRequest(id *cmID, in *acceptArgs) error {
+	rep, err := c.describe(id, &in.Param, id.kind(mad.REP, mad.SIDRRep))
 	if err != nil {
 		return err
 	}
@@ -137,10 +166,11 @@ func (c *cmCall) accept(in *acceptArgs) error {
 		rep.SetMTU(int(id.mtu))
 	}
 	return id.do(func() {
-		if id.userID, id.state = in.UserID, idAccepted; id.typ == verbs.UD {
+		id.userID, id.state = in.UserID, idAccepted
+		id.keep(&rep)
+		if id.typ == verbs.UD {
 			id.conn.Answer(verbs.QPN(rep.QPN), datagramQKey, rep.Data)
 		} else {
-			rep.TrafficClass = id.trafficClass
 			id.conn.Accept(rep, cmTimeout)
 		}
 	})
@@ -148,34 +178,58 @@ func (c *cmCall) accept(in *acceptArgs) error {
 
 func (c *cmCall) reject(in *rejectArgs) error {
 	const lacksVendorOption = 35
-	id, err := c.id(in.ID, idRequested, idReplied, idConnecting, idAccepted)
+	reason := cmp.Or(ibcm.Reason(in.Reason), ibcm.ReasonConsumer)
+	if reason != ibcm.ReasonConsumer && reason != lacksVendorOption {
+		return failure(unix.EINVAL, "a program cannot give reason %d", reason)
+	}
+	id, err := c.id(in.ID)
 	if err != nil {
 		return err
 	}
-	reason := cmp.Or(ibcm.Reason(in.Reason), ibcm.ReasonConsumer)
 	data, err := privateData(in.Data[:in.Length], id.kind(mad.REJ, mad.SIDRRep))
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case reason != ibcm.ReasonConsumer && reason != lacksVendorOption:
-		return failure(unix.EINVAL, "a program cannot give reason %d", reason)
 	}
-	id.state = idDisconnected
-	return id.do(func() { id.conn.Reject(reason, data, errDestroyed) })
+	return id.reject(reason, data)
 }
 
-// disconnect succeeds in any state of a connection, as on Linux.
-func (c *cmCall) disconnect(in *justHandle) error {
-	id, err := c.id(in.Handle, idConnecting, idReplied, idRequested, idAccepted, idConnected, idDisconnected)
-	if err == nil && id.sawHandshake() {
-		_ = id.do(id.conn.Disconnect)
+// reject ends a handshake, from either side. Of datagrams only the server can.
+func (id *cmID) reject(reason ibcm.Reason, data []byte) error {
+	if id.conn == nil || id.typ == verbs.UD && id.state != idRequested {
+		return failure(unix.EINVAL, "the ID is %s", id.state)
+	}
+	var connected bool
+	err := id.do(func() {
+		if connected = id.conn.Connected(); !connected {
+			id.state = idDisconnected
+			id.conn.Reject(reason, data, errDestroyed)
+		}
+	})
+	if connected {
+		return failure(unix.EINVAL, "the connection has been established: use rdma_disconnect")
 	}
 	return err
 }
 
-// sawHandshake reports whether the peer may think itself connected.
-func (id *cmID) sawHandshake() bool {
-	return id.state == idAccepted || id.state == idConnected || id.state == idDisconnected
+// disconnect does nothing before the end of the handshake, or to a device's listener, and succeeds
+// all the same, as on Linux.
+func (c *cmCall) disconnect(in *justHandle) error {
+	id, err := c.id(in.Handle)
+	switch {
+	case err != nil, id.state == idListening && id.dev != nil:
+		return err
+	case id.conn == nil:
+		return failure(unix.EINVAL, "the ID is %s", id.state)
+	}
+	_ = id.do(func() { // or it has ended already
+		if id.conn.Connected() {
+			id.conn.Disconnect()
+		}
+	})
+	if id.state == idConnected {
+		id.state = idDisconnecting
+	}
+	return nil
 }
 
 // hangUp ends the connection of an ID that is destroyed. A DREQ is repeated until it is answered.
@@ -183,19 +237,26 @@ func (id *cmID) hangUp() {
 	if id.heard != nil && id.manager.peers[id.remoteQP()] == id.peer {
 		delete(id.manager.peers, id.remoteQP())
 	}
-	switch {
-	case id.conn == nil:
-	case id.sawHandshake():
-		_ = id.do(id.conn.Disconnect)
-	default:
-		_ = id.do(func() { id.conn.Abandon(errDestroyed) })
+	if id.conn == nil {
+		return
 	}
+	_ = id.do(func() { // or it has ended already
+		switch {
+		case id.conn.Connected():
+			id.conn.Disconnect()
+		case id.state == idConnecting:
+			id.conn.Abandon(errDestroyed)
+		default:
+			id.conn.Reject(ibcm.ReasonConsumer, nil, errDestroyed)
+		}
+	})
 }
 
 func (c *cmCall) notify(in *valueArgs) error {
+	const pathMigrated = 7
 	id, err := c.id(in.ID, idAccepted, idConnected)
 	switch {
-	case err != nil:
+	case err != nil, in.Value == pathMigrated && id.state == idConnected:
 		return err
 	case in.Value != uint32(verbs.EventCommEstablished):
 		return failure(unix.EINVAL, "the event is %d, and only IBV_EVENT_COMM_EST can be passed on", in.Value)
@@ -219,10 +280,12 @@ func (c *cmCall) initQPAttr(in *idArgs) error {
 		return failure(unix.EINVAL, "the state is %d, and the ID is %s and must have a device", in.Value, id.state)
 	case id.typ == verbs.UD:
 		mask, a.QKey = initial|verbs.AttrQKey, datagramQKey
-	case state == verbs.StateInit, id.conn == nil:
-		if mask = initial | verbs.AttrAccess; id.conn != nil {
-			a.Access = uint32(verbs.AccessRemoteWrite)
-		}
+	case id.state == idListening, id.state == idDisconnecting, id.state == idDisconnected:
+		return failure(unix.EINVAL, "the ID is %s", id.state)
+	case id.conn == nil:
+		mask = initial | verbs.AttrAccess
+	case state == verbs.StateInit:
+		mask, a.Access = initial|verbs.AttrAccess, uint32(verbs.AccessRemoteWrite)
 		if id.responderResources > 0 {
 			a.Access |= uint32(qp.RemoteRights)
 		}
@@ -236,7 +299,10 @@ func (c *cmCall) initQPAttr(in *idArgs) error {
 	default:
 		if mask, a.SendPSN = mask|verbs.AttrSendPSN, id.heard.PSN; reliable {
 			mask |= verbs.AttrRetryCount | verbs.AttrRNRRetry | verbs.AttrMaxReadAtomic | verbs.AttrTimeout
-			a.RetryCount, a.RNRRetry, a.MaxReadAtomic, a.Timeout = id.retryCount, id.heard.RNRRetry, id.initiatorDepth, id.ackTimeout
+			a.RetryCount, a.RNRRetry, a.MaxReadAtomic, a.Timeout = id.retryCount, id.heard.RNRRetry, id.initiatorDepth, id.life+1
+			if id.hasAckTimeout {
+				a.Timeout = id.ackTimeout
+			}
 		}
 	}
 	a.Mask = uint32(mask)

@@ -3,6 +3,7 @@
 package uverbs
 
 import (
+	"container/list"
 	"encoding/binary"
 	"slices"
 	"time"
@@ -18,10 +19,12 @@ type cmEvent struct {
 	request    *cmID       // for a listener: the new ID, which is in no channel yet
 	membership *membership // for a join
 	eventResponse
+
+	inChannel, inID *list.Element // its places in their queues, or nil once it has left them
 }
 
-func withParam[T connParam | udParam](e *cmEvent, param T) *cmEvent {
-	_, _ = binary.Encode(e.Param[:], order, param) // there is room for either
+func withParam[T connParam | udParam | uint64](e *cmEvent, param T) *cmEvent {
+	_, _ = binary.Encode(e.Param[:], order, param) // there is room for any
 	return e
 }
 
@@ -32,6 +35,7 @@ func newEvent(kind cmEventKind, status int32) *cmEvent {
 // raise queues an event. As on Linux, a request that has not been accepted has none.
 func (id *cmID) raise(e *cmEvent) {
 	if id.userID == 0 || id.destroyed {
+		e.discard()
 		return
 	}
 	e.id, e.UserID, e.ID = id, id.userID, id.handle
@@ -40,38 +44,32 @@ func (id *cmID) raise(e *cmEvent) {
 	} else if e.request != nil {
 		e.ID = e.request.handle
 	}
-	id.unread++
-	id.channel.events = append(id.channel.events, e)
-	id.channel.changed()
+	e.inID, e.inChannel = id.events.PushBack(e), id.channel.events.PushBack(e)
+	id.channel.announce()
 }
 
+// dequeue leaves it to the caller to tell the channel.
+func (e *cmEvent) dequeue() {
+	if e.inID != nil {
+		e.id.events.Remove(e.inID)
+		e.id.channel.events.Remove(e.inChannel)
+		e.inID, e.inChannel = nil, nil
+	}
+}
+
+// discard is for an event that the program will not read.
 func (e *cmEvent) discard() {
-	if e.id.unread--; e.request != nil {
-		e.request.listener = nil
+	e.dequeue()
+	if e.request != nil {
+		e.request.leaveListener()
 		e.request.destroy()
 	}
 }
 
-// takeEvents removes those of id that are selected.
-func (id *cmID) takeEvents(selected func(*cmEvent) bool) (taken []*cmEvent) {
-	if ch := id.channel; id.unread > 0 {
-		ch.events = slices.DeleteFunc(ch.events, func(e *cmEvent) bool {
-			if e.id != id || !selected(e) {
-				return false
-			}
-			taken = append(taken, e)
-			return true
-		})
-		ch.changed()
-	}
-	return taken
-}
-
-func anyEvent(*cmEvent) bool { return true }
-
-// changed gives events to the threads that wait, and leaves the pipe readable if any remain.
-func (ch *cmChannel) changed() {
-	for len(ch.events) > 0 && len(ch.waiting) > 0 {
+// announce follows new events. It gives them to the threads that wait, and wakes those that poll for
+// any that remain. Each write is an edge for epoll, even while the pipe is readable.
+func (ch *cmChannel) announce() {
+	for ch.events.Len() > 0 && len(ch.waiting) > 0 {
 		w := ch.waiting[0]
 		if ch.waiting = ch.waiting[1:]; w.call.Waiting() {
 			w.end(errnoOf(ch.deliver(w.call, w.response, w.room)))
@@ -79,39 +77,60 @@ func (ch *cmChannel) changed() {
 			w.end(unix.EINTR)
 		}
 	}
-	if has := len(ch.events) > 0; has && !ch.readable {
-		_, _ = unix.Write(ch.fd, []byte{0}) // it is empty
-	} else if !has && ch.readable {
-		_, _ = ch.drain() // otherwise a poll finds EAGAIN
+	if ch.events.Len() == 0 {
+		return
 	}
-	ch.readable = len(ch.events) > 0
+	if _, err := unix.Write(ch.fd, []byte{0}); err != nil { // it is full
+		_, _ = ch.drain()
+		_, _ = unix.Write(ch.fd, []byte{0}) // or else it is still readable
+	}
+	ch.readable = true
+}
+
+// settle follows the removal of events, and leaves the pipe readable only if some remain.
+func (ch *cmChannel) settle() {
+	if ch.readable && ch.events.Len() == 0 {
+		_, _ = ch.drain() // otherwise a poll finds EAGAIN
+		ch.readable = false
+	}
 }
 
 // deliver stores the oldest event, and then counts it as read.
 func (ch *cmChannel) deliver(to caller, addr uint64, room int) error {
-	e := ch.events[0]
+	e := ch.events.Front().Value.(*cmEvent)
 	if err := store(to, addr, room, e.eventResponse); err != nil {
 		return err
 	}
-	ch.events[0], ch.events = nil, ch.events[1:]
-	e.id.unread--
+	e.dequeue()
+	ch.settle()
 	if e.id.read++; e.membership != nil {
 		e.membership.read++
 	}
 	if r := e.request; r != nil {
-		r.channel, r.listener, ch.ids[r.handle] = ch, nil, r
-		_ = r.do(r.conn.LeaveBacklog) // if it has ended, accepting it says so
+		r.leaveListener()
+		r.channel, ch.ids[r.handle] = ch, r
 	}
 	return nil
 }
 
 func (c *cmCall) getEvent(in *getEventArgs) error {
-	if len(c.events) == 0 {
+	if c.events.Len() == 0 {
 		c.wait = &wait{channel: c.cmChannel, response: in.Response, room: c.room}
 		return unix.EAGAIN
 	}
-	defer c.changed()
 	return c.deliver(c.caller, in.Response, c.room)
+}
+
+// writeEvent queues one of the program's own, or of librdmacm's.
+func (c *cmCall) writeEvent(in *writeEventArgs) error {
+	if in.Kind != eventUser && in.Kind != eventInternal {
+		return failure(unix.EINVAL, "the event is %d, and a program can write only RDMA_CM_EVENT_USER", in.Kind)
+	}
+	id, err := c.id(in.ID)
+	if err == nil {
+		id.raise(withParam(newEvent(in.Kind, in.Status), in.Arg))
+	}
+	return err
 }
 
 // A wait is a GET_EVENT that blocks.

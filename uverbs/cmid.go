@@ -3,9 +3,11 @@
 package uverbs
 
 import (
+	"container/list"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +23,7 @@ const (
 	idIdle          idState = "neither bound nor resolved"
 	idBound         idState = "bound"
 	idListening     idState = "listening"
+	idResolving     idState = "waiting for its address to be resolved"
 	idAddrResolved  idState = "waiting for rdma_resolve_route"
 	idRouteResolved idState = "ready to connect"
 	idConnecting    idState = "waiting for the peer's reply"
@@ -28,29 +31,35 @@ const (
 	idRequested     idState = "an unanswered request"
 	idAccepted      idState = "accepted"
 	idConnected     idState = "connected"
+	idDisconnecting idState = "waiting for the peer to disconnect"
 	idDisconnected  idState = "no longer connected"
 )
 
 // A cmID is a struct rdma_cm_id. The host's lock guards it, unless a field says otherwise.
 type cmID struct {
-	manager      *connectionManager
-	channel      *cmChannel // nil for a request that the program has not read
-	listener     *cmID      // of such a request
-	handle       handle
-	userID       uint64 // zero for a request that has not been accepted
-	state        idState
-	destroyed    bool
-	unread, read uint32 // events
+	manager     *connectionManager
+	channel     *cmChannel // nil for a request that the program has not read
+	listener    *cmID      // of such a request
+	handle      handle
+	userID      uint64 // zero for a request that has not been accepted
+	state       idState
+	destroyed   bool
+	events      list.List // of the *cmEvent that are unread
+	read        uint32    // events
+	memberships map[*membership]bool
 
 	space    mad.Space
 	typ      verbs.QPType
 	dev      *device // nil until an address decides it
 	src, dst netip.AddrPort
+	scope    uint32         // of link-local addresses
 	peer     netip.AddrPort // the device at dst
 	hasPort  bool           // src's is in the host's table
+	timer    *time.Timer    // for the resolution of an absent host
+	passive  bool           // a listener has taken it as a request
 
-	reuseAddr, familyOnly    bool
-	trafficClass, ackTimeout uint8
+	backlog, requests int // of a listener: the most that may be unread, and those that are
+	cmOptions
 
 	conn  *ibcm.ID // set once, with the gate
 	ended bool     // conn has; guarded by the gate
@@ -62,14 +71,13 @@ func (m *connectionManager) newHandle() handle {
 	return m.last
 }
 
-// adopt gives a new ID its handle and its defaults.
+// adopt gives a new ID its handle and its first PSN.
 func (m *connectionManager) adopt(id *cmID) error {
-	const ackTimeout = 17 // 537 ms, as Linux derives for RoCE
-	if m.idCount == mostCMIDs {
+	if len(m.ids) == mostCMIDs {
 		return failure(unix.ENOMEM, "this run has %d IDs already", mostCMIDs)
 	}
-	m.idCount++
-	id.manager, id.handle, id.ackTimeout, id.recvPSN = m, m.newHandle(), ackTimeout, rand.Uint32()>>8
+	id.manager, id.handle, id.recvPSN = m, m.newHandle(), rand.Uint32()>>8
+	m.ids[id.handle] = id
 	return nil
 }
 
@@ -77,23 +85,29 @@ func (m *connectionManager) adopt(id *cmID) error {
 func (ch *cmChannel) id(h handle, states ...idState) (*cmID, error) {
 	id := ch.ids[h]
 	switch {
+	case ch.manager.ids[h] == nil:
+		return nil, failure(unix.ENOENT, "the ID (handle %d) is not open", h)
 	case id == nil:
-		return nil, failure(unix.ENOENT, "the ID (handle %d) is not open on this event channel", h)
+		return nil, failure(unix.EINVAL, "the ID (handle %d) is not on this event channel", h)
 	case len(states) > 0 && !slices.Contains(states, id.state):
 		return nil, failure(unix.EINVAL, "the ID is %s", id.state)
 	}
 	return id, nil
 }
 
+// spaceIPoIB has ports, but no RoCE device serves it.
+const spaceIPoIB mad.Space = 2
+
 func (c *cmCall) createID(in *createIDArgs) error {
 	id := &cmID{channel: c.cmChannel, userID: in.UserID, state: idIdle, space: mad.Space(in.Space), typ: verbs.QPType(in.Type)}
-	switch {
-	case id.space == mad.SpaceTCP:
+	switch id.space {
+	case mad.SpaceTCP:
 		id.typ = verbs.RC
-	case id.space == mad.SpaceUDP:
+	case mad.SpaceUDP, spaceIPoIB:
 		id.typ = verbs.UD
-	case id.space != mad.SpaceIB, id.typ < verbs.RC, id.typ > verbs.UD:
-		return failure(unix.EINVAL, "the port space is %#x with qp_type %d, and there are RDMA_PS_TCP, RDMA_PS_UDP, and RDMA_PS_IB with RC, UC or UD", in.Space, in.Type)
+	case mad.SpaceIB:
+	default:
+		return failure(unix.EINVAL, "the port space is %#x, and there are RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB and RDMA_PS_IPOIB", in.Space)
 	}
 	if err := c.manager.adopt(id); err != nil {
 		return err
@@ -113,22 +127,23 @@ func (c *cmCall) destroyID(in *idArgs) error {
 	if err != nil {
 		return err
 	}
-	for h, m := range c.memberships {
-		if m.id == id {
-			delete(c.memberships, h)
-		}
-	}
-	for _, e := range id.takeEvents(anyEvent) {
-		e.discard()
-	}
 	id.destroy()
+	c.settle()
 	return store(c.caller, in.Response, c.room, id.read)
 }
 
-// destroy follows the removal of its events.
 func (id *cmID) destroy() {
 	id.destroyed = true
-	id.manager.idCount--
+	if id.timer != nil {
+		id.timer.Stop()
+	}
+	for id.events.Len() > 0 {
+		id.events.Front().Value.(*cmEvent).discard()
+	}
+	for m := range id.memberships {
+		m.end()
+	}
+	delete(id.manager.ids, id.handle)
 	if id.channel != nil {
 		delete(id.channel.ids, id.handle)
 	}
@@ -138,58 +153,32 @@ func (id *cmID) destroy() {
 
 // migrate comes through the new channel.
 func (c *cmCall) migrate(in *idArgs) error {
-	stat, _ := c.caller.Stat(int(int32(in.Value))) // no channel has inode 0
+	fd := int(int32(in.Value))
+	stat, err := c.caller.Stat(fd)
+	if err != nil {
+		return failure(unix.ENOENT, "descriptor %d, of the ID's event channel, is not open", fd)
+	}
 	old := c.manager.channelAt(&stat)
 	if old == nil {
-		return failure(unix.EINVAL, "descriptor %d is not an event channel", int32(in.Value))
+		return failure(unix.EINVAL, "descriptor %d is not an event channel", fd)
 	}
 	id, err := old.id(in.ID)
 	if err == nil {
-		err = store(c.caller, in.Response, c.room, id.read)
+		err = store(c.caller, in.Response, 4, id.read)
 	}
-	if err != nil || old == c.cmChannel {
-		return err
-	}
-	for h, m := range old.memberships {
-		if m.id == id {
-			delete(old.memberships, h)
-			c.memberships[h] = m
-		}
-	}
-	c.events = append(c.events, id.takeEvents(anyEvent)...)
-	delete(old.ids, id.handle)
-	id.channel, c.ids[id.handle] = c.cmChannel, id
-	c.changed()
-	return nil
-}
-
-func (c *cmCall) setOption(in *optionArgs) error {
-	const typeOfService, reuseAddr, familyOnly, ackTimeout = 0, 1, 2, 3
-	id, err := c.id(in.ID)
 	if err != nil {
 		return err
 	}
-	if in.Level != 0 || in.Name > ackTimeout {
-		return failure(unix.ENOSYS, "this host has no option %d at level %d", in.Name, in.Level)
+	for place := id.events.Front(); place != nil; place = place.Next() {
+		e := place.Value.(*cmEvent)
+		old.events.Remove(e.inChannel)
+		e.inChannel = c.events.PushBack(e)
 	}
-	value := make([]byte, [...]int{typeOfService: 1, reuseAddr: 4, familyOnly: 4, ackTimeout: 1}[in.Name])
-	if int(in.Length) != len(value) {
-		return failure(unix.EINVAL, "optlen is %d, and option %d has %d bytes", in.Length, in.Name, len(value))
-	}
-	if _, err := c.caller.ReadAt(value, int64(in.Value)); err != nil {
-		return err
-	}
-	switch set := slices.Max(value) != 0; {
-	case in.Name == typeOfService:
-		id.trafficClass = value[0]
-	case in.Name == reuseAddr && (id.state == idIdle || set && id.state != idListening):
-		id.reuseAddr = set
-	case in.Name == familyOnly && (id.state == idIdle || id.state == idBound):
-		id.familyOnly = set
-	case in.Name == ackTimeout && id.typ == verbs.RC:
-		id.ackTimeout = value[0]
-	default:
-		return failure(unix.EINVAL, "option %d cannot be set on a %v ID that is %s", in.Name, id.typ, id.state)
+	delete(old.ids, id.handle)
+	id.channel, c.ids[id.handle] = c.cmChannel, id
+	old.settle()
+	if id.events.Len() > 0 {
+		c.announce()
 	}
 	return nil
 }

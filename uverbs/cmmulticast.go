@@ -15,6 +15,7 @@ type membership struct {
 	id     *cmID
 	handle handle
 	userID uint64
+	event  *cmEvent
 	read   uint32 // events
 }
 
@@ -22,7 +23,7 @@ type membership struct {
 const datagramQKey = 0x01234567
 
 func (c *cmCall) join(in *joinArgs) error {
-	const mostMemberships, multicastQPN = 8192, 0xffffff
+	const multicastQPN = 0xffffff
 	id, err := c.id(in.ID, idBound, idAddrResolved)
 	group, badGroup := in.Group.decode()
 	switch err = cmp.Or(err, badGroup); {
@@ -30,29 +31,39 @@ func (c *cmCall) join(in *joinArgs) error {
 		return err
 	case id.dev == nil, id.typ != verbs.UD:
 		return failure(unix.EINVAL, "only a UD ID that is bound to a device's address can join")
-	case !group.Addr().Unmap().IsMulticast(), !id.dev.reaches(group.Addr().Unmap()):
+	case group.Addr().IsUnspecified(), group.Addr().Unmap().Is4() != id.dev.ip().Is4():
 		return failure(unix.EINVAL, "%v is no multicast address for a device at %v", group.Addr(), id.dev.ip())
-	case len(c.memberships) >= mostMemberships:
-		return failure(unix.ENOMEM, "the event channel has %d memberships already", mostMemberships)
+	case len(c.manager.memberships) == mostMemberships:
+		return failure(unix.ENOMEM, "this run has %d memberships already", mostMemberships)
 	}
 	m := &membership{id: id, handle: c.manager.newHandle(), userID: in.UserID}
 	if err := store(c.caller, in.Response, c.room, m.handle); err != nil {
 		return err
 	}
-	e := withParam(newEvent(eventMulticastJoin, 0), udParam{QPN: multicastQPN, QKey: datagramQKey, AH: id.pathTo(group.Addr())})
-	e.membership, c.memberships[m.handle] = m, m
-	id.raise(e)
+	m.event = withParam(newEvent(eventMulticastJoin, 0), udParam{QPN: multicastQPN, QKey: datagramQKey, AH: id.pathTo(group.Addr())})
+	if id.memberships == nil {
+		id.memberships = map[*membership]bool{}
+	}
+	m.event.membership, id.memberships[m], c.manager.memberships[m.handle] = m, true, m
+	id.raise(m.event)
 	return nil
 }
 
 func (c *cmCall) leave(in *idArgs) error {
-	m := c.memberships[in.ID]
-	if m == nil {
-		return failure(unix.ENOENT, "the membership (handle %d) is not open on this event channel", in.ID)
+	m := c.manager.memberships[in.ID]
+	switch {
+	case m == nil:
+		return failure(unix.ENOENT, "the membership (handle %d) is not open", in.ID)
+	case m.id.channel != c.cmChannel:
+		return failure(unix.EINVAL, "the membership (handle %d) is not on this event channel", in.ID)
 	}
-	delete(c.memberships, in.ID)
-	for _, e := range m.id.takeEvents(func(e *cmEvent) bool { return e.membership == m }) {
-		e.discard()
-	}
+	m.end()
+	c.settle()
 	return store(c.caller, in.Response, c.room, m.read)
+}
+
+func (m *membership) end() {
+	m.event.discard()
+	delete(m.id.memberships, m)
+	delete(m.id.manager.memberships, m.handle)
 }

@@ -5,7 +5,6 @@ package uverbs
 import (
 	"cmp"
 	"errors"
-	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,30 +31,15 @@ func (id *cmID) handleEvent(e ibcm.Event) {
 	})
 }
 
-// onRequest finds a new ID its listener.
-func (id *cmID) onRequest() {
-	m, conn := id.manager, id.conn
-	id.src, id.dst, id.peer = netip.AddrPortFrom(conn.Header.Dst, conn.Local.Port), conn.Header.Src, conn.Peer.Device
-	l, reason := m.listenerFor(id.dev, conn.Space, id.src), ibcm.ReasonNoListener
-	if l != nil && m.adopt(id) != nil {
-		l, reason = nil, ibcm.ReasonNoResources
-	}
-	if l == nil {
-		_ = id.do(func() { conn.Reject(reason, nil, errDestroyed) }) // or the client has given up
-		return
-	}
-	id.destroyed, id.listener, id.space, id.typ, id.trafficClass = false, l, l.space, l.typ, cmp.Or(l.trafficClass, conn.Heard.TrafficClass)
-	e := id.hear(eventConnectRequest)
-	e.request = id
-	l.raise(e)
-}
-
 // hear takes the terms from the peer's request or reply, and returns the event that shows them.
 func (id *cmID) hear(kind cmEventKind) *cmEvent {
 	m := &id.conn.Heard
 	id.heard, id.mtu = m, cmp.Or(id.mtu, id.dev.Port().ActiveMTU)
 	if id.typ == verbs.UD {
-		p := udParam{QPN: m.QPN, QKey: m.QKey, AH: id.pathTo(id.peer.Addr())}
+		var p udParam
+		if m.Kind == mad.SIDRRep { // Linux gives a server no address
+			p = udParam{QPN: m.QPN, QKey: m.QKey, AH: id.pathTo(id.peer.Addr())}
+		}
 		p.Length = uint8(copy(p.Data[:], m.Data))
 		return withParam(newEvent(kind, 0), p)
 	}
@@ -64,23 +48,23 @@ func (id *cmID) hear(kind cmEventKind) *cmEvent {
 		id.mtu = min(id.mtu, verbs.MTU(m.MTUBytes()))
 	}
 	if m.Kind == mad.REQ {
-		id.retryCount, id.ackTimeout = m.RetryCount, m.AckTimeout
+		id.retryCount, id.trafficClass, id.life = m.RetryCount, m.TrafficClass, max(m.AckTimeout, 1)-1
 	}
 	p := connParam{
 		QPN: m.QPN, SRQ: m.SRQ, ResponderResources: id.responderResources, InitiatorDepth: id.initiatorDepth,
 		FlowControl: m.FlowControl, RetryCount: m.RetryCount, RNRRetry: m.RNRRetry,
 	}
 	p.Length = uint8(copy(p.Data[:], m.Data))
-	return withParam(newEvent(kind, 0), p)
+	e := withParam(newEvent(kind, 0), p)
+	e.ECE = ece{VendorID: m.VendorID, Options: m.Options}
+	return e
 }
 
 func (id *cmID) onEvent(e ibcm.Event) {
 	switch {
-	case id.listener != nil: // the program need never know of this request
+	case id.state == idRequested: // accepting it will say that the client has given up
 		if e.Last() {
-			for _, request := range id.listener.takeEvents(func(queued *cmEvent) bool { return queued.request == id }) {
-				request.discard()
-			}
+			id.state = idDisconnected
 		}
 	case e.Kind == ibcm.Replied:
 		id.state = idReplied
@@ -94,7 +78,7 @@ func (id *cmID) onEvent(e ibcm.Event) {
 	case e.Kind == ibcm.Disconnected:
 		id.state = idDisconnected
 		id.raise(newEvent(eventDisconnected, 0))
-	case e.Last() && id.state != idRequested:
+	case e.Last():
 		id.onEnd(e)
 	}
 }
@@ -120,7 +104,7 @@ func (id *cmID) onEnd(e ibcm.Event) {
 		var p connParam
 		p.Length = uint8(copy(p.Data[:], e.Data))
 		id.raise(withParam(newEvent(eventRejected, int32(e.Reason)), p))
-	case e.Kind == ibcm.TimedOut && was != idConnected && was != idDisconnected:
+	case e.Kind == ibcm.TimedOut && (was == idConnecting || was == idAccepted):
 		id.raise(newEvent(eventUnreachable, status))
 	case id.typ != verbs.UD && !errors.Is(e.Cause, errDestroyed):
 		if was != idDisconnected {

@@ -4,26 +4,22 @@ package uverbs
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
+	"iter"
 	"net/netip"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/mad"
-	"github.com/goroce/goroce/verbs"
 )
 
 // ports is who has each of a host's ports.
 type ports struct {
-	lastPort uint16
-	bound    map[portKey][]*cmID
-	services map[serviceKey]*service
-	listened chan struct{} // closed and replaced at each new listener
+	lastPort    uint16
+	bound       map[binding]map[*cmID]bool
+	connections map[portKey]int // the IDs that have come to each as requests
+	listeners   map[uint16]int  // in all spaces
+	listened    chan struct{}   // closed and replaced at each new listener
 }
 
 type portKey struct {
@@ -31,19 +27,51 @@ type portKey struct {
 	port  uint16
 }
 
-// A service is a device's listener. IDs at different addresses share it.
-type service struct {
-	ibcm.Listener
-	users int
-}
-
-type serviceKey struct {
-	dev      *device
-	datagram bool
-	port     uint16
+// A binding keeps apart the IDs that have RDMA_OPTION_ID_REUSEADDR. They may be many, and need not be
+// compared with each other.
+type binding struct {
+	portKey
+	reuseAddr bool
 }
 
 func (id *cmID) portKey() portKey { return portKey{id.space, id.src.Port()} }
+
+// holders returns the IDs that have a port, with those that share it if they are wanted.
+func (p *ports) holders(key portKey, sharers bool) iter.Seq[*cmID] {
+	return func(yield func(*cmID) bool) {
+		for _, reuseAddr := range []bool{false, true}[:1+flag(sharers)] {
+			for id := range p.bound[binding{key, reuseAddr}] {
+				if !yield(id) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (id *cmID) takePort() {
+	bound, key := id.manager.bound, binding{id.portKey(), id.reuseAddr}
+	if bound[key] == nil {
+		bound[key] = map[*cmID]bool{}
+	}
+	bound[key][id], id.hasPort = true, true
+}
+
+func (id *cmID) releasePort() {
+	bound, key := id.manager.bound, binding{id.portKey(), id.reuseAddr}
+	delete(bound[key], id)
+	if len(bound[key]) == 0 {
+		delete(bound, key)
+	}
+}
+
+func (id *cmID) setReuseAddr(set bool) {
+	if id.hasPort {
+		id.releasePort()
+		defer id.takePort()
+	}
+	id.reuseAddr = set
+}
 
 func (c *cmCall) bind(in *bindArgs) error {
 	id, err := c.id(in.ID, idIdle)
@@ -52,180 +80,111 @@ func (c *cmCall) bind(in *bindArgs) error {
 		return err
 	}
 	c.quiet = addr.Addr().IsLinkLocalUnicast() // which UCX tries for every interface
-	return id.bind(addr)
+	return id.bind(addr, in.Addr.scope(), netip.AddrPort{})
 }
 
-func (id *cmID) bind(addr netip.AddrPort) (err error) {
-	m := id.manager
-	dev := m.host.deviceAt(addr.Addr())
-	if dev == nil && !addr.Addr().IsUnspecified() {
-		return failure(unix.EADDRNOTAVAIL, "no device of this run is at %v: give goroce run -addr", addr.Addr())
+// bindAnyFamily is how librdmacm tests for AF_IB.
+func (c *cmCall) bindAnyFamily() error {
+	c.quiet = true
+	return unix.EAFNOSUPPORT
+}
+
+// bind is given the ID's destination too, if that is known.
+func (id *cmID) bind(addr netip.AddrPort, scope uint32, dst netip.AddrPort) (err error) {
+	m, ip := id.manager, addr.Addr()
+	dev := m.host.deviceAt(ip)
+	switch {
+	case ip.IsUnspecified():
+	case needsScope(ip) && scope == 0:
+		return failure(unix.EINVAL, "%v is link-local, and sin6_scope_id is 0", ip)
+	case dev == nil && !slices.Contains(m.machineAddrs(), ip):
+		return failure(unix.EADDRNOTAVAIL, "no device of this run is at %v: give goroce run -addr", ip)
+	case id.space == spaceIPoIB:
+		return errIPoIB
+	case dev == nil:
+		return failure(unix.ENODEV, "no device of this run is at %v: give goroce run -addr", ip)
 	}
 	if addr.Port() == 0 {
-		addr, err = m.withFreePort(id.space, addr.Addr())
+		addr, err = m.withFreePort(id.space, ip, dst)
 	} else {
 		err = id.checkPort(addr, id.reuseAddr)
 	}
 	if err == nil {
-		id.dev, id.src, id.state, id.hasPort = dev, addr, idBound, true
-		m.bound[id.portKey()] = append(m.bound[id.portKey()], id)
+		id.dev, id.src, id.scope, id.state = dev, addr, scope, idBound
+		id.takePort()
 	}
 	return err
 }
 
-func (p *ports) withFreePort(space mad.Space, ip netip.Addr) (netip.AddrPort, error) {
+var errIPoIB = failure(unix.EINVAL, "RDMA_PS_IPOIB is for InfiniBand, and the device is RoCE: use RDMA_PS_UDP")
+
+func (p *ports) withFreePort(space mad.Space, ip netip.Addr, dst netip.AddrPort) (netip.AddrPort, error) {
 	const dynamicPorts = 1 << 15 // from that number up
 	for range dynamicPorts {
-		if p.lastPort++; p.bound[portKey{space, p.lastPort | dynamicPorts}] == nil {
-			return netip.AddrPortFrom(ip, p.lastPort|dynamicPorts), nil
+		p.lastPort++
+		if port := p.lastPort | dynamicPorts; p.isFree(portKey{space, port}, dst) {
+			return netip.AddrPortFrom(ip, port), nil
 		}
 	}
 	return netip.AddrPort{}, failure(unix.EADDRNOTAVAIL, "all %d dynamic ports are in use", dynamicPorts)
 }
 
-// covers reports whether an ID that is bound to own has ip too.
-func (id *cmID) covers(own, ip netip.Addr) bool {
-	return own == ip || own.IsUnspecified() && (own.Is4() == ip.Is4() || own.Is6() && !id.familyOnly)
+// isFree lets IDs with different destinations have one dynamic port, as Linux does.
+func (p *ports) isFree(key portKey, dst netip.AddrPort) bool {
+	for other := range p.holders(key, true) {
+		if !dst.IsValid() || !other.dst.IsValid() || other.dst == dst {
+			return false
+		}
+	}
+	return true
 }
 
+// oneFamily reports whether the ID, bound to own, leaves the other IP version to others.
+func (id *cmID) oneFamily(own netip.Addr) bool {
+	if id.hasFamilyOnly {
+		return id.familyOnly
+	}
+	return own.Is4()
+}
+
+// checkPort has Linux's errno values, which unlike those of sockets depend on the wildcard.
 func (id *cmID) checkPort(addr netip.AddrPort, shared bool) error {
-	for _, other := range slices.Clone(id.manager.bound[portKey{id.space, addr.Port()}]) {
-		mine, theirs := addr.Addr(), other.src.Addr()
+	for other := range id.manager.holders(portKey{id.space, addr.Port()}, !shared) {
+		mine, theirs, errno := addr.Addr(), other.src.Addr(), unix.EADDRINUSE
 		switch {
-		case other == id, other.destroyed, shared && other.reuseAddr, !id.covers(mine, theirs) && !other.covers(theirs, mine):
-		default:
-			if other.channel.abandoned() { // its process has just ended
-				other.channel.close()
-			}
-			if other.destroyed {
-				continue
-			}
-			return failure(unix.EADDRINUSE, "%s has an ID at %v", other.channel.owner, other.src)
+		case other == id, mine.Is4() != theirs.Is4() && id.oneFamily(mine) && other.oneFamily(theirs):
+			continue
+		case mine.IsUnspecified(), theirs.IsUnspecified():
+			errno = unix.EADDRNOTAVAIL
+		case mine != theirs:
+			continue
+		}
+		if other.channel.abandoned() { // its process has just ended
+			other.channel.close()
+		}
+		if !other.destroyed {
+			return failure(errno, "the port is in use: %s has an ID at %v", other.channel.owner, other.src)
 		}
 	}
 	return nil
 }
 
 func (m *connectionManager) unbind(id *cmID) {
-	if id.state == idListening {
-		id.leaveServices(m.host.devices)
-		m.showListener(id.src.Port())
+	switch {
+	case id.state == idListening:
+		m.countListener(id.src.Port(), -1)
+	case id.passive:
+		addCount(m.connections, id.portKey(), -1)
 	}
-	if key := id.portKey(); id.hasPort {
-		if m.bound[key] = slices.DeleteFunc(m.bound[key], func(other *cmID) bool { return other == id }); len(m.bound[key]) == 0 {
-			delete(m.bound, key)
-		}
-	}
-}
-
-func (c *cmCall) listen(in *valueArgs) error {
-	const mostBacklog = 1024 // as on Linux
-	id, err := c.id(in.ID, idIdle, idBound)
-	if err == nil && id.state == idIdle {
-		err = id.bind(netip.AddrPortFrom(netip.IPv4Unspecified(), 0))
-	}
-	if err == nil {
-		err = id.checkPort(id.src, false)
-	}
-	if err != nil {
-		return err
-	}
-	devices := c.manager.host.devices
-	for i, dev := range devices {
-		if err := id.joinService(dev, int(cmp.Or(min(in.Value, mostBacklog), mostBacklog))); err != nil {
-			id.leaveServices(devices[:i])
-			return err
-		}
-	}
-	id.state, id.reuseAddr = idListening, false
-	close(c.manager.listened)
-	c.manager.listened = make(chan struct{})
-	c.manager.showListener(id.src.Port())
-	return nil
-}
-
-func (m *connectionManager) listensOn(port uint16) bool {
-	return slices.ContainsFunc(m.host.devices, func(d *device) bool {
-		return m.services[serviceKey{d, false, port}] != nil || m.services[serviceKey{d, true, port}] != nil
-	})
-}
-
-// showListener keeps a file for each port that has one, for scripts to wait on.
-func (m *connectionManager) showListener(port uint16) {
-	if path := fmt.Sprint(m.host.dir, listenersDirectory, "/", port); !m.listensOn(port) {
-		_ = os.Remove(path) // the program may have
-	} else if err := unix.Mknod(path, unix.S_IFREG|0o644, 0); err != nil && !errors.Is(err, unix.EEXIST) {
-		m.host.report(fmt.Sprintf("%s cannot be made: %v", path, err))
+	if id.hasPort {
+		id.releasePort()
 	}
 }
 
-// AwaitListener returns once a program listens on that port of rdma_cm, or ctx has ended.
-func (h *Host) AwaitListener(ctx context.Context, port uint16) error {
-	for {
-		h.mu.Lock()
-		listened, found := h.cm.listened, h.cm.listensOn(port)
-		if h.mu.Unlock(); found {
-			return nil
-		}
-		select {
-		case <-listened:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+// addCount keeps no zeros.
+func addCount[K comparable](counts map[K]int, key K, n int) {
+	counts[key] += n
+	if counts[key] == 0 {
+		delete(counts, key)
 	}
-}
-
-// joinService makes sure that dev listens on the ID's port, even if the ID is bound to another.
-func (id *cmID) joinService(dev *device, backlog int) error {
-	m, key := id.manager, serviceKey{dev, id.typ == verbs.UD, id.src.Port()}
-	s := m.services[key]
-	if s == nil || s.Type != id.typ { // which the device refuses
-		s = &service{Listener: ibcm.Listener{
-			Port: key.port, Type: id.typ, Backlog: backlog, OnClose: func(error) {},
-			OnRequest: func(conn *ibcm.ID) func(ibcm.Event) {
-				r := &cmID{manager: m, dev: dev, conn: conn, state: idRequested, destroyed: true} // until a listener takes it
-				m.host.later(r.onRequest)
-				return r.handleEvent
-			},
-		}}
-		cm := dev.ConnectionManager()
-		if err := cm.Do(func() error { return cm.Listen(&s.Listener) }); err != nil {
-			return err
-		}
-	}
-	m.services[key] = s
-	s.users++
-	return nil
-}
-
-func (id *cmID) leaveServices(devices []*device) {
-	for _, dev := range devices {
-		key := serviceKey{dev, id.typ == verbs.UD, id.src.Port()}
-		s := id.manager.services[key]
-		if s == nil { // the device is newer than the listener
-			continue
-		}
-		if s.users--; s.users == 0 {
-			delete(id.manager.services, key)
-			_ = dev.ConnectionManager().Do(func() error { // a device that has stopped has closed it
-				s.Close(errDestroyed)
-				return nil
-			})
-		}
-	}
-}
-
-// listenerFor returns the ID that takes what dev gets for dst, or nil. One that is bound to
-// another address of that device comes last.
-func (p *ports) listenerFor(dev *device, space mad.Space, dst netip.AddrPort) (found *cmID) {
-	for _, id := range p.bound[portKey{space, dst.Port()}] {
-		switch own := id.src.Addr(); {
-		case id.state != idListening:
-		case id.covers(own, dst.Addr()):
-			return id
-		case id.dev == dev && own.Is4() == dst.Addr().Is4():
-			found = id
-		}
-	}
-	return found
 }

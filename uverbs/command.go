@@ -22,6 +22,7 @@ type caller interface {
 	io.ReaderAt
 	io.WriterAt
 	Process() (pid int, name string, err error)
+	Credentials() (process.Credentials, error)
 	Mappings() ([]process.Mapping, error)
 	Check(start, end uint64, write bool) (shared []process.Piece, err error)
 	Populate(start, end uint64, write bool) error

@@ -116,18 +116,18 @@ func FuzzRings(f *testing.F) {
 
 // FuzzConnectionManager has a program give any commands to two event channels.
 func FuzzConnectionManager(f *testing.F) {
-	addr := encodeSockaddr(netip.AddrPortFrom(loopback4, 7))
+	addr := encodeSockaddr(netip.AddrPortFrom(loopback4, 7), 0)
 	event, param := record(12, getEventArgs{responseAt}), connParam{QPN: 9, Valid: 1}
 	for _, space := range []mad.Space{mad.SpaceTCP, mad.SpaceUDP} {
 		create := record(0, createIDArgs{UserID: 1, Response: responseAt, Space: uint16(space)})
 		request := slices.Concat(create, create, record(2, bindArgs{Addr: addr, ID: 1}), record(7, valueArgs{ID: 1}),
-			record(3, resolveArgs{Dst: addr, ID: 2}), event, record(4, valueArgs{ID: 2}), event, record(6, connectArgs{param, 2}))
+			record(3, resolveArgs{Dst: addr, ID: 2}), event, record(4, valueArgs{2, 1000}), event, record(6, connectArgs{param, 2}))
 		f.Add(slices.Concat(request, record(1, idArgs{responseAt, 1, 0}), event))
 		f.Add(slices.Concat(request, event, record(9, rejectArgs{ID: 3}), record(0x80|18, idArgs{responseAt, 2, 0}), record(0x80|12, getEventArgs{responseAt})))
 		f.Add(slices.Concat(request, event, record(11, idArgs{responseAt, 3, 2}), record(8, acceptArgs{1, param, 3}), event,
 			record(8, acceptArgs{ID: 2}), record(5, idArgs{responseAt, 3, 0}), record(15, valueArgs{3, 4}), record(10, justHandle{2}), event, event))
 		f.Add(slices.Concat(create, record(2, bindArgs{Addr: addr, ID: 1}), record(14, optionArgs{argsAt, 1, 0, 1, 4}),
-			record(16, joinArgs{responseAt, 1, encodeSockaddr(netip.MustParseAddrPort("239.1.1.1:0")), 1}), record(17, idArgs{responseAt, 2, 0})))
+			record(16, joinArgs{responseAt, 1, encodeSockaddr(netip.MustParseAddrPort("239.1.1.1:0"), 0), 1}), record(17, idArgs{responseAt, 2, 0})))
 	}
 	fuzzProgram(f, func(p *program, input []byte) {
 		const migrate, fdOffset = 18, 12
@@ -153,9 +153,11 @@ func FuzzConnectionManager(f *testing.F) {
 		}
 		p.locked(m.close)
 		p.locked(func() {
-			require.Zero(p.t, m.idCount)
+			require.Empty(p.t, m.ids)
+			require.Empty(p.t, m.memberships)
 			require.Empty(p.t, m.bound)
-			require.Empty(p.t, m.services)
+			require.Empty(p.t, m.listeners)
+			require.Empty(p.t, m.connections)
 			require.Empty(p.t, m.peers)
 		})
 	})

@@ -105,6 +105,7 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 		return nil, errors.Join(err, dev.Close())
 	}
 	h.devices = append(h.devices, d)
+	h.cm.takeRequests(d)
 	h.running.Go(func() {
 		for e, err := dev.NextEvent(context.Background()); err == nil; e, err = dev.NextEvent(context.Background()) {
 			h.mu.Lock()

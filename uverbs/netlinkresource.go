@@ -139,18 +139,20 @@ func (m *connectionManager) resources(d *device) (all []nldev.Resource) {
 func (id *cmID) details() nldev.ID {
 	return nldev.ID{
 		QP: uint32(id.qpn), Type: uint8(id.typ), PortSpace: uint32(id.space), State: id.state.onLinux(), HasPort: id.dev != nil,
-		Source: sockaddrBytes(id.src), Destination: sockaddrBytes(id.dst),
+		Source: id.sockaddrBytes(id.src), Destination: id.sockaddrBytes(id.dst),
 	}
 }
 
 // onLinux returns the value of enum rdma_cm_state.
 func (s idState) onLinux() uint8 {
-	const addressResolved, routeResolved, connect, disconnect, bound, listen = 2, 4, 5, 6, 7, 8
+	const addressQuery, addressResolved, routeResolved, connect, disconnect, bound, listen = 1, 2, 4, 5, 6, 7, 8
 	switch s {
 	case idBound:
 		return bound
 	case idListening:
 		return listen
+	case idResolving:
+		return addressQuery
 	case idAddrResolved:
 		return addressResolved
 	case idRouteResolved:
@@ -161,10 +163,10 @@ func (s idState) onLinux() uint8 {
 	return connect
 }
 
-func sockaddrBytes(addr netip.AddrPort) []byte {
+func (id *cmID) sockaddrBytes(addr netip.AddrPort) []byte {
 	if !addr.IsValid() {
 		return nil
 	}
-	b, _ := binary.Append(nil, order, encodeSockaddr(addr)) // its size is fixed
+	b, _ := binary.Append(nil, order, encodeSockaddr(addr, id.scope)) // its size is fixed
 	return b
 }

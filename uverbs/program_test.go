@@ -132,11 +132,12 @@ func (p *program) TakeOver(ours int) (err error) {
 	return err
 }
 
-func (p *program) OpenMemory(int) (memory, error) { return p, nil }
-func (*program) Process() (int, string, error)    { return 1, "program", nil }
-func (*program) Waiting() bool                    { return true }
-func (*program) Gone() bool                       { return false }
-func (*program) Close() error                     { return nil }
+func (p *program) OpenMemory(int) (memory, error)              { return p, nil }
+func (*program) Process() (int, string, error)                 { return 1, "program", nil }
+func (*program) Credentials() (c process.Credentials, _ error) { return c, nil }
+func (*program) Waiting() bool                                 { return true }
+func (*program) Gone() bool                                    { return false }
+func (*program) Close() error                                  { return nil }
 
 func encode[T any](v T) []byte {
 	b, _ := binary.Append(nil, order, v)

@@ -171,6 +171,11 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 	if err == nil && mask >= verbs.AttrDestQPN<<1 {
 		err = failure(unix.EOPNOTSUPP, "attr_mask is %#x, and this device has no attribute beyond IBV_QP_DEST_QPN", in.Mask)
 	}
+	dest := addrOf(in.Dest.GID)
+	dest = cmp.Or(c.host.cm.peers[remoteQP{dest.Addr(), verbs.QPN(a.DestQPN)}], dest)
+	if err == nil && mask&verbs.AttrDest != 0 {
+		err = c.dev.resolve(dest)
+	}
 	if err != nil {
 		return none{}, err
 	}
@@ -179,8 +184,6 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 	if to := verbs.State(a.State); mask&verbs.AttrState != 0 && (to == verbs.StateError || to == verbs.StateReset) {
 		q.Protocol().RepeatACK()
 	}
-	dest := addrOf(in.Dest.GID)
-	dest = cmp.Or(c.host.cm.peers[remoteQP{dest.Addr(), verbs.QPN(a.DestQPN)}], dest)
 	err = q.Modify(verbs.QPAttr{
 		State: verbs.State(a.State), CurState: verbs.State(a.CurState), Access: accessOf(a.Access), PKeyIndex: a.PKeyIndex, Port: a.Port,
 		QKey: verbs.QKey(a.QKey), Dest: dest, TrafficClass: verbs.TrafficClass(in.Dest.TrafficClass), DestQPN: verbs.QPN(a.DestQPN), PathMTU: 128 << min(a.PathMTU, 16),

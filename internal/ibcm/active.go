@@ -18,10 +18,16 @@ func (a *Manager) NewID(source netip.AddrPort, peer Addr, handler func(Event)) (
 	if err != nil {
 		return nil, err
 	}
+	return a.NewBoundID(netip.AddrPortFrom(source.Addr(), port), peer, handler), nil
+}
+
+// NewBoundID is NewID for a caller that has chosen the port, and may share it.
+func (a *Manager) NewBoundID(source netip.AddrPort, peer Addr, handler func(Event)) *ID {
+	port := source.Port()
 	c := a.newID(Addr{a.dev.FlowTo(source.Addr(), peer.Device).Src, port}, peer)
 	c.Header = mad.Address{Src: netip.AddrPortFrom(c.Local.Device.Addr(), port), Dst: peer.Device.Addr()}
 	c.handler, c.tid = handler, uint64(a.rand.Uint32())<<32|uint64(c.localID)
-	return c, nil
+	return c
 }
 
 // Connect sends req as a REQ. The caller has set what it says of the QP, and the private
@@ -63,13 +69,15 @@ func (c *ID) sendRequest(m *mad.Message, usual mad.Space) {
 // useQPN has the QP's last connection send its DREQ first, if that is delayed. The peer
 // would otherwise take it for stale.
 func (c *ID) useQPN(qpn uint32) {
-	c.localQPN = wire.QPN(qpn)
+	c.localQPN, c.hasQPN = wire.QPN(qpn), true
 	if last := c.a.leaving[c.localQPN]; last != nil {
 		last.sendDREQ()
 	}
 }
 
-func validQPN(m *mad.Message) bool { return qp.CheckQPN("", wire.QPN(m.QPN)) == nil }
+func (a *Manager) validQPN(m *mad.Message) bool {
+	return a.others != nil || qp.CheckQPN("", wire.QPN(m.QPN)) == nil
+}
 
 func (c *ID) onREP(m *mad.Message) bool {
 	switch a := c.a; {
@@ -81,7 +89,7 @@ func (c *ID) onREP(m *mad.Message) bool {
 	case !c.state.awaitsREP():
 		c.Trace("icm_rep_unknown_err")
 		return false
-	case !validQPN(m):
+	case !a.validQPN(m):
 		a.counters.Inc(stats.DropMADMalformed)
 	case a.endStale(c.flow(), m):
 		c.end(Event{Kind: Rejected, Reason: ReasonStale})
@@ -109,7 +117,7 @@ func (c *ID) onSIDRRep(m *mad.Message) bool {
 	switch {
 	case c.state != sidrReqSent:
 		return false
-	case m.Reason == 0 && !validQPN(m):
+	case m.Reason == 0 && !c.a.validQPN(m):
 		c.a.counters.Inc(stats.DropMADMalformed)
 		return true
 	}

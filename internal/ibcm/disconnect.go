@@ -80,7 +80,7 @@ func (c *ID) sendDREQOnce() {
 }
 
 func (c *ID) onDREQ(m *mad.Message) bool {
-	if c.localQPN == 0 || m.QPN != uint32(c.localQPN) || !c.remoteKnown {
+	if !c.hasQPN || m.QPN != uint32(c.localQPN) || !c.remoteKnown {
 		c.Trace("icm_dreq_unknown_err")
 		return false
 	}

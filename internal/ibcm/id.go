@@ -65,12 +65,14 @@ type ID struct {
 	state   state
 	class   uint8 // the traffic class of this side's QP
 	passive bool
+	dropped bool // the request is to be taken as new if it comes again
 	leaving bool // this side is to disconnect as soon as it can
 	awaited bool // the manager has stopped, and waits for its end
 
 	localID, remoteID uint32
 	remoteKnown       bool
-	localQPN          wire.QPN // zero until known
+	localQPN          wire.QPN
+	hasQPN            bool
 	tid               uint64
 
 	listener *Listener // while the request is in its backlog
@@ -95,6 +97,11 @@ func (c *ID) flow() wire.Flow { return wire.Flow{Src: c.Local.Device, Dst: c.Pee
 
 // State names the ID's state, for people.
 func (c *ID) State() string { return string(c.state) }
+
+// Connected reports whether the handshake is over, and the disconnection is not.
+func (c *ID) Connected() bool {
+	return c.state == established || c.state == dreqSent || c.state == dreqRcvd
+}
 
 // address makes m one of c's.
 func (c *ID) address(m *mad.Message, kind mad.Kind) *mad.Message {
@@ -178,7 +185,9 @@ func (c *ID) finish(last Event) {
 	}
 	if c.passive {
 		delete(a.requests, remote{c.Peer.Device, c.remoteID})
-		a.answers.add(c.Peer.Device, rejection(&c.Heard, ReasonUnknownID))
+		if !c.dropped {
+			a.answers.add(c.Peer.Device, rejection(&c.Heard, ReasonUnknownID))
+		}
 	} else {
 		delete(a.dialed, socketPair{c.Local.Port, c.Peer})
 	}

@@ -31,6 +31,7 @@ type Listener struct {
 type ports struct {
 	last      uint16
 	listeners map[service]*Listener
+	others    *Listener // or nil
 	dialed    map[socketPair]bool
 }
 
@@ -91,6 +92,11 @@ func (a *Manager) Listen(l *Listener) error {
 	l.a, l.Port, a.listeners[key] = a, key.port, l
 	return nil
 }
+
+// ListenToOthers gives l the requests of every port and type that no other listener has, for good.
+// It is for a caller that keeps a table of ports itself, as rdma_cm does. The programs of that need
+// no QP, so from now on a message may have any QP number.
+func (a *Manager) ListenToOthers(l *Listener) { a.others = l }
 
 // Close frees the port, and rejects the requests in the backlog. A second call does nothing.
 func (l *Listener) Close(cause error) {

@@ -29,7 +29,7 @@ func (a *Manager) onRequest(now link.Instant, back wire.Flow, m *mad.Message) {
 		a.sendAgain(back, answer)
 		return
 	}
-	if m.Kind == mad.REQ && !validQPN(m) {
+	if m.Kind == mad.REQ && !a.validQPN(m) {
 		a.counters.Inc(stats.DropMADMalformed)
 		return
 	}
@@ -48,12 +48,12 @@ func (a *Manager) onRequest(now link.Instant, back wire.Flow, m *mad.Message) {
 		a.counters.Inc(stats.DropBacklog)
 		return
 	}
-	c := a.newID(Addr{back.Src, l.Port}, Addr{from, header.Src.Port()})
+	space, port := m.Service()
+	c := a.newID(Addr{back.Src, port}, Addr{from, header.Src.Port()})
 	if c.passive, c.tid, c.state = true, m.TID, sidrReqRcvd; m.Kind == mad.REQ {
 		c.state = reqRcvd
 	}
-	c.Space, _ = m.Service()
-	c.Header, m.Data = header, m.Data[mad.AddressSize:]
+	c.Space, c.Header, m.Data = space, header, m.Data[mad.AddressSize:]
 	c.learn(m)
 	c.setTimer(now.Add(requestLife))
 	a.requests[remote{from, m.LocalID}] = c
@@ -68,14 +68,14 @@ func (a *Manager) route(back wire.Flow, m *mad.Message) (header mad.Address, l *
 	if m.Kind == mad.REQ {
 		wanted, usual = qp.RC+qp.Type(m.Transport), mad.SpaceTCP
 	}
-	l = a.listeners[service{m.Kind != mad.REQ, port}]
+	l = cmp.Or(a.listeners[service{m.Kind != mad.REQ, port}], a.others)
 	header, ok := m.Address()
 	switch mtu := wire.MTU(m.MTUBytes()); {
 	case l == nil, space != usual && space != mad.SpaceIB:
 		reason = ReasonNoListener
 	case !ok:
 		reason = ReasonUnsupported
-	case l.Type != wanted:
+	case l.Type != wanted && l != a.others:
 		reason = ReasonTransport
 	case m.Kind == mad.REQ && (m.LocalGID != back.Dst.Addr() || m.RemoteGID != back.Src.Addr()):
 		reason = ReasonGID
@@ -100,6 +100,13 @@ func (c *ID) onDuplicateRequest(now link.Instant) {
 	if c.a.counters.Inc(stats.CMDuplicates); c.state == reqRcvd {
 		c.handler(Event{Kind: RequestRepeated})
 	}
+}
+
+// Drop ends an unanswered request as if its backlog had been full: the client tries again.
+func (c *ID) Drop() {
+	c.a.counters.Inc(stats.DropBacklog)
+	c.dropped = true
+	c.end(Event{Kind: Closed})
 }
 
 // SendMRA tells the client of an unanswered REQ to keep waiting. Otherwise it does nothing.
@@ -155,7 +162,7 @@ func (c *ID) onRTU() bool {
 	switch {
 	case c.state.awaitsRTU(), c.state == established && c.asking == mad.REP:
 		c.establish()
-	case c.passive && c.localQPN != 0:
+	case c.passive && c.hasQPN:
 		c.a.counters.Inc(stats.CMDuplicates)
 	default:
 		c.Trace("icm_establish_err")

@@ -136,6 +136,9 @@ type Info struct {
 	Spin int
 	// HostAddrs is the addresses of this host, on a network that has hosts.
 	HostAddrs []netip.Prefix
+	// Resolve, on a network that can tell, fails for a device that cannot be reached: with ENETUNREACH
+	// if there is no route, and with ETIMEDOUT if nobody would answer for the address. It sends nothing.
+	Resolve func(netip.AddrPort) error
 	// Seed is the source of the device's first keys, QPNs and PSNs.
 	Seed uint64
 }

@@ -121,6 +121,9 @@ type Message struct {
 	TrafficClass        uint8
 	HopLimit            uint8
 
+	// VendorID and Options are those of enhanced connection establishment, in a REQ or a REP.
+	VendorID, Options uint32
+
 	Subject    Subject
 	Reason     uint16 // of a REJ, or the status of a SIDR_REP
 	InfoLength uint8
@@ -163,6 +166,12 @@ func (c codec) gid(ip *netip.Addr, at int) {
 	}
 }
 
+func (m *Message) layoutHeader(c codec) {
+	if m.Kind == REQ || m.Kind == REP {
+		field(c, &m.Options, 20, 0, 32) // the attribute modifier
+	}
+}
+
 // layout is the one description of each message, for both directions.
 func (m *Message) layout(c codec) {
 	switch m.Kind {
@@ -201,6 +210,11 @@ func (m *Message) layout(c codec) {
 		field(c, &m.SRQ, 27, 3, 1)
 		field(c, &m.MTU, 27, 5, 3)
 		field(c, &m.GUID, 28, 0, 64)
+		vendor := [3]uint32{m.VendorID >> 16, m.VendorID >> 8 & 0xff, m.VendorID & 0xff}
+		for i := range vendor {
+			field(c, &vendor[i], 15+4*i, 0, 8)
+		}
+		m.VendorID = vendor[0]<<16 | vendor[1]<<8 | vendor[2]
 	case DREQ:
 		field(c, &m.QPN, 8, 0, 24)
 	}
@@ -210,6 +224,7 @@ func (m *Message) layout(c codec) {
 
 func (m *Message) layoutREQ(c codec) {
 	field(c, &m.LocalID, 0, 0, 32)
+	field(c, &m.VendorID, 5, 0, 24)
 	field(c, &m.ServiceID, 8, 0, 64)
 	field(c, &m.GUID, 16, 0, 64)
 	field(c, &m.QKey, 28, 0, 32)
@@ -244,6 +259,7 @@ func (m *Message) Encode(b *[Size]byte) {
 	binary.BigEndian.PutUint32(b[:], preamble)
 	binary.BigEndian.PutUint64(b[8:], m.TID)
 	binary.BigEndian.PutUint16(b[16:], uint16(m.Kind))
+	m.layoutHeader(codec{b[:], true})
 	m.layout(codec{b[headerSize:], true})
 	copy(b[Size-m.Kind.Room():], m.Data)
 }
@@ -275,6 +291,7 @@ func (m *Message) Parse(b []byte) error {
 		return ErrUnsupported
 	}
 	*m = Message{Kind: kind, TID: binary.BigEndian.Uint64(b[8:]), Data: b[Size-kind.Room():]}
+	m.layoutHeader(codec{b, false})
 	m.layout(codec{b[headerSize:], false})
 	return nil
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// networks has the options of a run on each.
+var networks = []string{"-net udp", "-net sim", "-net shm", "-link 10Gb/s,5us,1MiB"}
+
 func TestLinuxsEventsAndErrors(t *testing.T) {
 	for _, name := range []string{"connection", "rejections", "datagrams", "ports", "polling", "peer_dies", "signals", "commands_amid_signals", "cancel", "stop"} {
 		for _, c := range []struct{ options, host string }{{"", "127.0.0.1"}, {"", "::1"}, {"-net sim -addr fd00::7", "fd00::7"}} {
@@ -18,6 +21,23 @@ func TestLinuxsEventsAndErrors(t *testing.T) {
 				out, _ := succeed(t, run{options: "-quiet " + c.options, script: "cm_cases " + name + " " + c.host}.command(t))
 				assert.Empty(t, out)
 			})
+		}
+	}
+}
+
+func TestTheDeviceStandsForTheMachine(t *testing.T) {
+	for _, options := range networks {
+		t.Run(options, func(t *testing.T) {
+			assert.Empty(t, run{options: options, script: "cm_network machine_address"}.quietly(t))
+		})
+	}
+}
+
+func TestASimulatedNetworkKnowsWhoIsAbsent(t *testing.T) {
+	for _, options := range []string{"-net sim", "-link 10Gb/s,5us,1MiB"} {
+		_, ours := succeed(t, run{options: options, script: "cm_network absent_host"}.command(t))
+		for _, call := range []string{"rdma_resolve_addr", "ibv_create_ah", "ibv_modify_qp"} {
+			assert.Contains(t, ours, call+" failed with ETIMEDOUT: no device on the fabric is at 127.0.0.200")
 		}
 	}
 }
@@ -46,7 +66,7 @@ func TestStockTools(t *testing.T) {
 			mckey -m 239.1.1.1 -b 127.0.0.1 -s; wait $!; cat out`, "receiving data transfers\ndata transfers complete"},
 		"rdma_client": {`cm_pair 7471 rdma_server rdma_client`, "rdma_client: end 0"},
 		"rstream":     {`cm_pair 7471 "rstream -T v -S 70000 -C 100" "rstream -T v -S 70000 -C 100 -s 127.0.0.1"`, "custom"},
-		"perftest":    {`eager_pair "ib_read_bw -R -F -n 500" "ib_read_bw -R -F -n 500 127.0.0.1"`, " 65536      500 "},
+		"perftest":    {`cm_pair 18515 "ib_read_bw -R -F -n 500" "ib_read_bw -R -F -n 500 127.0.0.1"`, " 65536      500 "},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Contains(t, run{script: c.script}.quietly(t), c.want) })
 	}
@@ -57,8 +77,8 @@ func TestStockTools(t *testing.T) {
 func TestOtherPackagedPrograms(t *testing.T) {
 	const fio = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=8m --iodepth=4 "
 	for name, c := range map[string]struct{ script, want string }{
-		"qperf": {`eager_pair "qperf -lp $PORT" "await_tcp $PORT
-			qperf -lp $PORT -t 1 -cm1 localhost rc_bw rc_rdma_read_lat ver_rc_fetch_add quit"`, "ver_rc_fetch_add:\n    msg_rate"},
+		"qperf": {`qperf -lp $PORT & await_tcp $PORT
+			qperf -lp $PORT -t 1 -cm1 localhost rc_bw rc_rdma_read_lat ver_rc_fetch_add quit; wait $!`, "ver_rc_fetch_add:\n    msg_rate"},
 		"fio":    {`cm_pair 8998 "` + fio + `--rw=read" "` + fio + `--rw=write --hostname=127.0.0.1 --verb=write"`, "io=8192KiB"},
 		"iperf3": {"export " + preload + `; cm_pair 5201 "iperf3 -s -1 -4" "iperf3 -c 127.0.0.1 -n 10M"`, "iperf Done."},
 		"rcopy":  {`rcopy & await_cm 7427; rcopy $(which goroce) 127.0.0.1:$PWD/copy; kill $!; cmp copy $(which goroce)`, "closing...done"},

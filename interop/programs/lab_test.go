@@ -67,7 +67,6 @@ await_cm() { until [ -e "$SYSFS_PATH/listening/$1" ]; do sleep 0.02; done; }
 await_line() { until grep -qs "$1" "$2"; do sleep 0.02; done; }
 tcp_pair() { "$@" -p $PORT >server.out & await_tcp $PORT; "$@" -p $PORT localhost; wait $!; }
 cm_pair() { $2 >server.out & await_cm $1; $3; wait $!; }
-eager_pair() (set -o pipefail; export LD_PRELOAD=$(dirname $(which goroce))/listen_first.so; $1 | { eval "$2"; cat >server.out; })
 `
 
 // A run is a bash script under goroce run, as nobody, in a directory of its own and with a free

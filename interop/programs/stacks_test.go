@@ -57,6 +57,18 @@ func TestLibfabric(t *testing.T) {
 	}
 }
 
+// libfabric leaves out loopback, so it needs the device to stand for the machine's other addresses.
+func TestLibfabricHasConnectionsOnEveryNetwork(t *testing.T) {
+	const tool = "fi_pingpong -p verbs -c -I 20 -e msg -S 4096"
+	for _, options := range networks {
+		t.Run(options, func(t *testing.T) {
+			out, _ := succeed(t, run{options: "-counters " + options, script: tool + " -B $PORT & await_tcp $PORT; " + tool + " -P $PORT 127.0.0.1; wait $!"}.command(t))
+			assert.Equal(t, 2, strings.Count(out, "=20 "), out)
+			carried(t, out, 2*20*4096)
+		})
+	}
+}
+
 // mpirun has UCX take a device that is not on Open MPI's list of fast ones.
 const mpirun = "mpirun -n 4 --oversubscribe --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS -x UCX_FENCE_MODE "
 

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 )
 
@@ -32,6 +33,13 @@ func (p *port) Neighbor(addr netip.AddrPort) *link.Link {
 }
 
 var errNoDevice = errors.New("no device on the fabric has that address")
+
+func (f *Network) resolve(addr netip.AddrPort) error {
+	if f.portAt(addr) == nil {
+		return errs.TimedOut.Errorf("no device on the fabric is at %v", addr.Addr())
+	}
+	return nil
+}
 
 // Send hands each run of packets to its destination, or to the model.
 func (p *port) Send(now link.Instant, packets []link.Packet, _ bool) (int, error) {

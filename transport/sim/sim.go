@@ -128,7 +128,7 @@ func (f *Network) Attach(req transport.Request) (*transport.Link, error) {
 	hash := fnv.New64a()
 	fmt.Fprint(hash, addr, f.lives[addr])
 	p, info := &port{f: f}, link.Info{
-		Addr: addr, MoreAddrs: more, MTU: wire.MaxPayload, Seed: f.seed ^ hash.Sum64(), Spin: 32, LoopsBack: true,
+		Addr: addr, MoreAddrs: more, MTU: wire.MaxPayload, Seed: f.seed ^ hash.Sum64(), Spin: 32, LoopsBack: true, Resolve: f.resolve,
 		// There is no buffer to overflow: a turn of a third fills a batch.
 		Window: 3 * link.BatchSize * link.Cost(1, wire.MaxPayload), LongWindow: 1 << 29,
 	}

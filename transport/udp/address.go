@@ -72,6 +72,18 @@ func holds(prefix netip.Prefix, ip netip.Addr) bool {
 	return prefix.Addr() == ip || ip.IsLoopback() && prefix.Contains(ip) && prefix.Contains(ip.Next())
 }
 
+// findRoute asks the system for one, by connecting a socket that sends nothing.
+func findRoute(to netip.AddrPort) error {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
+	if errors.Is(err, syscall.ENETUNREACH) {
+		return fmt.Errorf("this host has no route to %v: %w", to.Addr(), syscall.ENETUNREACH)
+	}
+	if err == nil {
+		_ = conn.Close() // it is open
+	}
+	return nil // sending explains any other failure
+}
+
 // bindError says what to do about a failed bind.
 func bindError(addr netip.AddrPort, err error) error {
 	const wsaAddrInUse, wsaAddrNotAvail = syscall.Errno(10048), syscall.Errno(10049) // Windows

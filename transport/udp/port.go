@@ -34,7 +34,7 @@ func (p *port) common() *port { return p }
 // describe is for a socket at addr whose buffer takes room, in the units of link.Cost.
 func (p *port) describe(addr netip.AddrPort, room int) {
 	p.info = link.Info{
-		Addr: link.Canonical(addr), MTU: pathMTU(p.iface.mtu, addr.Addr()), HostAddrs: p.iface.host, Seed: rand.Uint64(),
+		Addr: link.Canonical(addr), MTU: pathMTU(p.iface.mtu, addr.Addr()), HostAddrs: p.iface.host, Seed: rand.Uint64(), Resolve: findRoute,
 		Window:     min(room, 128*link.Cost(1, wire.MaxPayload)), // more gains under 10%, and leaves the cache
 		LongWindow: room,
 	}

@@ -1,0 +1,193 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/ibcm"
+	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/verbs"
+)
+
+// holdTime is how long a request waits for a listener that is expected. Some servers invite their
+// client first, and count on their next commands to be quicker than it. Only a kernel's are.
+const holdTime = 500 * time.Millisecond
+
+func (c *cmCall) listen(in *valueArgs) error {
+	const mostBacklog = 1024 // as on Linux
+	id, err := c.id(in.ID, idIdle, idBound)
+	if err == nil && id.state == idIdle {
+		err = id.bind(netip.AddrPortFrom(netip.IPv4Unspecified(), 0), 0, netip.AddrPort{})
+	}
+	if err == nil && id.reuseAddr {
+		err = id.checkPort(id.src, false)
+	}
+	if err != nil {
+		return err
+	}
+	id.setReuseAddr(false)
+	id.state, id.backlog = idListening, int(cmp.Or(min(in.Value, mostBacklog), mostBacklog))
+	m := c.manager
+	m.countListener(id.src.Port(), 1)
+	close(m.listened)
+	m.listened = make(chan struct{})
+	for i, r := range m.held {
+		if r != nil && r.portKey() == id.portKey() && r.offer() {
+			m.held[i] = nil
+		}
+	}
+	return nil
+}
+
+// countListener keeps a file for each port that has one, for scripts to wait on.
+func (m *connectionManager) countListener(port uint16, n int) {
+	addCount(m.listeners, port, n)
+	if path := fmt.Sprint(m.host.dir, listenersDirectory, "/", port); m.listeners[port] == 0 {
+		_ = os.Remove(path) // the program may have
+	} else if err := unix.Mknod(path, unix.S_IFREG|0o644, 0); err != nil && !errors.Is(err, unix.EEXIST) {
+		m.host.report(fmt.Sprintf("%s cannot be made: %v", path, err))
+	}
+}
+
+// AwaitListener returns once a program listens on that port of rdma_cm, or ctx has ended.
+func (h *Host) AwaitListener(ctx context.Context, port uint16) error {
+	for {
+		h.mu.Lock()
+		listened, found := h.cm.listened, h.cm.listeners[port] > 0
+		h.mu.Unlock()
+		if found {
+			return nil
+		}
+		select {
+		case <-listened:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// takeRequests has all that come to a new device given to onRequest.
+func (m *connectionManager) takeRequests(dev *device) {
+	const mostWaiting = 4096 // for the host's lock, or for a listener
+	cm := dev.ConnectionManager()
+	_ = cm.Do(func() error { // the device has not stopped
+		cm.ListenToOthers(&ibcm.Listener{Backlog: mostWaiting, OnRequest: func(conn *ibcm.ID) func(ibcm.Event) {
+			r := &cmID{
+				manager: m, dev: dev, conn: conn, state: idRequested, destroyed: true, // until a listener takes it
+				space: conn.Space, src: netip.AddrPortFrom(conn.Header.Dst, conn.Local.Port), dst: conn.Header.Src, peer: conn.Peer.Device,
+			}
+			m.host.later(r.onRequest)
+			return r.handleEvent
+		}})
+		return nil
+	})
+}
+
+// onRequest gives a new ID to its listener, holds it for one, or rejects it.
+func (id *cmID) onRequest() {
+	switch m := id.manager; {
+	case id.offer():
+	case m.expectsListener(id.dev, id.space, id.src):
+		m.held = append(m.held, id)
+		time.AfterFunc(holdTime, func() { m.host.later(m.endOldestHold) })
+	default:
+		id.refuse(m.reasonAgainst(id))
+	}
+}
+
+func (m *connectionManager) endOldestHold() {
+	if r := m.held[0]; r != nil { // or it has found its listener
+		r.refuse(m.reasonAgainst(r))
+	}
+	m.held[0], m.held = nil, m.held[1:]
+}
+
+// reasonAgainst returns Linux's for a request that has no listener. It differs if the device has one
+// on that port for other addresses.
+func (m *connectionManager) reasonAgainst(r *cmID) ibcm.Reason {
+	for id := range m.holders(r.portKey(), false) {
+		if id.state == idListening && (id.dev == nil || id.dev == r.dev) {
+			return ibcm.ReasonConsumer
+		}
+	}
+	return ibcm.ReasonNoListener
+}
+
+func (id *cmID) refuse(reason ibcm.Reason) {
+	_ = id.do(func() { id.conn.Reject(reason, nil, errDestroyed) }) // or the client has given up
+}
+
+// offer leaves a request to its listener, and reports whether it has one.
+func (id *cmID) offer() bool {
+	m, request := id.manager, &id.conn.Heard
+	l := m.listenerFor(id.dev, id.space, id.src)
+	switch {
+	case l == nil:
+		return false
+	case (l.typ == verbs.UD) != (request.Kind == mad.SIDRReq), l.typ != verbs.UD && l.typ != verbs.RC+verbs.QPType(request.Transport):
+		id.refuse(ibcm.ReasonConsumer)
+	case l.requests == l.backlog:
+		_ = id.do(id.conn.Drop) // or the client has given up
+	case len(m.ids) == mostCMIDs:
+		id.refuse(ibcm.ReasonNoResources)
+	case id.do(id.conn.LeaveBacklog) == nil:
+		_ = m.adopt(id) // there is room
+		id.destroyed, id.passive, id.listener, id.typ, id.scope = false, true, l, l.typ, id.dev.scopeOf(id.src.Addr())
+		l.requests++
+		addCount(m.connections, id.portKey(), 1)
+		e := id.hear(eventConnectRequest)
+		e.request = id
+		l.raise(e)
+	}
+	return true
+}
+
+func (id *cmID) leaveListener() {
+	id.listener.requests--
+	id.listener = nil
+}
+
+// listenerFor returns the ID that takes what dev gets for dst, or nil. One that is bound to
+// another address of that device comes last.
+func (p *ports) listenerFor(dev *device, space mad.Space, dst netip.AddrPort) (found *cmID) {
+	for id := range p.holders(portKey{space, dst.Port()}, false) {
+		switch {
+		case id.state != idListening, !id.serves(dev, dst.Addr()):
+		case id.dev == nil, id.src.Addr() == dst.Addr():
+			return id
+		case found == nil, id.handle < found.handle:
+			found = id
+		}
+	}
+	return found
+}
+
+// serves reports whether the ID's address is one at which to listen for what dev gets for ip.
+func (id *cmID) serves(dev *device, ip netip.Addr) bool {
+	own := id.src.Addr()
+	if own.IsUnspecified() {
+		return own.Is4() == ip.Is4() || !id.oneFamily(own)
+	}
+	return own == ip || id.dev == dev && own.Is4() == ip.Is4()
+}
+
+// expectsListener reports whether a port without one may be about to have one. Either it is bound, or
+// it still has connections from its last listener: perftest makes a second after its first.
+func (p *ports) expectsListener(dev *device, space mad.Space, dst netip.AddrPort) bool {
+	key := portKey{space, dst.Port()}
+	for id := range p.holders(key, true) {
+		if id.state == idBound && id.serves(dev, dst.Addr()) {
+			return true
+		}
+	}
+	return p.connections[key] > 0
+}

@@ -1,0 +1,170 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/transport/wire"
+	"github.com/goroce/goroce/verbs"
+)
+
+// A cmPath is what an ID's route says besides its addresses.
+type cmPath struct {
+	mtu          verbs.MTU
+	trafficClass uint8
+	life         uint8 // of a packet, as a code for 4.096 µs × 2^life
+}
+
+func (c *cmCall) resolveAddr(in *resolveArgs) error {
+	id, err := c.id(in.ID, idIdle, idBound)
+	dst, badDst := in.Dst.decode()
+	if err = cmp.Or(err, badDst); err != nil {
+		return err
+	}
+	src, localhost := netip.AddrPortFrom(netip.IPv6Unspecified(), 0), netip.IPv6Loopback()
+	if dst.Addr().Is4() {
+		src, localhost = netip.AddrPortFrom(netip.IPv4Unspecified(), 0), loopback4
+	}
+	if id.state == idBound {
+		src = id.src
+	} else if in.Src.Family != 0 {
+		src, err = in.Src.decode()
+	}
+	if err == nil && src.Addr().Is4() != dst.Addr().Is4() {
+		err = failure(unix.EINVAL, "the source %v and the destination %v differ in IP version", src, dst)
+	}
+	if dst.Addr().IsUnspecified() {
+		dst = netip.AddrPortFrom(localhost, dst.Port())
+	}
+	if err == nil && id.state == idIdle {
+		err = id.bind(src, in.Src.scope(), dst)
+	}
+	if err != nil {
+		return err
+	}
+	id.dst, id.scope = dst, cmp.Or(id.scope, in.Dst.scope())
+	dev := id.route(dst.Addr())
+	switch {
+	case dev == nil:
+		id.failResolution(failure(unix.ENODEV, "there is no device that reaches %v: give goroce run -addr with an address of that network", dst.Addr()))
+	case id.space == spaceIPoIB:
+		id.failResolution(errIPoIB)
+	default:
+		return id.resolve(dev, time.Duration(in.Timeout)*time.Millisecond)
+	}
+	return nil
+}
+
+// resolve fails at once if it needs a route to choose the device, and there is none. A host that is
+// absent has until the timeout to appear.
+func (id *cmID) resolve(dev *device, timeout time.Duration) error {
+	switch err := dev.lookFor(id.findPeer(dev)); {
+	case err == nil:
+		id.setDevice(dev)
+	case errors.Is(err, unix.ENETUNREACH) && id.dev == nil:
+		return err
+	default:
+		id.state = idResolving
+		id.timer = time.AfterFunc(timeout, func() { id.manager.host.later(func() { id.resolveAgain(dev) }) })
+	}
+	return nil
+}
+
+func (id *cmID) resolveAgain(dev *device) {
+	if id.destroyed {
+		return
+	}
+	if err := dev.resolve(id.findPeer(dev)); err != nil {
+		id.failResolution(err)
+	} else {
+		id.setDevice(dev)
+	}
+}
+
+func (id *cmID) failResolution(err error) {
+	id.channel.report("rdma_resolve_addr failed with %s: %v", unix.ErrnoName(errnoOf(err)), err)
+	id.state = idBound
+	id.raise(newEvent(eventAddrError, -int32(errnoOf(err))))
+}
+
+// setDevice ends the resolution of an address.
+func (id *cmID) setDevice(dev *device) {
+	if ip, dst := dev.ip(), id.dst.Addr(); id.src.Addr().IsUnspecified() {
+		if id.manager.host.deviceAt(dst) != nil {
+			ip = dst
+		} else if dst.Is4In6() {
+			ip = netip.AddrFrom16(ip.As16())
+		}
+		id.src = netip.AddrPortFrom(ip, id.src.Port())
+	}
+	id.dev, id.peer, id.state = dev, id.findPeer(dev), idAddrResolved
+	id.raise(newEvent(eventAddrResolved, 0))
+}
+
+// resolveService would ask a subnet administrator.
+func (c *cmCall) resolveService(in *justHandle) error {
+	id, err := c.id(in.Handle, idBound)
+	switch {
+	case err != nil:
+		return err
+	case id.dev == nil:
+		return failure(unix.EINVAL, "RAI_SA needs an ID that is bound to a device's address")
+	}
+	return failure(unix.EOPNOTSUPP, "RAI_SA is for InfiniBand, and the device is RoCE: use RAI_DNS")
+}
+
+func (c *cmCall) resolveRoute(in *valueArgs) error {
+	const usualLife = 16 // Linux's for RoCE, which makes the ACK timeout 537 ms
+	id, err := c.id(in.ID, idAddrResolved)
+	switch {
+	case err != nil:
+		return err
+	case in.Value == 0:
+		return failure(unix.EINVAL, "timeout_ms is 0")
+	}
+	path := cmPath{mtu: id.dev.Port().ActiveMTU, trafficClass: id.typeOfService, life: usualLife}
+	if id.ackTimeout > 0 {
+		path.life = id.ackTimeout - 1
+	}
+	id.setRoute(path)
+	return nil
+}
+
+func (id *cmID) setRoute(path cmPath) {
+	id.cmPath, id.state = path, idRouteResolved
+	id.raise(newEvent(eventRouteResolved, 0))
+}
+
+const hopLimit = 64
+
+func (c *cmCall) queryRoute(in *idArgs) error {
+	const exactly = 2
+	id, err := c.id(in.ID)
+	if err != nil {
+		return err
+	}
+	out := routeResponse{Src: encodeSockaddr(id.src, id.scope), Dst: encodeSockaddr(id.dst, id.scope)}
+	out.Dst.Family = out.Src.Family // even before there is a destination
+	if id.dev != nil {
+		out.DeviceIndex = int32(slices.Index(c.manager.host.devices, id.dev))
+		out.NodeGUID, out.Port, out.Path = id.dev.guid(), 1, pathRecord{
+			Src: id.dev.ip().As16(), Dst: id.peer.Addr().As16(), Reversible: 1, MTU: uint32(mtuCode(id.mtu)), PKey: wire.DefaultPKey,
+			HopLimit: hopLimit, TrafficClass: id.trafficClass, Paths: 1,
+			MTUSelector: exactly, RateSelector: exactly, LifeSelector: exactly, Life: id.life,
+		}
+		out.Paths = uint32(flag(id.peer.IsValid() && id.state != idAddrResolved && (id.typ != verbs.UD || !id.passive)))
+	}
+	return store(c.caller, in.Response, c.room, out)
+}
+
+// pathTo returns the address that the program will give a QP or an AH.
+func (id *cmID) pathTo(ip netip.Addr) ahAttr {
+	return ahAttr{GID: ip.As16(), HopLimit: hopLimit, TrafficClass: id.trafficClass, Global: 1, Port: 1}
+}
