@@ -24,7 +24,7 @@ func (h *Host) sendNetlink(socket *unix.Stat_t, request []byte) (ours bool, err 
 
 // machine describes the host for as long as its lock is held.
 func (h *Host) machine() *nldev.Machine {
-	m := &nldev.Machine{CM: nldev.File{Name: "rdma_cm", Number: cmPlaceholder, ABI: cmABI}}
+	m := &nldev.Machine{CM: nldev.File{Name: "rdma_cm", ABI: cmABI}} // without a number, or librdmacm would try /dev/char when an open fails
 	for i, d := range h.devices {
 		attr, _ := d.asProgram().queryDevice(nil) // it never fails
 		port := d.portAttributes()

@@ -8,15 +8,19 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/process"
 )
 
 // A run has two processes of its own:
 //
-//   - The front is the one that the user started. It passes signals on, and ends as the command does.
+//   - The front is the one that the user started. It passes signals on, and ends as the command does,
+//     which may be before a daemon has.
 //   - The supervisor has the devices, and starts the command. It stays for as long as any
 //     descendant does, and is their ancestor throughout, which Linux may require of a process that
 //     reads another's memory.
@@ -33,7 +37,7 @@ func run(args []string) (exitCode int) {
 	if len(args) > 2 && args[0] == mounterFlag {
 		return mountAndExec(args[1], args[2:])
 	}
-	socket := 0
+	signals, socket := catchSignals(), 0
 	if len(args) > 0 && strings.HasPrefix(args[0], supervisorFlag) {
 		socket, _ = strconv.Atoi(args[0][len(supervisorFlag):]) // startSupervisor wrote it
 		args = args[1:]
@@ -46,9 +50,10 @@ func run(args []string) (exitCode int) {
 	case err != nil:
 		return fail(fmt.Errorf("run: %w (see goroce run -h)", err))
 	case socket != 0:
-		return supervise(os.NewFile(uintptr(socket), "front"), o)
+		supervise(os.NewFile(uintptr(socket), "front"), signals, o)
+		return 0
 	}
-	return front(args)
+	return front(signals, args)
 }
 
 // startSupervisor returns it, and the socket to it.
@@ -64,24 +69,49 @@ func startSupervisor(args []string) (*exec.Cmd, *os.File, error) {
 	return cmd, os.NewFile(uintptr(ends[0]), "supervisor"), cmd.Start()
 }
 
-func front(args []string) (exitCode int) {
-	signals, inherited := catchSignals(), inheritedFiles()
+func front(signals <-chan os.Signal, args []string) (exitCode int) {
+	inherited := inheritedFiles()
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fail(err)
+	}
 	cmd, supervisor, err := startSupervisor(args)
 	if err != nil {
 		return fail(err)
 	}
-	letGo(inherited...)
-	status, err := reportSignals(signals, supervisor)
+	detach(inherited...)
+	end, err := reportSignals(signals, func() []unix.Signal { return takeCaught(signals) }, supervisor)
+	var own unix.WaitStatus
+	if !end.Stays { // waiting also makes the command's CPU time ours
+		_, _ = unix.Wait4(cmd.Process.Pid, &own, 0, nil) // Go's handlers have it restarted
+	}
 	if err != nil {
-		// A signal to the group ends a supervisor that has only just started, as it would the command.
-		_, _ = unix.Wait4(cmd.Process.Pid, &status, 0, nil) // Go's handlers have it restarted
-		if !status.Signaled() || status.Signal() == unix.SIGKILL {
-			return fail(errors.New("the supervisor has been killed"))
+		// A signal ends a supervisor that has not started the command yet, as it would the command.
+		end.Status = own
+		killed := killOrphans()
+		if killed > 0 || !own.Signaled() || own.Signal() == unix.SIGKILL {
+			return fail(fmt.Errorf("the supervisor has been killed, and the devices have gone with it: %d processes of the run have been killed too", killed))
 		}
 	}
-	if status.Signaled() {
-		dieOf(status.Signal())
-		return 128 + int(status.Signal()) // the first process of a container cannot be killed so
+	if end.Status.Signaled() {
+		dieOf(end.Status.Signal())
+		return 128 + int(end.Status.Signal()) // the first process of a container cannot be killed so
 	}
-	return status.ExitStatus()
+	return end.Status.ExitStatus()
+}
+
+// killOrphans ends the processes that a supervisor has left, which would wait for their device for
+// ever. They are told by their filter from any children that this process had before it was goroce.
+func killOrphans() (killed int) {
+	self := process.Thread(os.Getpid())
+	for {
+		orphans := slices.DeleteFunc(self.Children(), func(child process.Thread) bool { return child.Filters() <= self.Filters() })
+		orphans = slices.DeleteFunc(orphans, func(child process.Thread) bool { return unix.Kill(int(child), unix.SIGKILL) != nil })
+		if len(orphans) == 0 {
+			return killed
+		}
+		for _, child := range orphans { // whose own children are ours next
+			_, _ = unix.Wait4(int(child), nil, unix.WALL, nil) // as above
+		}
+		killed += len(orphans)
+	}
 }

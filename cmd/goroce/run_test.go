@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/goroce/goroce/cmd/goroce/internal/sigdefault"
 	"github.com/goroce/goroce/verbs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -25,9 +26,14 @@ func TestMain(m *testing.M) {
 	switch args := os.Args[1:]; {
 	case len(args) > 0 && args[0] == "run":
 		os.Exit(dispatch(args))
+	case len(args) > 0 && args[0] == "ordinary-calls":
+		os.Exit(makeOrdinaryCalls())
+	case len(args) > 0 && args[0] == "adopt-orphans":
+		os.Exit(runAsSubreaper(args[1:]))
 	case len(args) > 0 && args[0] == "die-of-SIGXCPU":
 		dieOf(unix.SIGXCPU)
 	default:
+		sigdefault.End()
 		m.Run()
 	}
 }

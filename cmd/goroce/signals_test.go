@@ -9,74 +9,73 @@ import (
 	"os/signal"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
 
-// A stoppedReader stands for a process that does not run until it is continued.
-type stoppedReader struct {
-	net.Conn
-	until time.Time
+// A signaled stands for the signals of a process. Linux has given it those that are pending, but its
+// goroutines see them only once it looks.
+type signaled struct {
+	caught  chan os.Signal
+	pending chan unix.Signal
 }
 
-func (r stoppedReader) Read(b []byte) (int, error) {
-	n, err := r.Conn.Read(b)
-	time.Sleep(time.Until(r.until))
-	return n, err
+func (p signaled) take() (signals []unix.Signal) {
+	for len(p.pending) > 0 {
+		signals = append(signals, <-p.pending)
+	}
+	return signals
 }
 
 func TestOnlySignalsThatTheCommandLacksAreForwarded(t *testing.T) {
-	type receiver string
-	const front, supervisor receiver = "front", "supervisor"
 	type step struct {
-		after  time.Duration
-		to     receiver
-		signal unix.Signal
+		signal        unix.Signal
+		noticedBy     string
+		pendingInBoth bool
 	}
-	const usr, term, ms = unix.SIGUSR1, unix.SIGTERM, time.Millisecond
+	const usr, term, front, supervisor = unix.SIGUSR1, unix.SIGTERM, "front", "supervisor"
 	for name, c := range map[string]struct {
-		frontStops time.Duration
-		steps      []step
-		want       []unix.Signal
+		steps []step
+		want  []unix.Signal
 	}{
-		"to the front, in order":   {0, []step{{0, front, term}, {0, front, usr}, {0, front, term}}, []unix.Signal{term, usr, term}},
-		"the supervisor is late":   {0, []step{{0, front, usr}, {40 * ms, supervisor, usr}}, nil},
-		"the front is late":        {0, []step{{0, supervisor, usr}, {40 * ms, front, usr}}, nil},
-		"the front is stopped":     {time.Hour, []step{{0, supervisor, usr}, {time.Hour + ms, front, usr}}, nil},
-		"twice to the group":       {0, []step{{0, supervisor, usr}, {0, supervisor, usr}, {0, front, usr}, {0, front, usr}}, nil},
-		"group, then front":        {0, []step{{0, supervisor, usr}, {0, front, usr}, {0, front, usr}}, []unix.Signal{usr}},
-		"different signals":        {0, []step{{0, supervisor, usr}, {0, front, term}}, []unix.Signal{term}},
-		"to one, then the other":   {0, []step{{0, supervisor, usr}, {100 * ms, front, usr}}, []unix.Signal{usr}},
-		"the front's two are one":  {0, []step{{0, supervisor, usr}, {0, supervisor, usr}, {0, front, usr}, {100 * ms, front, usr}}, []unix.Signal{usr}},
-		"to the group, then again": {0, []step{{0, supervisor, usr}, {0, front, usr}, {45 * ms, supervisor, usr}, {10 * ms, front, usr}}, nil},
+		"to the front, in order":      {[]step{{term, front, false}, {usr, front, false}, {term, front, false}}, []unix.Signal{term, usr, term}},
+		"the supervisor is late":      {[]step{{usr, front, true}}, nil},
+		"the front is late":           {[]step{{usr, supervisor, true}}, nil},
+		"twice to the group":          {[]step{{usr, supervisor, true}, {usr, front, true}}, nil},
+		"to the group, then to front": {[]step{{usr, front, true}, {usr, front, false}}, []unix.Signal{usr}},
+		"different signals":           {[]step{{usr, supervisor, true}, {term, front, false}}, []unix.Signal{term}},
+		"to one, then the other":      {[]step{{usr, supervisor, false}, {usr, front, false}}, []unix.Signal{usr}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				frontsEnd, supervisorsEnd := net.Pipe()
-				m, caught := &signalMatcher{front: supervisorsEnd}, make(chan os.Signal)
-				defer close(caught)
+				f, s := signaled{make(chan os.Signal), make(chan unix.Signal, 1)}, signaled{make(chan os.Signal), make(chan unix.Signal, 1)}
 				go func() {
-					_, err := reportSignals(caught, stoppedReader{frontsEnd, time.Now().Add(c.frontStops)})
+					_, err := reportSignals(f.caught, f.take, frontsEnd)
 					assert.ErrorIs(t, err, io.ErrClosedPipe)
 				}()
 				var sent []unix.Signal
-				go m.forward(func(s unix.Signal, wentToGroup bool) {
+				done := make(chan struct{})
+				defer close(done)
+				go newRelay(supervisorsEnd, s.caught, s.take).forward(done, func(s unix.Signal, wentToGroup bool) {
 					if !wentToGroup {
 						sent = append(sent, s)
 					}
 				})
-				for _, s := range c.steps {
-					if time.Sleep(s.after); s.to == front {
-						caught <- s.signal
-					} else {
-						m.note(s.signal)
+				for _, step := range c.steps {
+					first, other := f, s
+					if step.noticedBy == supervisor {
+						first, other = s, f
 					}
+					if step.pendingInBoth {
+						other.pending <- step.signal
+					}
+					first.caught <- step.signal
+					synctest.Wait()
+					require.Empty(t, other.pending)
 				}
-				time.Sleep(time.Minute)
-				synctest.Wait()
 				require.NoError(t, frontsEnd.Close())
 				synctest.Wait()
 				assert.Equal(t, append(c.want, unix.SIGKILL), sent)

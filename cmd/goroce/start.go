@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,6 +25,17 @@ func asShellWould(execute func(path string, args []string) error, path string, a
 	return err
 }
 
+// lookPath searches as execvp does, also where PATH is not set.
+func lookPath(name string) (path string, err error) {
+	if _, set := os.LookupEnv("PATH"); set || strings.Contains(name, "/") {
+		return exec.LookPath(name)
+	}
+	if path, err = exec.LookPath("/bin/" + name); err == nil {
+		return path, nil
+	}
+	return exec.LookPath("/usr/bin/" + name)
+}
+
 // start returns the command's process ID, or else the exit code that a shell would give. The
 // command has every descriptor that this process inherited, as make's job server needs.
 func (m *machine) start(args []string) (pid, exitCode int, err error) {
@@ -32,7 +44,7 @@ func (m *machine) start(args []string) (pid, exitCode int, err error) {
 		if m.options.sysfs {
 			throughMounter(cmd)
 		}
-		if err := m.Start(cmd, m.options.static); err != nil && m.options.sysfs {
+		if err := m.Start(cmd, m.options.static); m.options.sysfs && errors.As(err, new(*fs.PathError)) {
 			return fmt.Errorf("-sysfs needs a namespace of its own, which is forbidden here: %s", err.Error())
 		} else if err != nil {
 			return err
@@ -40,7 +52,7 @@ func (m *machine) start(args []string) (pid, exitCode int, err error) {
 		pid = cmd.Process.Pid
 		return cmd.Process.Release()
 	}
-	path, err := exec.LookPath(args[0])
+	path, err := lookPath(args[0])
 	if err == nil || errors.Is(err, exec.ErrDot) {
 		err = asShellWould(try, path, args)
 	}

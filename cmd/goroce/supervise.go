@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"strconv"
 	"sync"
 
@@ -18,57 +17,62 @@ import (
 
 // supervise runs the command, tells the front how it has ended, and returns once every
 // descendant has.
-func supervise(front *os.File, o *options) (exitCode int) {
-	signals, inherited := catchSignals(), inheritedFiles()
+func supervise(front *os.File, signals <-chan os.Signal, o *options) {
+	relay, inherited := newRelay(front, signals, func() []unix.Signal { return takeCaught(signals) }), inheritedFiles()
 	reports := newReporter(map[bool]io.Writer{false: stderr, true: io.Discard}[o.quiet])
-	finish := func(status unix.WaitStatus, err error) int {
+	finish := func(end ending, err error) {
 		reports.summarize()
 		err = errors.Join(err, o.flushStderr())
 		if err != nil {
-			status = max(status, unix.WaitStatus(fail(err)<<8))
+			end.Status = max(end.Status, unix.WaitStatus(fail(err)<<8))
 		}
-		_ = binary.Write(front, binary.NativeEndian, status) // it may have been killed
-		return 0
+		_ = binary.Write(front, binary.NativeEndian, end) // it may have been killed
 	}
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return finish(0, err)
-	}
-	m, err := newMachine(o, reports.report)
+
+	var m *machine
+	var err error
+	relay.forward(inBackground(func() {
+		if err = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err == nil {
+			m, err = newMachine(o, reports.report)
+		}
+	}), func(s unix.Signal, _ bool) { dieOf(s) }) // as a command would that has only just started
 	if err != nil {
-		return finish(0, err)
+		finish(ending{}, err)
+		return
 	}
-	takeCaught(signals) // the command has missed these, so the front's are passed on
 	pid, exitCode, err := m.start(o.command)
 	if err != nil {
-		return finish(unix.WaitStatus(exitCode<<8), errors.Join(err, m.Close()))
+		finish(ending{Status: unix.WaitStatus(exitCode << 8)}, errors.Join(err, m.Close()))
+		return
 	}
-	// One that came during the start is passed on too, unless the command may be handling it.
-	inDoubt := slices.DeleteFunc(takeCaught(signals), func(s unix.Signal) bool { return !process.Thread(pid).Catches(s) })
-	letGo(inherited...)
+	relay.forget(func(s unix.Signal) bool { return !process.Thread(pid).Catches(s) }) // a second one then changes nothing
+	detach(inherited...)
 	shortenTimeSlices()
-	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
+	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 
-	command, matcher := &command{pid: pid}, &signalMatcher{front: front}
-	for _, s := range inDoubt {
-		matcher.note(s)
-	}
-	go func() {
-		for s := range signals {
-			matcher.note(s.(unix.Signal))
+	command := &command{pid: pid}
+	relay.forward(inBackground(func() {
+		end := ending{Status: command.wait()}
+		end.Stays = !reap(unix.WNOHANG)
+		if end.Stays {
+			finish(end, m.writeRecords(m.fabric.Ports()))
+			if !o.keepsStderr() {
+				detach(unix.Stderr)
+			}
+			reap(0)
 		}
-	}()
-	go matcher.forward(command.signal)
+		finish(end, m.stop())
+	}), command.signal)
+}
 
-	status := command.wait()
-	if reap(unix.WNOHANG) {
-		return finish(status, m.stop())
-	}
-	finish(status, m.writeRecords(m.fabric.Ports()))
-	if !o.keepsStderr() {
-		letGo(unix.Stderr)
-	}
-	reap(0)
-	return finish(0, m.stop())
+// inBackground returns a channel that is closed once f has returned.
+func inBackground(f func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	return done
 }
 
 // inheritedFiles returns the descriptors that the command will get, but for stderr.
@@ -83,9 +87,9 @@ func inheritedFiles() (fds []int) {
 	return fds
 }
 
-// letGo puts /dev/null in the place of each descriptor, so that a pipe which the command was given
+// detach puts /dev/null in the place of each descriptor, so that a pipe which the command was given
 // ends when the command closes it.
-func letGo(fds ...int) {
+func detach(fds ...int) {
 	if null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
 		for _, fd := range fds {
 			_ = unix.Dup3(null, fd, 0) // both are open

@@ -37,7 +37,7 @@ var layers = [][]string{
 	{"cm", "uverbs/..."},
 	{"verbs/verbstest"},
 	{"cm/rsocket"},
-	{"internal/rig", "cmd/goroce", "bench/...", "examples/...", "interop/..."},
+	{"internal/rig", "cmd/goroce/...", "bench/...", "examples/...", "interop/..."},
 	{"internal/api", "internal/fuzz", "internal/hardening"},
 }
 

@@ -35,3 +35,24 @@ func (t Thread) Sees(path string) bool {
 	theirs, _ := os.Stat(t.path("root") + path)
 	return os.SameFile(ours, theirs)
 }
+
+// Filters returns the number of the thread's seccomp filters.
+func (t Thread) Filters() int {
+	field, _ := t.fields("status")
+	n, _ := strconv.Atoi(field("Seccomp_filters")) // one that has gone has none
+	return n
+}
+
+// Children returns the processes whose parent is the one that the thread leads.
+func (t Thread) Children() (children []Thread) {
+	entries, _ := os.ReadDir("/proc") // without it, nothing else works
+	for _, e := range entries {
+		if pid, err := strconv.Atoi(e.Name()); err == nil {
+			field, _ := Thread(pid).fields("status") // one that has gone has no parent
+			if field("PPid") == strconv.Itoa(int(t)) {
+				children = append(children, Thread(pid))
+			}
+		}
+	}
+	return children
+}
