@@ -22,7 +22,8 @@ import (
 // on unless the supervisor, which is in the group too, has got them as well. Nothing is timed: by
 // the time one of the two can look, Linux has signaled the other.
 
-// Linux gives a process's signals to its first thread, which so sees each before it goes on.
+// Linux gives a process's signals to its first thread. So that one, which runs main, has handled
+// each before it looks for it.
 func init() { runtime.LockOSThread() }
 
 // catchSignals takes those that are passed on to the command, but for any that this process was

@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/goroce/goroce/internal/process"
 	"golang.org/x/sys/unix"
@@ -29,17 +30,16 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 		_ = binary.Write(front, binary.NativeEndian, end) // it may have been killed
 	}
 
-	var m *machine
-	var err error
-	relay.forward(inBackground(func() {
-		if err = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err == nil {
-			m, err = newMachine(o, reports.report)
-		}
-	}), func(s unix.Signal, _ bool) { dieOf(s) }) // as a command would that has only just started
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		finish(ending{}, err)
+		return
+	}
+	m, err := newMachine(o, reports.report)
 	if err != nil {
 		finish(ending{}, err)
 		return
 	}
+	relay.forget(func(unix.Signal) bool { return true })
 	pid, exitCode, err := m.start(o.command)
 	if err != nil {
 		finish(ending{Status: unix.WaitStatus(exitCode << 8)}, errors.Join(err, m.Close()))
@@ -51,7 +51,9 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 
 	command := &command{pid: pid}
-	relay.forward(inBackground(func() {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
 		end := ending{Status: command.wait()}
 		end.Stays = !reap(unix.WNOHANG)
 		if end.Stays {
@@ -62,17 +64,8 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 			reap(0)
 		}
 		finish(end, m.stop())
-	}), command.signal)
-}
-
-// inBackground returns a channel that is closed once f has returned.
-func inBackground(f func()) <-chan struct{} {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		f()
 	}()
-	return done
+	relay.forward(done, command.signal)
 }
 
 // inheritedFiles returns the descriptors that the command will get, but for stderr.
@@ -112,7 +105,7 @@ type command struct {
 	pid int
 
 	mu    sync.Mutex
-	ended bool
+	ended time.Time // or zero
 }
 
 // wait also collects the orphans that end meanwhile.
@@ -122,7 +115,7 @@ func (c *command) wait() (status unix.WaitStatus) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ended = true
+	c.ended = time.Now()
 	return status
 }
 
@@ -130,7 +123,11 @@ func (c *command) wait() (status unix.WaitStatus) {
 func (c *command) signal(s unix.Signal, wentToGroup bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if group, _ := unix.Getpgid(c.pid); !c.ended && (!wentToGroup || group != unix.Getpgrp()) {
-		_ = unix.Kill(c.pid, s) // it may just have ended
+	group, _ := unix.Getpgid(c.pid) // it may just have ended, which does no harm here or below
+	switch {
+	case c.ended.IsZero() && (!wentToGroup || group != unix.Getpgrp()):
+		_ = unix.Kill(c.pid, s)
+	case !c.ended.IsZero() && time.Since(c.ended) > time.Second && s != unix.SIGKILL:
+		dieOf(s) // the front is still there, so we are waiting for a reader of the capture or of stderr
 	}
 }

@@ -89,16 +89,16 @@ func TestAKilledSupervisorTakesTheRunWithIt(t *testing.T) {
 	assert.EqualError(t, cmd.Wait(), "exit status 125")
 }
 
-// The supervisor waits for a reader of the capture, and so the command has not started.
-func TestASignalBeforeTheCommandEndsTheRunAsItWouldThat(t *testing.T) {
+func TestAnEarlySignalEndsTheRunAsItWouldTheCommand(t *testing.T) {
 	for _, s := range []unix.Signal{unix.SIGUSR1, unix.SIGQUIT, unix.SIGINT} {
 		for _, sign := range []int{1, -1} {
 			blockOnly(t, 0)
 			var out strings.Builder
-			cmd := goroce(t, "-capture", "pipe", "true")
+			cmd := goroce(t, "sleep", "3600")
 			cmd.Stderr, cmd.SysProcAttr = &out, &syscall.SysProcAttr{Setsid: true}
-			require.NoError(t, errors.Join(unix.Mkfifo(cmd.Dir+"/pipe", 0o600), cmd.Start()))
-			for !startedUp(cmd.Process.Pid) {
+			require.NoError(t, cmd.Start())
+			front := process.Thread(cmd.Process.Pid)
+			for !startedUp(front) || sign < 0 && !slices.ContainsFunc(front.Children(), isSupervisor) {
 				runtime.Gosched()
 			}
 			require.NoError(t, unix.Kill(sign*cmd.Process.Pid, s))
@@ -108,11 +108,25 @@ func TestASignalBeforeTheCommandEndsTheRunAsItWouldThat(t *testing.T) {
 	}
 }
 
-// startedUp reports whether the front and the supervisor are both past the start of Go's runtime,
-// which does not catch SIGCONT.
-func startedUp(front int) bool {
-	return process.Thread(front).Catches(unix.SIGCONT) && slices.ContainsFunc(process.Thread(front).Children(), func(child process.Thread) bool {
-		arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", child))
-		return strings.HasPrefix(string(arguments), supervisorName) && child.Catches(unix.SIGCONT)
-	})
+// startedUp reports whether one of goroce's processes is past the start of Go's runtime, which does
+// not catch SIGCONT.
+func startedUp(p process.Thread) bool { return p.Catches(unix.SIGCONT) }
+
+func isSupervisor(p process.Thread) bool {
+	arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p))
+	return strings.HasPrefix(string(arguments), supervisorName) && startedUp(p)
+}
+
+func TestASignalEndsARunThatWaitsForAReader(t *testing.T) {
+	cmd := goroce(t, "-capture", "pipe", "sh", "-c", `trap "" TERM; echo ready`)
+	out, err := cmd.StdoutPipe()
+	require.NoError(t, errors.Join(err, unix.Mkfifo(cmd.Dir+"/pipe", 0o600), cmd.Start()))
+	_, err = io.ReadAll(out)
+	require.NoError(t, err)
+	go func() {
+		for cmd.Process.Signal(unix.SIGTERM) == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}()
+	assert.EqualError(t, cmd.Wait(), "signal: terminated")
 }
