@@ -3,7 +3,6 @@
 package uverbs
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -106,13 +105,7 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 	}
 	h.devices = append(h.devices, d)
 	h.cm.takeRequests(d)
-	h.running.Go(func() {
-		for e, err := dev.NextEvent(context.Background()); err == nil; e, err = dev.NextEvent(context.Background()) {
-			h.mu.Lock()
-			h.onEvent(d, e)
-			h.mu.Unlock()
-		}
-	})
+	dev.DivertEvents(func(e verbs.Event) { h.later(func() { h.onEvent(d, e) }) })
 	return dev, nil
 }
 

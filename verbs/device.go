@@ -70,6 +70,7 @@ type Device struct {
 	observer *observe.Device
 	objects  registry
 	events   *mailbox.Box[Event, Event]
+	divert   func(Event) // or nil
 	groups   groups
 	closing  closing
 
@@ -153,7 +154,7 @@ func (d *Device) unplug(cause error) error {
 			r.stop(cause)
 		}
 	}
-	d.events.Put(Event{Type: EventDeviceFatal, Cause: cause})
+	d.queueEvent(Event{}, Event{Type: EventDeviceFatal, Cause: cause})
 	return d.link.Close()
 }
 

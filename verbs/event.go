@@ -90,6 +90,15 @@ func (d *Device) raiser(about Event) qp.Raiser {
 		key.Type = t
 		e := key
 		e.Cause = cause
+		d.queueEvent(key, e)
+	}
+}
+
+// queueEvent discards an unread event with the same key, unless that is zero.
+func (d *Device) queueEvent(key, e Event) {
+	if d.divert != nil {
+		d.divert(e)
+	} else {
 		d.events.Replace(key, e)
 	}
 }
@@ -111,7 +120,7 @@ func (d *Device) Raise(e Event) error {
 		if err := d.objects.usable(about); err != nil {
 			return err
 		}
-		d.events.Put(e)
+		d.queueEvent(Event{}, e)
 		return nil
 	})
 }

@@ -14,6 +14,11 @@ func (d *Device) ConnectionManager() *ibcm.Manager { return orZero(d).cm }
 // need it, and it may change with any release.
 func (d *Device) Observer() *observe.Device { return orZero(d).observer }
 
+// DivertEvents has f given every event in place of [Device.NextEvent], for package uverbs. f may be called
+// with the device's lock, and must not block. Call this before any other use of the device.
+// Programs do not need it, and it may change with any release.
+func (d *Device) DivertEvents(f func(Event)) { orZero(d).divert = f }
+
 // Protocol returns the QP as package qp has it, for packages cm and verbstest. Programs do
 // not need it. What is done through it skips this package's checks.
 func (q *QP) Protocol() *qp.QP { return orZero(q).protocol }

@@ -115,13 +115,31 @@ static void ask_about_srq(void)
 	printf("its limit then: %u\n", attr.srq_limit);
 }
 
+static void drain(struct ibv_qp *qp)
+{
+	MUST(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1}, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
+	while (query(qp).sq_draining)
+		sched_yield();
+}
+
 static void ask_about_qp(void)
 {
 	struct ibv_async_event event;
 	struct ibv_qp *qp = new_loop(new_cq(7, NULL));
 	answer_call("no asynchronous event", ibv_get_async_event(context, &event));
-	MUST(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1}, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
+	drain(qp);
 	answer_event("a QP in SQD", qp);
+
+	for (int i = 0; i < 1000; i++) {
+		MUST(!move_to(qp, IBV_QPS_RTS));
+		drain(qp);
+	}
+	for (int i = 0; i < 1000; i++) {
+		await_input(context->async_fd);
+		MUST(!ibv_get_async_event(context, &event));
+		ibv_ack_async_event(&event);
+	}
+	answer_whether("1000 drains in a row have more events than that", has_input(context->async_fd));
 
 	qp = new_loop(new_cq(1, NULL));
 	for (int i = 0; i < 2; i++)
@@ -130,7 +148,7 @@ static void ask_about_qp(void)
 	MUST(!ibv_destroy_qp(qp));
 
 	qp = new_loop(new_cq(7, NULL));
-	MUST(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1}, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
+	drain(qp);
 	await_input(context->async_fd);
 	MUST(!ibv_destroy_qp(qp));
 	answer_whether("an unread event outlasts its QP", has_input(context->async_fd));

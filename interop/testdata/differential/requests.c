@@ -44,20 +44,20 @@ static void ask_about_arguments(void)
 	TRY("a WRITE to a QP that has gone", IBV_WR_RDMA_WRITE, ibv_destroy_qp(b));
 }
 
-static struct ibv_qp_ex *new_extended_loop(uint64_t operations)
+static struct ibv_qp_ex *new_extended_qp(uint64_t operations)
 {
 	struct ibv_cq *cq = new_cq(7, NULL);
 	struct ibv_qp *qp = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
 		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {7, 7, 1, 1, 64}, .sq_sig_all = 1, .pd = pd,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, .send_ops_flags = operations});
 	MUST(qp);
-	bring(qp, IBV_QPS_RTS, qp->qp_num);
+	connect_qps(qp, new_qp(IBV_QPT_RC, cq));
 	return ibv_qp_to_qp_ex(qp);
 }
 
 static void ask_about_newer_posts(void)
 {
-	struct ibv_qp_ex *qp = new_extended_loop(IBV_QP_EX_WITH_RDMA_WRITE);
+	struct ibv_qp_ex *qp = new_extended_qp(IBV_QP_EX_WITH_RDMA_WRITE);
 	ibv_wr_start(qp);
 	qp->wr_flags = IBV_SEND_INLINE;
 	ibv_wr_rdma_write(qp, remote->rkey, (uintptr_t)remote->addr);
@@ -65,6 +65,13 @@ static void ask_about_newer_posts(void)
 	MUST(!ibv_wr_complete(qp));
 	printf("inline data by ibv_wr_*: %s", ibv_wc_status_str(next_completion(qp->qp_base.send_cq).status));
 	printf(", %.7s\n", (char *)remote->addr);
+
+	qp = new_extended_qp(IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD);
+	ibv_wr_start(qp);
+	ibv_wr_atomic_fetch_add(qp, remote->rkey, (uintptr_t)remote->addr + 4, 1);
+	ibv_wr_set_sge(qp, local->lkey, (uintptr_t)local->addr, 8);
+	MUST(!ibv_wr_complete(qp));
+	printf("a misaligned atomic by ibv_wr_*: %s\n", ibv_wc_status_str(next_completion(qp->qp_base.send_cq).status));
 }
 
 static void answer_completion(const char *question, struct ibv_cq *cq)
@@ -140,6 +147,12 @@ static void ask_about_slots(void)
 	struct ibv_cq *cq = a->send_cq;
 	MUST(!move_to(a, IBV_QPS_RESET) && !ibv_destroy_qp(a));
 	printf("completions that outlast its reset and its end: %d\n", ibv_poll_cq(cq, 16, (struct ibv_wc[16]){0}));
+
+	new_pair(IBV_QPT_RC);
+	for (int i = 0; i < 7; i++)
+		MUST(!post_receive(b, (struct ibv_sge){0}) && !post(a, request(IBV_WR_SEND, NULL, NULL, 0)));
+	await_unpolled(b->recv_cq, 7);
+	answer_errno("a receive when a full queue's completions are unpolled", post_receive(b, (struct ibv_sge){0}));
 
 	new_pair(IBV_QPT_RC);
 	empty.send_flags = 0;
