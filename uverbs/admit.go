@@ -143,7 +143,7 @@ func checkProvider(mappings []process.Mapping) error {
 		in      fs.FS
 		pattern string
 	}{{beside, "libibverbs/"}, {beside, ""}, {root, "usr/lib*/libibverbs/"}, {root, "usr/lib/*/libibverbs/"}, {root, "usr/local/lib*/libibverbs/"}} {
-		if found, _ := fs.Glob(place.in, place.pattern+provider+"*"); len(found) > 0 { // the pattern is good
+		if found, _ := fs.Glob(place.in, place.pattern+provider+"*.so"); len(found) > 0 { // the pattern is good
 			return nil
 		}
 	}

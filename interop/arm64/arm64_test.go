@@ -79,6 +79,11 @@ var programTests = []string{
 	"TestLinuxsEventsAndErrors/127.0.0.1",
 	"TestCorrectProgramsHearNothing",
 	"TestADescendantNeedsNoEnvironment",
+	"TestLookingForADeviceChangesNothingElse",
+	"TestSignalsFailNoCallOfAProgramWithoutRDMA",
+	"TestLibibverbsWorksWhereverItIs",
+	"TestAStaticProgramFindsTheDeviceAndIsToldWhatItLacks",
+	"TestPostsNeedNoRoom/limit",
 }
 
 func TestOnArm64(t *testing.T) {

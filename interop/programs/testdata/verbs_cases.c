@@ -1,9 +1,12 @@
 // verbs_cases NAME does one thing, right or wrong, with two RC QPs of one device. It succeeds if
 // libibverbs has answered as it would on a card.
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -94,6 +97,36 @@ static void transfer(void)
 	for (int i = 0; i < SIZE; i++)
 		a.buf[i] = i % 251;
 	CHECK(run(IBV_WR_RDMA_WRITE, SIZE, b.mr->rkey) == IBV_WC_SUCCESS && !memcmp(a.buf, b.buf, SIZE));
+}
+
+// Each post must succeed, and send once.
+static void send_many(void)
+{
+	for (int i = 0; i < 3000; i++) {
+		receive(i, 0, sizeof i);
+		memcpy(a.buf, &i, sizeof i);
+		CHECK(run(IBV_WR_SEND, sizeof i, 0) == IBV_WC_SUCCESS && next(&b) == IBV_WC_SUCCESS && !memcmp(b.buf, &i, sizeof i));
+	}
+}
+
+// full_shm needs a small /dev/shm of its own.
+static void full_shm(void)
+{
+	struct statvfs shm;
+	pair();
+	int filler = open("/dev/shm", O_TMPFILE | O_RDWR, 0600);
+	CHECK(!fstatvfs(filler, &shm) && shm.f_blocks * shm.f_frsize <= 64 << 20);
+	while (write(filler, a.buf, SIZE) > 0) {
+	}
+	CHECK(errno == ENOSPC);
+	send_many();
+}
+
+static void no_file_size(void)
+{
+	pair();
+	CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}));
+	send_many();
 }
 
 static void last_byte(void)
@@ -274,7 +307,7 @@ int main(int argc, char **argv)
 {
 #define CASE(f) {#f, f}
 	static const struct test_case cases[] = {
-		CASE(transfer), CASE(last_byte), CASE(thread_and_fork), CASE(first_thread_exits), CASE(drain),
+		CASE(transfer), CASE(last_byte), CASE(thread_and_fork), CASE(first_thread_exits), CASE(drain), CASE(full_shm), CASE(no_file_size),
 		CASE(stale_rkey), CASE(short_receive),
 		CASE(missing_attribute), CASE(unmapped), CASE(early_post), CASE(different_mtus), CASE(overlap), CASE(region_in_use),
 		CASE(never_signaled), CASE(statuses), CASE(port_events), CASE(endless), CASE(announce_at_once), CASE(announce_when_done), {0},

@@ -1,0 +1,176 @@
+// trap_cases NAME checks that looking for a device has changed nothing else in this process, and
+// that signals fail none of its RDMA calls.
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "check.h"
+
+static struct ibv_context *open_device(void)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_context *context;
+	CHECK(devices && devices[0] && (context = ibv_open_device(devices[0])));
+	ibv_free_device_list(devices);
+	return context;
+}
+
+static void succeeds(pid_t child)
+{
+	int status;
+	CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+// The linker keeps the short ones in the ends of the long ones.
+static void strings(void)
+{
+	static const char *volatile const constants[] = {"/sys/class/infiniband", "/dev/infiniband", "infiniband", "and", "/%s", "abi_version", "verbs"};
+	enum { COUNT = sizeof constants / sizeof *constants };
+	char *before[COUNT];
+	for (int i = 0; i < COUNT; i++)
+		before[i] = strdup(constants[i]);
+	open_device();
+	for (int i = 0; i < COUNT; i++)
+		CHECK(!strcmp(before[i], constants[i]));
+}
+
+static volatile sig_atomic_t alarms;
+
+static void count_alarm(int signal) { alarms += signal == SIGALRM; }
+
+// The handler lacks SA_RESTART, as Python's and Perl's do.
+static void start_alarms(void)
+{
+	CHECK(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_alarm}, NULL));
+	ualarm(500, 500);
+}
+
+static void use_everything(void)
+{
+	struct ibv_context *context = open_device();
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct ibv_comp_channel *completions = ibv_create_comp_channel(context);
+	struct rdma_cm_id *id;
+	struct rdma_cm_event *event;
+	union ibv_gid gid;
+	CHECK(ibv_is_fork_initialized() == IBV_FORK_UNNEEDED);
+	CHECK(completions && !ibv_destroy_comp_channel(completions) && !ibv_query_gid(context, 1, 0, &gid));
+	CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) && !fcntl(channel->fd, F_SETFL, O_NONBLOCK));
+	CHECK(rdma_get_cm_event(channel, &event) && errno == EAGAIN);
+	CHECK(!rdma_destroy_id(id) && !ibv_close_device(context));
+	rdma_destroy_event_channel(channel);
+}
+
+// Each child's first call may find no device, and nothing may fail once one has.
+static void signals_from_the_start(void)
+{
+	for (int i = 0; i < 10; i++) {
+		pid_t child = fork();
+		if (child) {
+			succeeds(child);
+			continue;
+		}
+		start_alarms();
+		for (int found = 0; !found;)
+			ibv_get_device_list(&found);
+		for (alarms = 0; alarms < 100;)
+			use_everything();
+		exit(0);
+	}
+}
+
+// Each of these is hooked, and must answer as it did before.
+static void ordinary_calls(void)
+{
+	int ends[2], sockets[2];
+	char text[8] = "";
+	struct stat status;
+	open_device();
+	CHECK(!pipe(ends) && !socketpair(AF_UNIX, SOCK_DGRAM, 0, sockets));
+	errno = EDOM;
+	CHECK(write(ends[1], "pipe", 5) == 5 && read(ends[0], text, 8) == 5 && !strcmp(text, "pipe") && errno == EDOM);
+	CHECK(send(sockets[0], "socket", 7, 0) == 7 && recv(sockets[1], text, 8, 0) == 7 && !strcmp(text, "socket"));
+	CHECK(!fstat(ends[0], &status) && S_ISFIFO(status.st_mode));
+	CHECK(write(ends[0], "", 1) == -1 && errno == EBADF && write(-1, "", 1) == -1 && errno == EBADF);
+	CHECK(socket(AF_INET, SOCK_STREAM, 20) == -1 && errno == EPROTONOSUPPORT); // RDMA's number, in another family
+	CHECK(open("/dev/infinite", O_RDONLY) == -1 && errno == ENOENT && open("/", O_RDONLY) >= 0);
+	CHECK(!stat("/sys/class/net/lo", &status) && !strcmp(realpath("/sys/class", NULL), "/sys/class"));
+
+	start_alarms(); // a write that does block is still interrupted
+	while (write(ends[1], text, sizeof text) > 0) {
+	}
+	CHECK(errno == EINTR);
+}
+
+// A process that has found a device sees Linux's paths, and so does a command that it gives one to.
+static void paths(void)
+{
+	char *const list[] = {"test", "-d", "/sys/class/infiniband/rxe0/ports/1", NULL};
+	char line[32];
+	struct stat status;
+	pid_t child;
+	struct ibv_context *context = open_device();
+	FILE *layer = fopen("/sys/class/infiniband/rxe0/ports/1/link_layer", "r");
+	CHECK(layer && fgets(line, sizeof line, layer) && !strcmp(line, "Ethernet\n"));
+	CHECK(opendir("/sys/class/infiniband_verbs") && realpath("/sys/class/infiniband/rxe0", NULL));
+	CHECK(!stat("/dev/infiniband/rdma_cm", &status) && S_ISCHR(status.st_mode) && !access("/dev/infiniband/uverbs0", R_OK | W_OK));
+	CHECK(!fstat(context->cmd_fd, &status) && S_ISCHR(status.st_mode));
+	CHECK(access("/sys/class/infiniband/rxe9", F_OK) == -1 && errno == ENOENT);
+	CHECK(!posix_spawnp(&child, *list, NULL, NULL, list, environ));
+	succeeds(child);
+	CHECK(!execvp(*list, list));
+}
+
+static sem_t begun;
+
+static void note_unwinding(int **unwound) { **unwound = 1; }
+
+static void *wait_for_events(void *unwound)
+{
+	__attribute__((cleanup(note_unwinding))) int *as_a_destructor = unwound;
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_event *event;
+	CHECK(channel && !fcntl(channel->fd, F_SETFL, *as_a_destructor) && !sem_post(&begun));
+	while (rdma_get_cm_event(channel, &event) && errno == EAGAIN) {
+	}
+	exit(1);
+}
+
+// pthread_cancel unwinds a thread's whole stack, as C++ needs, whether it waits for events or polls.
+static void unwinding(void)
+{
+	CHECK(!sem_init(&begun, 0, 0));
+	for (int i = 0; i < 20; i++) {
+		pthread_t thread;
+		int flags_then_unwound = i % 2 * O_NONBLOCK;
+		CHECK(!pthread_create(&thread, NULL, wait_for_events, &flags_then_unwound) && !sem_wait(&begun) && !usleep(100 * i));
+		CHECK(!pthread_cancel(thread) && !pthread_join(thread, NULL) && flags_then_unwound == 1);
+	}
+}
+
+static void copied_descriptor(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id;
+	CHECK(channel && fcntl(channel->fd, F_GETFD) == FD_CLOEXEC && dup2(channel->fd, 200) == 200 && !close(channel->fd));
+	channel->fd = 200;
+	CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+}
+
+int main(int argc, char **argv)
+{
+#define CASE(f) {#f, f}
+	static const struct test_case cases[] = {
+		CASE(strings), CASE(signals_from_the_start), CASE(ordinary_calls), CASE(paths), CASE(unwinding), CASE(copied_descriptor), {0},
+	};
+	return run_case(cases, argc, argv);
+}
