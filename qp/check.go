@@ -46,18 +46,23 @@ func checkAccess(_ *Device, name string, access mr.Access) error {
 	return nil
 }
 
-func checkQKey(_ *Device, _ string, qkey wire.QKey) error { return CheckQKey(qkey) }
+func checkQKey(d *Device, _ string, qkey wire.QKey) error {
+	if d.allowsReserved {
+		return nil
+	}
+	return CheckQKey(qkey)
+}
 
 func checkQPN(d *Device, name string, n wire.QPN) error {
-	if d.anyDestQPN {
+	if d.allowsReserved {
 		return nil
 	}
 	return CheckQPN(name, n)
 }
 
-// AllowAnyDestQPN lets QPs be connected to numbers that no program's QP can have, as Linux does.
-// Call it before the device has any.
-func (d *Device) AllowAnyDestQPN() { d.anyDestQPN = true }
+// AllowReserved has Modify take any DestQPN and QKey, for a caller that applies Linux's rules to
+// them. Call it before the device has QPs.
+func (d *Device) AllowReserved() { d.allowsReserved = true }
 
 func (d *Device) takeDest(to, from *Attr) error {
 	to.Dest, to.Source, to.TrafficClass, to.HopLimit = from.Dest, from.Source, from.TrafficClass, from.HopLimit

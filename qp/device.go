@@ -60,7 +60,7 @@ type Device struct {
 	lastLate  *jitter                 // that has held a completion back
 	egress    *egress                 // nil unless the link has a rate
 
-	anyDestQPN bool
+	allowsReserved bool // see AllowReserved
 
 	withheld withheldCompletions
 	stores   mr.Writer

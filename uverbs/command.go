@@ -26,6 +26,7 @@ type caller interface {
 	Mappings() ([]process.Mapping, error)
 	Check(start, end uint64, write bool) (shared []process.Piece, err error)
 	Populate(start, end uint64, write bool) error
+	Capable(capability int) bool
 	MemlockLimit() (bytes uint64, limited bool)
 	OpenMemory(pid int) (memory, error)
 	Stat(fd int) (unix.Stat_t, error)

@@ -98,7 +98,7 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	dev.ConnectionManager().Device().AllowAnyDestQPN()
+	dev.ConnectionManager().Device().AllowReserved()
 	d := &device{Device: dev, link: dev.ConnectionManager().Device().Link()}
 	if err := h.publish(d); err != nil {
 		return nil, errors.Join(err, dev.Close())

@@ -110,6 +110,7 @@ func (p *program) Check(start, end uint64, _ bool) ([]process.Piece, error) {
 	return nil, err
 }
 
+func (*program) Capable(int) bool                     { return false }
 func (*program) Populate(_, _ uint64, _ bool) error   { return nil }
 func (*program) MemlockLimit() (uint64, bool)         { return 0, false }
 func (*program) Mappings() ([]process.Mapping, error) { return nil, nil }

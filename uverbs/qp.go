@@ -13,6 +13,7 @@ import (
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -176,6 +177,9 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 	if err == nil && mask&verbs.AttrDest != 0 {
 		err = c.dev.resolve(dest)
 	}
+	if err == nil && mask&verbs.AttrQKey != 0 {
+		err = c.checkQKey(verbs.QKey(a.QKey))
+	}
 	if err != nil {
 		return none{}, err
 	}
@@ -208,6 +212,15 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 		q.flushReceives()
 	}
 	return none{}, nil
+}
+
+// checkQKey lets a thread with CAP_NET_RAW have one of those that are reserved.
+func (c *call) checkQKey(qkey verbs.QKey) error {
+	err := qp.CheckQKey(qkey)
+	if err != nil && c.caller.Capable(unix.CAP_NET_RAW) {
+		return nil
+	}
+	return err
 }
 
 // fitFields changes the values that Linux takes although they are too wide for their fields.

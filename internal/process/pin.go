@@ -5,7 +5,6 @@ package process
 import (
 	"errors"
 	"os"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -68,14 +67,5 @@ func (t Thread) readEachPage(start, pages uint64) error {
 func (t Thread) MemlockLimit() (bytes uint64, limited bool) {
 	var ours, theirs unix.Rlimit
 	err := errors.Join(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &ours), unix.Prlimit(int(t), unix.RLIMIT_MEMLOCK, nil, &theirs))
-	return theirs.Cur, err == nil && theirs.Cur < ours.Cur && !t.mayLockAll()
-}
-
-// mayLockAll reports whether the thread has CAP_IPC_LOCK, which counts only in the first user namespace.
-func (t Thread) mayLockAll() bool {
-	const firstNamespace = "user:[4026531837]"
-	field, _ := t.fields("status")
-	effective, _ := strconv.ParseUint(field("CapEff"), 16, 64) // one that has gone has none
-	namespace, err := os.Readlink(t.path("ns/user"))           // which a kernel without them lacks
-	return effective>>unix.CAP_IPC_LOCK&1 != 0 && (err != nil || namespace == firstNamespace)
+	return theirs.Cur, err == nil && theirs.Cur < ours.Cur && !t.Capable(unix.CAP_IPC_LOCK)
 }

@@ -56,3 +56,12 @@ func (t Thread) Catches(s unix.Signal) bool {
 	caught, _ := strconv.ParseUint(field("SigCgt"), 16, 64) // one that has gone catches none
 	return caught>>(s-1)&1 != 0
 }
+
+// Capable reports whether the thread has a capability in the first user namespace, where alone it counts for RDMA.
+func (t Thread) Capable(capability int) bool {
+	const firstNamespace = "user:[4026531837]"
+	field, _ := t.fields("status")
+	effective, _ := strconv.ParseUint(field("CapEff"), 16, 64) // one that has gone has none
+	namespace, err := os.Readlink(t.path("ns/user"))           // which a kernel without them lacks
+	return effective>>capability&1 != 0 && (err != nil || namespace == firstNamespace)
+}

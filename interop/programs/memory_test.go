@@ -35,6 +35,11 @@ func TestTheMemlockLimitThatARunStartsWithDoesNotCount(t *testing.T) {
 	assert.Empty(t, out)
 }
 
+func TestRootHasNoMemlockLimitAndMayHaveAReservedQKey(t *testing.T) {
+	out, _ := succeed(t, exec.CommandContext(t.Context(), bin+"/goroce", "run", "-net", "sim", "--", bin+"/memory_cases", "as_root"))
+	assert.Empty(t, out)
+}
+
 func TestOnlyRegionsOnDemandNeedNoPages(t *testing.T) {
 	_, ours := succeed(t, run{script: "memory_cases on_demand"}.command(t))
 	assert.Contains(t, ours, "more than the machine's memory")

@@ -207,6 +207,15 @@ static void on_demand(void)
 	CHECK(!mincore(buffer, PAGE, &resident) && !(resident & 1));
 }
 
+static void as_root(void)
+{
+	struct ibv_qp_attr a = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = 1u << 31};
+	CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, 0}));
+	create_end(MAP_PRIVATE);
+	CHECK((qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_UD})));
+	CHECK(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+}
+
 static void advertised_queues(void)
 {
 	struct ibv_device_attr d;
@@ -238,7 +247,7 @@ int main(int argc, char **argv)
 #define CASE(f) {#f, f}
 	static const struct test_case cases[] = {
 		CASE(shared_daemon), CASE(private_daemon), CASE(remapped_daemon), CASE(exiting_peer), CASE(beyond_inherited_memlock),
-		CASE(on_demand), CASE(advertised_queues), CASE(classic_cq), CASE(extended_cqs), {0},
+		CASE(on_demand), CASE(as_root), CASE(advertised_queues), CASE(classic_cq), CASE(extended_cqs), {0},
 	};
 	return run_case(cases, argc, argv);
 }
