@@ -102,7 +102,7 @@ static void transfer(void)
 // Each post must succeed, and send once.
 static void send_many(void)
 {
-	for (int i = 0; i < 3000; i++) {
+	for (int i = 0; i < 400; i++) { // whose doorbells would fill three pages
 		receive(i, 0, sizeof i);
 		memcpy(a.buf, &i, sizeof i);
 		CHECK(run(IBV_WR_SEND, sizeof i, 0) == IBV_WC_SUCCESS && next(&b) == IBV_WC_SUCCESS && !memcmp(b.buf, &i, sizeof i));
