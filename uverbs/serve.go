@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -40,8 +41,9 @@ func (h *Host) Start(cmd *exec.Cmd, static bool) error {
 }
 
 func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
+	var admissions sync.WaitGroup
 	for {
-		c, err := l.Next(h.stop)
+		c, err := l.Next()
 		if err != nil {
 			if !errors.Is(err, io.EOF) {
 				h.report(fmt.Sprint("system calls can no longer be served: ", err))
@@ -50,7 +52,7 @@ func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
 		}
 		switch from := (trapped{hook.Decode(c)}); from.Role {
 		case hook.Socket:
-			h.onSocket(from, scope)
+			admissions.Go(func() { h.onSocket(from, scope) }) // which is slow, and a call that waits can be interrupted
 		case hook.Open, hook.Path:
 			h.onPath(from)
 		case hook.Exec:
@@ -59,6 +61,7 @@ func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
 			h.onDescriptor(from)
 		}
 	}
+	admissions.Wait()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.cm.forget(l)

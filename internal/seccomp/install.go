@@ -32,8 +32,10 @@ func Filtered(scope Scope, done <-chan struct{}, f func(*Listener) error) error 
 		if err == nil {
 			err = f(l)
 		}
-		if result <- err; err == nil {
+		result <- err
+		if l != nil {
 			<-done
+			_, _, _ = unix.Syscall(unix.SYS_IOCTL, 0, VerbsIoctl, 0) // which ends Next, and fails when l is closed
 		}
 	}()
 	return <-result
@@ -60,7 +62,9 @@ func install(scope Scope) (*Listener, error) {
 	}
 	switch errno {
 	case 0:
-		return &Listener{int(fd)}, nil
+		// This runs the receiver on the caller's processor, and so sooner. Linux has it from 6.6.
+		_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+		return &Listener{fd: int(fd), stopper: int32(unix.Gettid())}, nil
 	case unix.EBUSY:
 		return nil, ErrSupervised
 	case unix.EINVAL, unix.ENOSYS:

@@ -11,7 +11,10 @@ import (
 )
 
 // A Listener receives the calls that a filter has trapped.
-type Listener struct{ fd int }
+type Listener struct {
+	fd      int
+	stopper int32 // the thread whose call ends Next
+}
 
 // Close makes every trapped call fail with ENOSYS, now and later.
 func (l *Listener) Close() error { return unix.Close(l.fd) }
@@ -47,21 +50,18 @@ func ioctl[T any](l *Listener, request uintptr, arg *T) (int, error) {
 	}
 }
 
-// Next waits for a call. It returns io.EOF once no process has the filter, or the descriptor
-// stop is readable.
-func (l *Listener) Next(stop int) (*Call, error) {
+// Next waits for a call. It returns io.EOF once the channel that [Filtered] was given is closed.
+//
+// A signal can fail a call until it has been received. So this waits in the receive itself, which
+// then needs nothing of Go's scheduler.
+func (l *Listener) Next() (*Call, error) {
 	for {
-		fds := []unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLIN}, {Fd: int32(stop), Events: unix.POLLIN}}
-		switch _, err := unix.Poll(fds, -1); {
-		case errors.Is(err, unix.EINTR):
-			continue
-		case err != nil:
-			return nil, err
-		case fds[0].Revents&unix.POLLIN == 0, fds[1].Revents != 0:
-			return nil, io.EOF
-		}
 		c := &Call{l: l}
-		if _, err := ioctl(l, unix.SECCOMP_IOCTL_NOTIF_RECV, &c.notification); !errors.Is(err, unix.ENOENT) { // or it was interrupted
+		switch _, err := ioctl(l, unix.SECCOMP_IOCTL_NOTIF_RECV, &c.notification); {
+		case errors.Is(err, unix.ENOENT): // it was interrupted
+		case err == nil && c.TID == l.stopper:
+			return nil, io.EOF
+		default:
 			return c, err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"sort"
+	"sync"
 
 	"github.com/goroce/goroce/internal/process"
 )
@@ -29,9 +30,14 @@ var (
 	ErrNoRoom = errors.New("has too few unused bytes after its code and the C library's")
 )
 
+// installing keeps two threads of a process from taking the same unused bytes.
+var installing sync.Mutex
+
 // Install hooks each library that the process has now, and leaves alone what it has hooked before.
 // Other threads may be running.
 func Install(memory Memory, mappings []process.Mapping) error {
+	installing.Lock()
+	defer installing.Unlock()
 	objects, loaderBias := inLoadOrder(memory, objectsIn(memory, mappings))
 	var defined []symbol
 	var slots []slot

@@ -105,7 +105,7 @@ const (
 	interrupted           = -int(unix.EINTR)
 
 	sysIoctl, sysFcntl, sysPrlimit = unix.SYS_IOCTL, unix.SYS_FCNTL, unix.SYS_PRLIMIT64
-	sysWrite, sysSendto            = unix.SYS_WRITE, unix.SYS_SENDTO
+	sysWrite, sysSendto, sysFstat  = unix.SYS_WRITE, unix.SYS_SENDTO, unix.SYS_FSTAT
 
 	// The first eight bytes of /dev/infiniband and /sys/class, as big-endian numbers.
 	devicePrefix, classPrefix = 0x2f6465762f696e66, 0x2f7379732f636c61

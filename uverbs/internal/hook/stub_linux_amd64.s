@@ -80,7 +80,7 @@ descriptor:
 	CMPL AX, $const_tag
 	JNE  jump
 	CMPL R8, $const_Fstat
-	JEQ  ask
+	JEQ  fstat
 	CMPL R8, $const_Write
 	JEQ  write
 
@@ -91,6 +91,15 @@ descriptor:
 	XORL R8, R8
 	XORL R9, R9
 	MOVL $const_sysSendto, AX
+	SYSCALL
+	JMP  ask
+
+	// The supervisor replaces the result, which valgrind has by then seen stored.
+fstat:
+	MOVQ frame_entry(SP), R11
+	MOVBLZX entry_First(R11), AX
+	MOVQ 8(SP)(AX*8), SI
+	MOVL $const_sysFstat, AX
 	SYSCALL
 	JMP  ask
 

@@ -77,7 +77,7 @@ descriptor:
 	CMP  $const_tag, R0
 	BNE  jump
 	CMP  $const_Fstat, R9
-	BEQ  ask
+	BEQ  fstat
 	CMP  $const_Write, R9
 	BEQ  write
 
@@ -88,6 +88,12 @@ descriptor:
 	MOVD ZR, R4
 	MOVD ZR, R5
 	MOVD $const_sysSendto, R8
+	SVC
+	B    ask
+
+fstat:
+	LDP  (R11), (R0, R1)
+	MOVD $const_sysFstat, R8
 	SVC
 	B    ask
 
