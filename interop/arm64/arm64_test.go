@@ -89,7 +89,8 @@ var programTests = []string{
 	"TestSignalsFailNoCallOfAProgramWithoutRDMA",
 	"TestLibibverbsWorksWhereverItIs",
 	"TestAStaticProgramFindsTheDeviceAndIsToldWhatItLacks",
-	"TestPostsNeedNoRoom/limit",
+	"TestPostsNeedNoRoom",
+	"TestWhereItCannotWorkItSaysWhatToDo",
 }
 
 func TestOnArm64(t *testing.T) {
