@@ -4,6 +4,7 @@ package uverbs
 
 import (
 	"container/list"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -76,6 +77,9 @@ func (m *connectionManager) onOpen(from trapped) {
 		fd, err = from.give(end, from.Args[1])
 		return err
 	})
+	if errors.Is(err, unix.EMFILE) {
+		err = fmt.Errorf("%w: raise ulimit -n, outside the run", err)
+	}
 	if err != nil && from.Waiting() {
 		m.host.report(fmt.Sprintf("%s: rdma_create_event_channel failed: %v", from.name(), err))
 	}

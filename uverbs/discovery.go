@@ -60,7 +60,7 @@ func (h *Host) publish(d *device) error {
 	t.constant("class/infiniband_verbs/"+file+"/ibdev", name)
 	t.publishDevice(d, name)
 	if t.err != nil {
-		return fmt.Errorf("the files of %s cannot be written: make room in /dev/shm: %w", name, t.err)
+		return fmt.Errorf("the files of %s cannot be written: make room in /dev/shm, or raise ulimit -f: %w", name, t.err)
 	}
 	d.files.start(h.report)
 	return nil

@@ -56,7 +56,9 @@ func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
 		case hook.Open, hook.Path:
 			h.onPath(from)
 		case hook.Exec:
-			from.ContinueWithArguments(h.ownPath)
+			h.onExec(from)
+		case hook.Shell:
+			h.onShell(from)
 		default:
 			h.onDescriptor(from)
 		}

@@ -19,9 +19,9 @@ const (
 	StubIoctl = 0x80001b7f | StubBytes<<16
 	StubBytes = 2048
 
-	// WaitingFD is higher than any process's descriptors. A write to it, plus the number of an event
-	// channel, is trapped.
-	WaitingFD = 0x7c000000
+	// WaitFlags, plus the descriptor of an event channel, are flags that msync does not have. With them
+	// it stands for a write to that channel, and is trapped.
+	WaitFlags = 0x7c000000
 )
 
 // A Scope is what a filter traps.
@@ -49,7 +49,7 @@ func filter(scope Scope) ([]bpf.RawInstruction, error) {
 		rule(trap, unix.SYS_SOCKET, is(argument(0), unix.AF_NETLINK), is(argument(2), unix.NETLINK_RDMA)),
 		rule(trap, unix.SYS_IOCTL, is(argument(1), VerbsIoctl)),
 		rule(trap, unix.SYS_IOCTL, is(argument(1), StubIoctl)),
-		rule(trap, unix.SYS_WRITE, test{argument(0), WaitingFD, WaitingFD + 1<<24}),
+		rule(trap, unix.SYS_MSYNC, test{argument(2), WaitFlags, WaitFlags + 1<<24}),
 	)
 	if scope == ForStatic {
 		const shortestCommand, longestCommand, shortestMessage = 12, 512, unix.SizeofNlMsghdr

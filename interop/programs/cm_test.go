@@ -46,7 +46,7 @@ func TestManyChannelsWithinLimits(t *testing.T) {
 	for _, limit := range []string{"-Sn 1024", "-n 256"} {
 		out, ours := succeed(t, asNobody(t, "confine", "bash", "-ec", "ulimit "+limit+"; goroce run -- cm_cases many_channels"))
 		assert.Equal(t, ours, out)
-		assert.Regexp(t, `^goroce: .*rdma_create_event_channel failed: too many open files\n$`, ours)
+		assert.Regexp(t, `^goroce: .*rdma_create_event_channel failed: too many open files: raise ulimit -n.*\n$`, ours)
 	}
 }
 

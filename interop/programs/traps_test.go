@@ -30,10 +30,18 @@ func TestLibibverbsWorksWhereverItIs(t *testing.T) {
 	for name, c := range map[string]struct{ script, want string }{
 		"by another name":    {"cp /usr/lib/*/libibverbs.so.1 libengine.so; plugin_host ./libengine.so", "unloaded\n"},
 		"loaded late":        {"plugin_host libibverbs.so.1", "unloaded\n"},
+		"in a namespace":     {"plugin_host apart libibverbs.so.1", "unloaded\n"},
 		"beside its program": {"cp /usr/lib/*/libibverbs.so.1 .; LD_LIBRARY_PATH=. verbs_cases transfer", ""},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, c.want, run{script: c.script}.quietly(t)) })
 	}
+}
+
+// Without rdma-core's annotations, valgrind takes what a device answers for undefined, as on Linux.
+func TestValgrind(t *testing.T) {
+	const valgrind = "valgrind -q --undef-value-errors=no --error-exitcode=9 "
+	out := run{script: `cm_pair 7174 "` + valgrind + `rping -s -V -C 3" "` + valgrind + `rping -c -a 127.0.0.1 -vV -C 3"`}.quietly(t)
+	assert.Contains(t, out, "rdma-ping-2:")
 }
 
 func TestAStaticProgramFindsTheDeviceAndIsToldWhatItLacks(t *testing.T) {

@@ -1,4 +1,6 @@
-// plugin_host LIBRARY loads one that has libibverbs in it, opens a device through that, and unloads it.
+// plugin_host [apart] LIBRARY loads one that has libibverbs in it, perhaps in a namespace of its own.
+// It opens a device through that, and unloads it.
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -6,7 +8,7 @@
 
 int main(int argc, char **argv)
 {
-	void *library = dlopen(argv[argc - 1], RTLD_LAZY);
+	void *library = dlmopen(argc > 2 ? LM_ID_NEWLM : LM_ID_BASE, argv[argc - 1], RTLD_LAZY);
 	CHECK(library);
 	void **(*list)(int *) = dlsym(library, "ibv_get_device_list");
 	void *(*open_device)(void *) = dlsym(library, "ibv_open_device");

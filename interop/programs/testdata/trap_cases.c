@@ -115,6 +115,7 @@ static void ordinary_calls(void)
 static void paths(void)
 {
 	char *const list[] = {"test", "-d", "/sys/class/infiniband/rxe0/ports/1", NULL};
+	char *const text[] = {"sh", "-c", "test $1$2 = /sys/class/infiniband/dev/infiniband", "sh", "/sys/class/infiniband", "/dev/infiniband", NULL};
 	char line[32];
 	struct stat status;
 	pid_t child;
@@ -125,6 +126,9 @@ static void paths(void)
 	CHECK(!stat("/dev/infiniband/rdma_cm", &status) && S_ISCHR(status.st_mode) && !access("/dev/infiniband/uverbs0", R_OK | W_OK));
 	CHECK(!fstat(context->cmd_fd, &status) && S_ISCHR(status.st_mode));
 	CHECK(access("/sys/class/infiniband/rxe9", F_OK) == -1 && errno == ENOENT);
+	CHECK(system("test -d /sys/class/infiniband/rxe0 && test $(echo /dev/infiniband | tr / _) = _dev_infiniband") == 0);
+	CHECK(!posix_spawnp(&child, *text, NULL, NULL, text, environ));
+	succeeds(child);
 	CHECK(!posix_spawnp(&child, *list, NULL, NULL, list, environ));
 	succeeds(child);
 	CHECK(!execvp(*list, list));

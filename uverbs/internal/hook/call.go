@@ -51,9 +51,8 @@ func Decode(trapped *seccomp.Call) *Call {
 		c.Role = Sendmsg
 	case unix.SYS_WRITE:
 		c.Role = Write
-		if uint32(a[0]) >= seccomp.WaitingFD {
-			c.Args[0] -= seccomp.WaitingFD
-		}
+	case unix.SYS_MSYNC:
+		c.Role, c.Args = Write, [3]uint64{uint64(uint32(a[2]) - seccomp.WaitFlags), a[0], a[1]}
 	}
 	return c
 }
@@ -64,11 +63,15 @@ func (c *Call) FD() int { return int(int32(c.Args[0])) }
 // FromStub reports whether the call is a question of the stub's.
 func (c *Call) FromStub() bool { return c.scratch != 0 }
 
-// answer needs unsafe for the offset of a field. A thread that cannot be written to has been
-// killed or is closed to us, and its stub, left unanswered, jumps to the function.
-func (c *Call) answer(a action, value int64) {
-	words := order.AppendUint64(order.AppendUint64(nil, uint64(a)), uint64(value))
-	_, _ = c.WriteAt(words, int64(c.scratch)+int64(scratchSize+unsafe.Offsetof(frame{}.action)))
+// store writes words to the stub's frame. A thread that cannot be written to has been killed or is
+// closed to us, and its stub, left unanswered, jumps to the function.
+func (c *Call) store(offset uintptr, words ...uint64) {
+	b, _ := binary.Append(nil, order, words) // they have a fixed size
+	_, _ = c.WriteAt(b, int64(c.scratch)+int64(scratchSize+offset))
+}
+
+func (c *Call) answer(a action, value int) {
+	c.store(actionOffset, uint64(a), uint64(value))
 	c.Call.Return(0, 0)
 }
 
@@ -78,30 +81,30 @@ func (c *Call) Return(value int, errno unix.Errno) {
 	case !c.FromStub():
 		c.Call.Return(value, errno)
 	case errno != 0:
-		c.answer(failWithErrno, int64(errno))
+		c.answer(failWithErrno, int(errno))
 	default:
-		c.answer(returnValue, int64(value))
+		c.answer(returnValue, value)
 	}
 }
 
 // Continue has the call go on as it was made.
 func (c *Call) Continue() {
 	if c.FromStub() {
-		c.answer(jumpToOriginal, 0)
+		c.answer(jumpToFunction, 0)
 	} else {
 		c.Call.Continue()
 	}
 }
 
-// continueWith has the stub go on with another first argument.
-func (c *Call) continueWith(a action, argument uint64) {
-	_, _ = c.WriteAt(order.AppendUint64(nil, argument), int64(c.scratch)+int64(scratchSize)+8*int64(c.first)) // as in answer
-	c.answer(a, 0)
+// ContinueInLibrary has the stub make a Write again from within the C library, where the filter traps it.
+// Only there can the thread be canceled, since nothing can unwind the stub's frame. It goes by msync,
+// which can be canceled as write can, and has an argument that no tool between takes for a descriptor.
+func (c *Call) ContinueInLibrary() {
+	stub := fixed[entry](c, fixed[uint64](c, c.scratch+uint64(scratchSize+entryOffset))).Stub
+	c.store(functionOffset, fixed[stubHeader](c, stub-headerSize).Msync)
+	c.store(0, c.Args[1], c.Args[2], seccomp.WaitFlags+uint64(c.FD()))
+	c.answer(jumpToFunction, 0)
 }
-
-// ContinueInLibrary has the stub make a Write again through the C library, where the filter traps it.
-// Only there can the thread be canceled, since nothing can unwind the stub's frame.
-func (c *Call) ContinueInLibrary() { c.continueWith(jumpToOriginal, seccomp.WaitingFD+uint64(c.FD())) }
 
 // Canceled reports whether glibc would end the thread at its next write, for pthread_cancel. The
 // flags follow the thread's list of robust mutexes, whose address Linux knows. With another C library
@@ -114,8 +117,8 @@ func (c *Call) Canceled() bool {
 	return fixed[uint32](c, list+flagsOffset)&(disabled|canceled|exiting) == canceled
 }
 
-// Path returns the first argument, or "" if that is too long to be replaced.
-func (c *Call) Path() string { return c.stringAt(c.Args[0]) }
+// Text returns the first argument, or "" if that is too long to be replaced.
+func (c *Call) Text() string { return c.stringAt(c.Args[0]) }
 
 func (c *Call) stringAt(addr uint64) string {
 	b := make([]byte, scratchSize)
@@ -126,16 +129,17 @@ func (c *Call) stringAt(addr uint64) string {
 	return ""
 }
 
-// ContinueWithPath has the call go on with another path, if it is the stub's and that has room.
-func (c *Call) ContinueWithPath(path string) { c.continueWithScratch([]byte(path + "\x00")) }
+// ContinueWithText has the call go on with another first argument, if it is the stub's and that has room.
+func (c *Call) ContinueWithText(text string) { c.continueWithScratch([]byte(text + "\x00")) }
 
 func (c *Call) continueWithScratch(b []byte) {
 	if !c.FromStub() || len(b) > int(scratchSize) {
 		c.Continue()
 		return
 	}
-	_, _ = c.WriteAt(b, int64(c.scratch)) // as in answer
-	c.continueWith(callOriginal, c.scratch)
+	_, _ = c.WriteAt(b, int64(c.scratch)) // as in store
+	c.store(8*uintptr(c.first), c.scratch)
+	c.answer(callFunction, 0)
 }
 
 // ContinueWithArguments has an Exec go on with what replace returns for each of the command's

@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"sort"
 	"sync"
@@ -38,31 +37,58 @@ var installing sync.Mutex
 func Install(memory Memory, mappings []process.Mapping) error {
 	installing.Lock()
 	defer installing.Unlock()
-	objects, loaderBias := inLoadOrder(memory, objectsIn(memory, mappings))
-	var defined []symbol
-	var slots []slot
-	for _, o := range objects {
-		d, s := o.scan()
-		defined, slots = append(defined, d...), append(slots, s...)
+	lists, loaderBias := namespaces(memory, objectsIn(memory, mappings))
+	var code *unusedCode
+	for _, objects := range lists {
+		var defined []symbol
+		var slots []slot
+		for _, o := range objects {
+			d, s := o.scan()
+			defined, slots = append(defined, d...), append(slots, s...)
+		}
+		library, header := cLibrary(defined)
+		if library == nil {
+			continue
+		}
+		if code == nil {
+			// What is listed before the C library or the loader came with the program, and is never unloaded.
+			last := max(slices.Index(objects, library), slices.IndexFunc(objects, func(o *object) bool { return o.bias == loaderBias }))
+			code = newUnusedCode(memory, objects[:last+1])
+		}
+		if err := code.hook(slots, defined, header, mappings); err != nil {
+			return err
+		}
 	}
-	i := slices.IndexFunc(defined, func(s symbol) bool { return s.name == errnoFunction })
-	if i < 0 {
+	if code == nil {
 		return ErrStatic
 	}
-	// What is listed before the C library or the loader came with the program, and is never unloaded.
-	last := max(slices.Index(objects, defined[i].owner), slices.IndexFunc(objects, func(o *object) bool { return o.bias == loaderBias }))
-	code := newUnusedCode(memory, objects[:last+1], stubFor(defined[i].address))
-	stub, err := code.place(code.stub)
+	return nil
+}
+
+// cLibrary returns the object that has the functions which the stub calls, or nil.
+func cLibrary(defined []symbol) (*object, stubHeader) {
+	for _, errno := range defined {
+		i := slices.IndexFunc(defined, func(s symbol) bool { return s.name == waitFunction && s.owner == errno.owner })
+		if errno.name == errnoFunction && i >= 0 {
+			return errno.owner, stubHeader{Msync: defined[i].address, ErrnoLocation: errno.address}
+		}
+	}
+	return nil, stubHeader{}
+}
+
+// hook points each of a namespace's slots at an entry.
+func (u *unusedCode) hook(slots []slot, defined []symbol, header stubHeader, mappings []process.Mapping) error {
+	stub, err := u.place(header.withCode())
 	if err != nil {
 		return err
 	}
 	// If room runs out, it is the paths that other libraries use which go without.
 	slices.SortStableFunc(slots, func(a, b slot) int { return a.rank() - b.rank() })
 	for _, s := range slots {
-		bound := fixed[uint64](memory, s.at)
+		bound := fixed[uint64](u.memory, s.at)
 		original := bound
 		switch {
-		case code.has(bound), !isCode(mappings, bound): // it is hooked, or another thread is still loading its object
+		case u.has(bound), !isCode(mappings, bound): // it is hooked, or another thread is still loading its object
 			continue
 		case s.owner.has(bound): // to the code that binds it when it is first called
 			original = resolve(s.symbol, defined)
@@ -71,13 +97,13 @@ func Install(memory Memory, mappings []process.Mapping) error {
 			continue
 		}
 		f := functions[s.name]
-		b, _ := binary.Append(nil, order, entry{Code: entryCode, Stub: stub + 8, Original: original, Role: f.role, First: f.first}) // it has a fixed size
-		at, err := code.place(b)
+		b, _ := binary.Append(nil, order, entry{Code: entryCode, Stub: stub + headerSize, Original: original, Role: f.role, First: f.first}) // it has a fixed size
+		at, err := u.place(b)
 		if errors.Is(err, ErrNoRoom) && s.rank() > 0 {
 			continue
 		}
 		if err == nil {
-			err = memory.Replace(s.at, word(bound), word(at))
+			err = u.memory.Replace(s.at, word(bound), word(at))
 		}
 		if err != nil {
 			return err
@@ -89,7 +115,7 @@ func Install(memory Memory, mappings []process.Mapping) error {
 // rank is zero for the functions that rdma-core and the netlink libraries call.
 func (s slot) rank() int {
 	switch role := functions[s.name].role; {
-	case role == Exec:
+	case role == Exec, role == Shell:
 		return 2
 	case role == Path && !slices.Contains([]string{"stat", "stat64", "__xstat", "__xstat64", "opendir"}, s.name):
 		return 1
@@ -102,74 +128,6 @@ func word(v uint64) string { return string(order.AppendUint64(nil, v)) }
 func isCode(mappings []process.Mapping, addr uint64) bool {
 	i := sort.Search(len(mappings), func(i int) bool { return mappings[i].End > addr })
 	return i < len(mappings) && mappings[i].Start <= addr && mappings[i].Executable
-}
-
-// unusedCode is what is left of the last page of some objects' code. Each piece is filled from its
-// start with the stub or entries, which are told from other bytes by their code. So nothing need be
-// remembered of a process, or of its children.
-type unusedCode struct {
-	memory Memory
-	stub   []byte
-	pieces []*piece
-}
-
-type piece struct {
-	start uint64
-	bytes []byte
-	used  int
-}
-
-func newUnusedCode(memory Memory, objects []*object, stub []byte) *unusedCode {
-	u, page := &unusedCode{memory: memory, stub: stub}, uint64(os.Getpagesize())
-	for _, o := range objects {
-		loaded := o.segmentsOf(elf.PT_LOAD)
-		for i, s := range loaded[:len(loaded)-1] { // the last has the data, but for the kernel's own library
-			start := (o.bias + s.Vaddr + s.Memsz + 7) &^ 7
-			end := (start + page - 1) &^ (page - 1)
-			if elf.ProgFlag(s.Flags)&elf.PF_X == 0 || o.bias+loaded[i+1].Vaddr < end {
-				continue
-			}
-			p := &piece{start: start, bytes: o.read(start, end-start)}
-			for n := u.sizeOf(p.bytes); n > 0; n = u.sizeOf(p.bytes[p.used:]) {
-				p.used += n
-			}
-			u.pieces = append(u.pieces, p)
-		}
-	}
-	return u
-}
-
-// sizeOf returns that of the stub or the entry which b begins with, or zero.
-func (u *unusedCode) sizeOf(b []byte) int {
-	switch size := binary.Size(entry{}); {
-	case bytes.HasPrefix(b, u.stub):
-		return len(u.stub)
-	case bytes.HasPrefix(b, entryCode[:]) && len(b) >= size:
-		return size
-	}
-	return 0
-}
-
-func (u *unusedCode) has(addr uint64) bool {
-	return slices.ContainsFunc(u.pieces, func(p *piece) bool { return addr-p.start < uint64(p.used) })
-}
-
-// place returns the address of a copy of b, which it makes if there is none.
-func (u *unusedCode) place(b []byte) (addr uint64, err error) {
-	for _, p := range u.pieces {
-		if i := bytes.Index(p.bytes[:p.used], b); i >= 0 {
-			return p.start + uint64(i), nil
-		}
-	}
-	for _, p := range u.pieces {
-		if free := p.bytes[p.used:]; len(free) >= len(b) {
-			addr = p.start + uint64(p.used)
-			err = u.memory.Replace(addr, string(free[:len(b)]), string(b))
-			p.used += copy(free, b)
-			return addr, err
-		}
-	}
-	return 0, ErrNoRoom
 }
 
 // ReplaceConstant puts new, which is as long, in place of old among the constants of a process

@@ -4,6 +4,7 @@ package hook
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"io"
@@ -106,27 +107,36 @@ func (o *object) table(tag elf.DynTag) uint64 {
 	return addr
 }
 
-// inLoadOrder returns those of the objects that the loader lists, in the order in which it searches
-// them for a symbol. It also returns the loader's own bias.
-func inLoadOrder(memory io.ReaderAt, objects []*object) (listed []*object, loaderBias uint64) {
-	type debug struct{ _, First, _, _, LoaderBias uint64 } // struct r_debug
-	type link struct{ _, _, Dynamic, Next uint64 }         // struct link_map
-	var list debug
+// namespaces returns the loader's lists of objects: the program's, and one for each use of dlmopen. Each
+// is in the order in which the loader searches it for a symbol. It also returns the loader's own bias.
+func namespaces(memory io.ReaderAt, objects []*object) (lists [][]*object, loaderBias uint64) {
+	type debug struct { // struct r_debug_extended
+		Version, _                    uint32
+		First, _, _, LoaderBias, Next uint64
+	}
+	type link struct{ _, _, Dynamic, Next uint64 } // struct link_map
+	var debugAt uint64
 	byDynamic := map[uint64]*object{}
 	for _, o := range objects {
 		byDynamic[o.dynamicAt] = o
-		if addr := o.dynamic[elf.DT_DEBUG]; addr != 0 {
-			list = fixed[debug](memory, addr)
+		debugAt = cmp.Or(o.dynamic[elf.DT_DEBUG], debugAt)
+	}
+	const mostLists, mostLinks, withNext = 16, 1 << 16, 2
+	for debugAt != 0 && len(lists) < mostLists {
+		d := fixed[debug](memory, debugAt)
+		var list []*object
+		for addr, n := d.First, 0; addr != 0 && n < mostLinks; n++ {
+			l := fixed[link](memory, addr)
+			if o := byDynamic[l.Dynamic]; o != nil {
+				list = append(list, o)
+				delete(byDynamic, l.Dynamic)
+			}
+			addr = l.Next
+		}
+		lists, loaderBias, debugAt = append(lists, list), d.LoaderBias, d.Next
+		if d.Version < withNext {
+			break
 		}
 	}
-	const mostLinks = 1 << 16
-	for addr, n := list.First, 0; addr != 0 && n < mostLinks; n++ {
-		l := fixed[link](memory, addr)
-		if o := byDynamic[l.Dynamic]; o != nil {
-			listed = append(listed, o)
-			delete(byDynamic, l.Dynamic)
-		}
-		addr = l.Next
-	}
-	return listed, list.LoaderBias
+	return lists, loaderBias
 }

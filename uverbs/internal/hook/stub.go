@@ -4,7 +4,6 @@ package hook
 
 import (
 	"encoding/binary"
-	"slices"
 	"sync"
 	"unsafe"
 
@@ -23,6 +22,7 @@ const (
 	Ioctl   Role = iota // descriptor, request, address: the verbs request
 	Socket              // domain, type, protocol: RDMA's netlink
 	Exec                // argv: all
+	Shell               // command: all
 	Open                // path, flags: those that begin as a device's paths do
 	Path                // path: the same
 	Fstat               // descriptor, address: on a descriptor that has the [Tag]
@@ -49,10 +49,11 @@ var functions = map[string]function{
 	"glob": {Path, 0}, "glob64": {Path, 0}, "access": {Path, 0}, "faccessat": {Path, 1},
 	"stat": {Path, 0}, "stat64": {Path, 0}, "__xstat": {Path, 1}, "__xstat64": {Path, 1},
 	"lstat": {Path, 0}, "lstat64": {Path, 0}, "__lxstat": {Path, 1}, "__lxstat64": {Path, 1},
-	"fstatat": {Path, 1}, "fstatat64": {Path, 1}, "statx": {Path, 1},
+	"fstatat": {Path, 1}, "fstatat64": {Path, 1}, "statx": {Path, 1}, "chdir": {Path, 0},
 	"readlink": {Path, 0}, "__readlink_chk": {Path, 0}, "realpath": {Path, 0}, "__realpath_chk": {Path, 0},
 
 	"execv": {Exec, 1}, "execve": {Exec, 1}, "execvp": {Exec, 1}, "posix_spawn": {Exec, 4}, "posix_spawnp": {Exec, 4},
+	"system": {Shell, 0}, "popen": {Shell, 0},
 }
 
 // tag is the signal for I/O of the files that the stub asks about. Every copy of a descriptor
@@ -76,20 +77,31 @@ type entry struct {
 
 // A frame is what the stub keeps on the stack. While it asks, there are scratchSize bytes below that.
 type frame struct {
-	args   [6]uint64
-	entry  uint64
-	action action // unanswered, until the supervisor stores another
-	value  int64
-	_      uint64 // keeps the stack aligned
+	args     [6]uint64
+	entry    uint64
+	function uint64 // the entry's original, unless the supervisor stores another
+	action   action // unanswered, until the supervisor stores another
+	value    int64
 }
+
+// These need unsafe because the frame is shared with assembly code.
+const (
+	entryOffset, functionOffset = unsafe.Offsetof(frame{}.entry), unsafe.Offsetof(frame{}.function)
+	actionOffset                = unsafe.Offsetof(frame{}.action)
+)
+
+// A stubHeader comes just before the stub's code. It has functions of the process's C library.
+type stubHeader struct{ Msync, ErrnoLocation uint64 }
+
+const headerSize = 16
 
 // An action is what the supervisor has the stub do.
 type action uint64
 
 const (
 	unanswered     action = iota
-	jumpToOriginal        // with the frame's arguments, leaving nothing of the stub on the stack
-	callOriginal          // the same, but the arguments may point into the scratch space
+	jumpToFunction        // with the frame's arguments, leaving nothing of the stub on the stack
+	callFunction          // the same, but the arguments may point into the scratch space
 	returnValue
 	failWithErrno // which is the value
 )
@@ -125,7 +137,7 @@ var stubCode = sync.OnceValue(func() (code []byte) {
 	return code
 })
 
-// stubFor returns the stub of a process. It begins with the address of that one's __errno_location.
-func stubFor(errnoLocation uint64) []byte {
-	return slices.Concat(order.AppendUint64(nil, errnoLocation), stubCode())
+// withCode returns the whole stub.
+func (h stubHeader) withCode() []byte {
+	return append(order.AppendUint64(order.AppendUint64(nil, h.Msync), h.ErrnoLocation), stubCode()...)
 }

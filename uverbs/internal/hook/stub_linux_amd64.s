@@ -7,7 +7,7 @@
 #define LOAD_ARGS(at) \
 	MOVQ (at+0)(SP), DI; MOVQ (at+8)(SP), SI; MOVQ (at+16)(SP), DX; \
 	MOVQ (at+24)(SP), CX; MOVQ (at+32)(SP), R8; MOVQ (at+40)(SP), R9; \
-	MOVQ (at+frame_entry)(SP), R11
+	MOVQ (at+frame_function)(SP), R11
 
 TEXT ·stubStart(SB), NOSPLIT, $0-8
 	LEAQ stub<>(SB), AX
@@ -27,15 +27,17 @@ TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
 	MOVQ R8, 32(SP)
 	MOVQ R9, 40(SP)
 	MOVQ R11, frame_entry(SP)
+	MOVQ entry_Original(R11), AX
+	MOVQ AX, frame_function(SP)
 	MOVBLZX entry_First(R11), AX
 	MOVQ (SP)(AX*8), DI
 	MOVBLZX entry_Role(R11), R8
 	CMPL R8, $const_Fstat
 	JHS  descriptor
-	CMPL R8, $const_Exec
-	JHI  path
-	JEQ  ask
+	CMPL R8, $const_Open
+	JHS  path
 	CMPL R8, $const_Socket
+	JHI  ask
 	JEQ  socket
 	CMPL SI, $const_verbsIoctl
 	JEQ  ask
@@ -69,7 +71,6 @@ nextByte:
 
 jump:
 	LOAD_ARGS(0)
-	MOVQ entry_Original(R11), R11
 	ADDQ $KEPT, SP
 	JMP  R11
 
@@ -146,7 +147,7 @@ again:
 	JEQ  again
 
 answered:
-	CMPL CX, $const_callOriginal
+	CMPL CX, $const_callFunction
 	JEQ  call
 	ADDQ $const_scratchSize, SP
 	CMPL CX, $const_returnValue
@@ -155,7 +156,7 @@ answered:
 	JEQ  done
 	MOVQ frame_entry(SP), R11
 	MOVQ entry_Stub(R11), R11
-	CALL -8(R11) // __errno_location
+	CALL -8(R11) // the header's ErrnoLocation
 	MOVL frame_value(SP), CX
 	MOVL CX, (AX)
 	MOVQ $-1, AX
@@ -163,7 +164,7 @@ answered:
 
 call:
 	LOAD_ARGS(const_scratchSize)
-	CALL entry_Original(R11)
+	CALL R11
 	ADDQ $const_scratchSize, SP
 
 done:

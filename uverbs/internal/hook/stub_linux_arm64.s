@@ -7,8 +7,7 @@
 
 #define LOAD_ARGS(at) \
 	LDP 0(at), (R0, R1); LDP 16(at), (R2, R3); LDP 32(at), (R4, R5); \
-	MOVD frame_entry(at), R16; \
-	MOVD entry_Original(R16), R17
+	MOVD frame_function(at), R17
 
 TEXT ·stubStart(SB), NOSPLIT, $0-8
 	MOVD $stub<>(SB), R0
@@ -25,6 +24,8 @@ TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
 	STP  (R2, R3), 16(RSP)
 	STP  (R4, R5), 32(RSP)
 	MOVD R16, frame_entry(RSP)
+	MOVD entry_Original(R16), R17
+	MOVD R17, frame_function(RSP)
 	MOVD R30, LINK(RSP)
 	MOVBU entry_Role(R16), R9
 	MOVBU entry_First(R16), R10
@@ -33,10 +34,10 @@ TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
 	MOVD (R11), R0
 	CMP  $const_Fstat, R9
 	BHS  descriptor
-	CMP  $const_Exec, R9
-	BHI  path
-	BEQ  ask
+	CMP  $const_Open, R9
+	BHS  path
 	CMP  $const_Socket, R9
+	BHI  ask
 	BEQ  socket
 	MOVD $const_verbsIoctl, R12
 	CMPW R12, R1
@@ -136,7 +137,7 @@ again:
 	BEQ  again
 
 answered:
-	CMP  $const_callOriginal, R12
+	CMP  $const_callFunction, R12
 	BEQ  call
 	MOVD R15, RSP
 	CMP  $const_returnValue, R12
@@ -144,7 +145,7 @@ answered:
 	MOVD frame_value(RSP), R0
 	BEQ  done
 	MOVD entry_Stub(R16), R17
-	MOVD -8(R17), R17 // __errno_location
+	MOVD -8(R17), R17 // the header's ErrnoLocation
 	CALL (R17)
 	MOVD frame_value(RSP), R12
 	MOVW R12, (R0)

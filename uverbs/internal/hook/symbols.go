@@ -8,9 +8,10 @@ import (
 	"slices"
 )
 
-const errnoFunction = "__errno_location"
+// The functions of a [stubHeader].
+const errnoFunction, waitFunction = "__errno_location", "msync"
 
-// A symbol is an object's mention of a function that is hooked, or of errnoFunction.
+// A symbol is an object's mention of a function that is hooked, or that the stub calls.
 type symbol struct {
 	name    string
 	owner   *object
@@ -69,7 +70,7 @@ func (o *object) scan() (defined []symbol, slots []slot) {
 		entry := symbols[i*elf.Sym64Size:]
 		name := names[min(int(order.Uint32(entry)), len(names)):]
 		name, _, _ = bytes.Cut(name[:min(len(name), longestName+1)], []byte{0})
-		if _, hooked := functions[string(name)]; !hooked && string(name) != errnoFunction {
+		if _, hooked := functions[string(name)]; !hooked && string(name) != errnoFunction && string(name) != waitFunction {
 			continue
 		}
 		s := symbol{name: string(name), owner: o, index: uint32(i)}
@@ -82,8 +83,9 @@ func (o *object) scan() (defined []symbol, slots []slot) {
 	}
 	for r := range slices.Chunk(relocations, 24) {
 		info := order.Uint64(r[8:])
-		s, imported := imports[elf.R_SYM64(info)]
-		if kind := elf.R_TYPE64(info); imported && s.name != errnoFunction && (kind == jumpSlot || kind == globalData) {
+		s := imports[elf.R_SYM64(info)]
+		_, hooked := functions[s.name]
+		if kind := elf.R_TYPE64(info); hooked && (kind == jumpSlot || kind == globalData) {
 			slots = append(slots, slot{s, o.bias + order.Uint64(r)})
 		}
 	}
