@@ -123,12 +123,13 @@ static inline struct rdma_cm_id *routed(struct rdma_cm_id *id, int port)
 	return await(id->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
 }
 
+static uint32_t next_qpn = 0x100000;
+
 // new_param names a QP that does not exist, which rdma_cm does not mind.
 static inline struct rdma_conn_param *new_param(void)
 {
 	static struct rdma_conn_param param;
-	static uint32_t qpn = 0x100000;
-	param = (struct rdma_conn_param){.qp_num = qpn++};
+	param = (struct rdma_conn_param){.qp_num = next_qpn++};
 	return &param;
 }
 

@@ -89,9 +89,26 @@ static void print_events(const char *side, struct rdma_event_channel *channel)
 		printf("; the %s has %s %d", side, rdma_event_str(last.event), last.status);
 }
 
+// Linux goes on waiting for the answer to a REQ or a REP whose sender has rejected the connection, and
+// the channel's last close waits for that: over a minute. So a child outlives this process.
+static void leave_closing_to_a_child(void)
+{
+	int parent[2];
+	char byte;
+	MUST(!pipe(parent));
+	if (!fork()) {
+		close(STDOUT_FILENO);
+		close(STDERR_FILENO);
+		close(parent[1]);
+		_exit(read(parent[0], &byte, 1));
+	}
+}
+
 int main(int argc, char **argv)
 {
 	set_up(argc, argv);
+	// The connections outlive this program, and would make a later one with their QP numbers stale.
+	next_qpn = 0x200000 + getpid() % 0x2000 * 0x400;
 	for (enum step step = 0; step < STEPS; step++)
 		for (int of_server = 0; of_server < 2; of_server++) {
 			try_all(RDMA_PS_TCP, step, of_server);
@@ -111,4 +128,5 @@ int main(int argc, char **argv)
 		print_events("server", t->server);
 		printf("\n");
 	}
+	leave_closing_to_a_child();
 }
