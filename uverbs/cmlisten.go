@@ -36,6 +36,7 @@ func (c *cmCall) listen(in *valueArgs) error {
 	}
 	id.setReuseAddr(false)
 	id.state, id.backlog = idListening, int(cmp.Or(min(in.Value, mostBacklog), mostBacklog))
+	c.warnOfPreloadedSelect()
 	m := c.manager
 	m.countListener(id.src.Port(), 1)
 	close(m.listened)

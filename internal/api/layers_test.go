@@ -122,9 +122,13 @@ func TestVerbsAndCMLinkNoTestTools(t *testing.T) {
 	}
 }
 
-// Importing a package must not change what another does.
+// Importing a package must not change what another does. No program can import the command's, which
+// have to see to signals before main.
 func TestNoPackageHasAnInit(t *testing.T) {
-	eachFile(t, func(_, name string, file *ast.File) {
+	eachFile(t, func(pkg, name string, file *ast.File) {
+		if pkg == module+"cmd/goroce" || pkg == module+"cmd/goroce/internal/sigdefault" {
+			return
+		}
 		for _, decl := range file.Decls {
 			if f, ok := decl.(*ast.FuncDecl); ok && f.Recv == nil && f.Name.Name == "init" {
 				t.Errorf("%s has a func init", name)

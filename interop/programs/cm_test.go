@@ -80,7 +80,7 @@ func TestOtherPackagedPrograms(t *testing.T) {
 		"qperf": {`qperf -lp $PORT & await_tcp $PORT
 			qperf -lp $PORT -t 1 -cm1 localhost rc_bw rc_rdma_read_lat ver_rc_fetch_add quit; wait $!`, "ver_rc_fetch_add:\n    msg_rate"},
 		"fio":    {`cm_pair 8998 "` + fio + `--rw=read" "` + fio + `--rw=write --hostname=127.0.0.1 --verb=write"`, "io=8192KiB"},
-		"iperf3": {"export " + preload + `; cm_pair 5201 "iperf3 -s -1 -4" "iperf3 -c 127.0.0.1 -n 10M"`, "iperf Done."},
+		"iperf3": {"export LD_PRELOAD=" + mpiPrefix(t) + `/lib/rsocket/librspreload.so; cm_pair 5201 "iperf3 -s -1 -4" "iperf3 -c 127.0.0.1 -n 10M"`, "iperf Done."},
 		"rcopy":  {`rcopy & await_cm 7427; rcopy $(which goroce) 127.0.0.1:$PWD/copy; kill $!; cmp copy $(which goroce)`, "closing...done"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -89,6 +89,12 @@ func TestOtherPackagedPrograms(t *testing.T) {
 			assert.Equal(t, strings.Count(ours, "\n"), strings.Count(ours, "failed with EBUSY"), ours)
 		})
 	}
+}
+
+// With Debian's librspreload iperf3 hangs, on rxe too. The test above takes conda-forge's.
+func TestAServerIsWarnedOfAnOldPreloadedSelect(t *testing.T) {
+	_, ours := succeed(t, run{script: preload + "iperf3 -s -4 & await_cm 5201; kill $!; wait"}.command(t))
+	assert.Regexp(t, `^goroce: iperf3\[\d+\]: under the librspreload of rdma-core 44, select misses`, ours)
 }
 
 func TestRunsInParallelKeepApart(t *testing.T) {

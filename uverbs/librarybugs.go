@@ -8,11 +8,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/goroce/goroce/internal/process"
 )
+
+// This file warns of bugs in rdma-core that a program meets on Linux too, and would blame on the device.
 
 // From its first extended CQs until this version of rdma-core, the rxe provider moves past a completion
 // when ibv_next_poll finds none, and again in ibv_end_poll. No stable branch has the fix.
@@ -45,21 +48,37 @@ func (c *call) warnOfNextPoll(q *completionQueue) {
 	}
 }
 
+// providerVersion returns that of the rxe provider in which a function is, or else zero.
+func providerVersion(mappings []process.Mapping, function uint64) int {
+	return versionWith(mappings, func(m process.Mapping) bool {
+		return m.Start <= function && function < m.End && strings.HasPrefix(filepath.Base(m.Path), "librxe")
+	})
+}
+
+// warnOfPreloadedSelect follows an rdma_listen. Before the version that fixed it, the select of
+// librspreload marks the descriptor of an accepted socket's event channel in place of the socket's.
+func (c *cmCall) warnOfPreloadedSelect() {
+	const fixed = 63
+	mappings, _ := c.caller.Mappings() // a process that has gone needs no warning
+	version := versionWith(mappings, func(m process.Mapping) bool { return strings.HasPrefix(filepath.Base(m.Path), "librspreload") })
+	if version > 0 && version < fixed {
+		c.report("under the librspreload of rdma-core %d, select misses the sockets that a server has accepted, as it does on a card: "+
+			"if this one uses select, as iperf3 does, use rdma-core %d or later", version, fixed)
+	}
+}
+
 // The third number in the name of libibverbs is the version of rdma-core. A provider's name has only that of its ABI.
 var libibverbsName = regexp.MustCompile(`^libibverbs.*\.so\.1\.\d+\.(\d+)\.`)
 
-// providerVersion returns that of the rxe provider in which a function is, or else zero.
-func providerVersion(mappings []process.Mapping, function uint64) (version int) {
-	inProvider := false
+// versionWith returns the process's version of rdma-core, or zero unless one of its mappings is selected.
+func versionWith(mappings []process.Mapping, selected func(process.Mapping) bool) (version int) {
+	if !slices.ContainsFunc(mappings, selected) {
+		return 0
+	}
 	for _, m := range mappings {
-		name := filepath.Base(m.Path)
-		inProvider = inProvider || m.Start <= function && function < m.End && strings.HasPrefix(name, "librxe")
-		if match := libibverbsName.FindStringSubmatch(name); match != nil {
+		if match := libibverbsName.FindStringSubmatch(filepath.Base(m.Path)); match != nil {
 			version, _ = strconv.Atoi(match[1]) // or it is too long to be one
 		}
-	}
-	if !inProvider {
-		return 0
 	}
 	return version
 }
