@@ -17,6 +17,7 @@ import (
 	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/internal/seccomp"
 	"github.com/goroce/goroce/uverbs/internal/hook"
+	"github.com/goroce/goroce/uverbs/internal/nldev"
 )
 
 // Whatever looks for RDMA devices first opens RDMA's netlink socket. That is when its process is
@@ -35,7 +36,7 @@ func (h *Host) onSocket(from trapped, scope seccomp.Scope) {
 		from.Return(0, unix.EPROTONOSUPPORT) // and so libibverbs reads SYSFS_PATH
 		return
 	}
-	fd, err := h.openNetlink(int(int32(from.Args[1])))
+	fd, err := nldev.Open(int(int32(from.Args[1])))
 	if err == nil {
 		defer unix.Close(fd)
 		fd, err = from.give(fd, from.Args[1])

@@ -157,7 +157,7 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 	return contextResponse{AsyncFD: uint32(fd), Vectors: vectors}, nil
 }
 
-// addSendable counts the QPs that are past INIT. While there is none, any post is a mistake, and
+// addSendable counts the QPs that have reached RTS. While there is none, any post is a mistake, and
 // the doorbell can fail for it as on a card.
 func (x *deviceContext) addSendable(n int) {
 	if x.sendable += n; x.sendable == 0 {

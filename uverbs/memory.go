@@ -109,7 +109,7 @@ func (c *call) advise() error {
 	for _, s := range ranges {
 		start, err := c.checkAdvised(pd, s, advice == prefetchWrite)
 		if err == nil && advice != prefetchNoFault {
-			err = c.caller.Populate(pageOf(start), pageAfter(start+uint64(s.Length)), advice == prefetchWrite)
+			err = c.populate(pageOf(start), pageAfter(start+uint64(s.Length)), advice == prefetchWrite)
 		}
 		if err != nil {
 			return err

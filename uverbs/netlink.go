@@ -5,22 +5,8 @@ package uverbs
 import (
 	"encoding/binary"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 )
-
-// openNetlink returns the socket that a program gets for one of NETLINK_RDMA. The caller closes it.
-func (h *Host) openNetlink(socketType int) (fd int, err error) { return nldev.Open(socketType) }
-
-// sendNetlink answers one send on a bound socket from openNetlink, and reports false for any other
-// file. The host's lock is held.
-func (h *Host) sendNetlink(socket *unix.Stat_t, request []byte) (ours bool, err error) {
-	if socket.Mode&unix.S_IFMT != unix.S_IFSOCK {
-		return false, nil
-	}
-	return h.netlink.Send(h.machine(), socket.Ino, request)
-}
 
 // machine describes the host for as long as its lock is held.
 func (h *Host) machine() *nldev.Machine {

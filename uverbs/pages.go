@@ -104,8 +104,7 @@ func (x *deviceContext) releasePages(p *pages) {
 }
 
 // pin does what a program can see of pinning from start up to end, with Linux's checks in their order.
-// It lets go of the host's lock while it faults pages in, so that other programs' doorbells are answered. If
-// the context ends meanwhile, so does its PD, which fails the registration.
+// If the context ends meanwhile, so does its PD, which fails the registration.
 func (c *call) pin(p *pages, start, end uint64) (err error) {
 	first, last := pageOf(start), pageAfter(end)
 	size := last - first
@@ -128,9 +127,14 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 	}
 	p.pinned = size
 	p.space.pinned += size
+	return c.populate(first, last, p.writable)
+}
+
+// populate releases the host's lock while it faults pages in, so that other commands and doorbells are served.
+func (c *call) populate(start, end uint64, write bool) error {
 	c.host.mu.Unlock()
 	defer c.host.mu.Lock()
-	return c.caller.Populate(first, last, p.writable)
+	return c.caller.Populate(start, end, write)
 }
 
 // pinnedBy returns the bytes that count against a process's limit.

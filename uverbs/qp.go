@@ -197,7 +197,8 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 	if err != nil {
 		return none{}, err
 	}
-	if q.setSendable(q.State() > verbs.StateInit); mask&verbs.AttrDest != 0 {
+	q.setSendable(q.State() >= verbs.StateRTS)
+	if mask&verbs.AttrDest != 0 {
 		q.dest = in.Dest
 	}
 	if q.State() == verbs.StateReset {

@@ -42,6 +42,9 @@ func (l depthLimit) check(field string, depth, least uint32) error {
 	if depth > l.advertised+1 && depth <= l.most {
 		return nil
 	}
+	if depth == l.advertised+1 {
+		return failure(unix.EINVAL, "%s is %d, one more than the device's %s: ask for %d", field, depth, l.name, l.advertised)
+	}
 	return errs.InRange(field, int64(depth), int64(least), l.name, int64(l.advertised))
 }
 

@@ -40,38 +40,63 @@ func (h *Host) Start(cmd *exec.Cmd, static bool) error {
 	return err
 }
 
+// serve has one goroutine at a time receive calls, and serve them itself, which is quickest. Before it
+// does something slow it has another take over, since a call that waits to be received can be interrupted.
 func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
-	var admissions sync.WaitGroup
-	for {
-		c, err := l.Next()
-		if err != nil {
-			if !errors.Is(err, io.EOF) {
-				h.report(fmt.Sprint("system calls can no longer be served: ", err))
+	var servers sync.WaitGroup
+	var receive func()
+	receive = func() {
+		relieved := false
+		handOver := sync.OnceFunc(func() {
+			relieved = true
+			servers.Go(receive)
+		})
+		for !relieved {
+			c, err := l.Next()
+			if err != nil {
+				if !errors.Is(err, io.EOF) {
+					h.report(fmt.Sprint("system calls can no longer be served: ", err))
+				}
+				return
 			}
-			break
-		}
-		switch from := (trapped{hook.Decode(c)}); from.Role {
-		case hook.Socket:
-			admissions.Go(func() { h.onSocket(from, scope) }) // which is slow, and a call that waits can be interrupted
-		case hook.Open, hook.Path:
-			h.onPath(from)
-		case hook.Exec:
-			h.onExec(from)
-		case hook.Shell:
-			h.onShell(from)
-		default:
-			h.onDescriptor(from)
+			h.onCall(trapped{hook.Decode(c), handOver}, scope)
 		}
 	}
-	admissions.Wait()
+	receive()
+	servers.Wait()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.cm.forget(l)
 	_ = l.Close() // it is open
 }
 
+func (h *Host) onCall(from trapped, scope seccomp.Scope) {
+	switch from.Role {
+	case hook.Socket:
+		from.handOver()
+		h.onSocket(from, scope)
+	case hook.Open, hook.Path:
+		h.onPath(from)
+	case hook.Exec:
+		h.onExec(from)
+	case hook.Shell:
+		h.onShell(from)
+	default:
+		h.onDescriptor(from)
+	}
+}
+
 // trapped is a [caller].
-type trapped struct{ *hook.Call }
+type trapped struct {
+	*hook.Call
+	handOver func() // lets other calls be served while this one is
+}
+
+// Populate takes long for much memory, and with userfaultfd waits for the program.
+func (t trapped) Populate(start, end uint64, write bool) error {
+	t.handOver()
+	return t.Thread.Populate(start, end, write)
+}
 
 func (t trapped) OpenMemory(pid int) (memory, error) { return t.Open(pid) }
 
@@ -147,7 +172,10 @@ func (h *Host) onIoctl(from trapped, stat *unix.Stat_t) {
 		x.report("%v", misuse)
 	}
 	if !wasOpen && x.async != nil && from.FromStub() {
+		from.handOver()
+		h.mu.Unlock()
 		h.hookProvider(from)
+		h.mu.Lock()
 	}
 	from.Return(0, errno)
 }
@@ -180,7 +208,7 @@ func (h *Host) onSend(from trapped, socket *unix.Stat_t) {
 		from.Continue()
 		return
 	}
-	ours, err := h.sendNetlink(socket, request)
+	ours, err := h.netlink.Send(h.machine(), socket.Ino, request)
 	if err != nil && from.Waiting() {
 		h.report(fmt.Sprintf("%s gets no answer from netlink: %v", from.name(), err))
 	}

@@ -137,7 +137,7 @@ func parseTime(text string) (time.Duration, error) {
 	case err == nil:
 		return d, nil
 	case isNumber(text):
-		return 0, fmt.Errorf("want a time with its unit: write %sus, %[1]sms or %[1]ss", text)
+		return 0, fmt.Errorf("want a time with its unit: write %sus, %[1]sms or %[1]ss", strings.TrimPrefix(text, "-"))
 	}
 	return 0, errors.New("want a time in the unit ns, us, ms, s, m or h, such as 5ms")
 }

@@ -62,6 +62,12 @@ func asRoot(t *testing.T, script string) *exec.Cmd {
 	return cmd
 }
 
+// Only root may have userfaultfd handle another process's faults.
+func TestASlowRegistrationHoldsUpNoOtherCommand(t *testing.T) {
+	out, _ := succeed(t, asRoot(t, "goroce run -net sim trap_cases slow_registration"))
+	assert.Empty(t, out)
+}
+
 func TestPostsNeedNoRoom(t *testing.T) {
 	const fillShm = "mount -t tmpfs -o size=8m small /dev/shm; "
 	for name, script := range map[string]string{

@@ -87,6 +87,7 @@ func TestEachMistakeGetsItsCause(t *testing.T) {
 		"missing_attribute": `ibv_modify_qp failed with EINVAL: .*MinRNRTimer`,
 		"unmapped":          `local protection error: .*unmapped or protected`,
 		"early_post":        `ibv_post_send failed with EINVAL: QP 0x\w+ was not connected`,
+		"post_in_rtr":       `ibv_post_send failed with EINVAL: QP 0x\w+ .* move it to RTS first`,
 		"different_mtus":    `peers disagree on the MTU`,
 		"overlap":           `RECV 2 on QP 0x\w+ shares 32 bytes with RECV 1`,
 		"region_in_use":     `closed.*SEND 7`,

@@ -3,13 +3,17 @@
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -161,6 +165,25 @@ static void unwinding(void)
 	}
 }
 
+static void *register_page(void *page) { return ibv_reg_mr(ibv_alloc_pd(open_device()), page, 1, IBV_ACCESS_LOCAL_WRITE); }
+
+// A registration waits for its page, and the thread that is to supply that gives a command first.
+static void slow_registration(void)
+{
+	struct ibv_context *context = open_device();
+	char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct uffdio_range range = {(uintptr_t)page, getpagesize()};
+	struct uffd_msg fault;
+	pthread_t thread;
+	void *region;
+	int faults = syscall(SYS_userfaultfd, 0);
+	CHECK(faults >= 0 && !ioctl(faults, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}));
+	CHECK(!ioctl(faults, UFFDIO_REGISTER, &(struct uffdio_register){.range = range, .mode = UFFDIO_REGISTER_MODE_MISSING}));
+	CHECK(!pthread_create(&thread, NULL, register_page, page) && read(faults, &fault, sizeof fault) == sizeof fault);
+	CHECK(ibv_alloc_pd(context) && !ioctl(faults, UFFDIO_ZEROPAGE, &(struct uffdio_zeropage){.range = range}));
+	CHECK(!pthread_join(thread, &region) && region);
+}
+
 static void copied_descriptor(void)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
@@ -174,7 +197,8 @@ int main(int argc, char **argv)
 {
 #define CASE(f) {#f, f}
 	static const struct test_case cases[] = {
-		CASE(strings), CASE(signals_from_the_start), CASE(ordinary_calls), CASE(paths), CASE(unwinding), CASE(copied_descriptor), {0},
+		CASE(strings), CASE(signals_from_the_start), CASE(ordinary_calls), CASE(paths), CASE(unwinding), CASE(copied_descriptor),
+		CASE(slow_registration), {0},
 	};
 	return run_case(cases, argc, argv);
 }

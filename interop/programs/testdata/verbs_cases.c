@@ -223,6 +223,15 @@ static void early_post(void)
 	CHECK(run(IBV_WR_RDMA_WRITE, 8, b.mr->rkey) == IBV_WC_SUCCESS);
 }
 
+static void post_in_rtr(void)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .ah_attr = {.is_global = 1, .port_num = 1}};
+	create(&a), create(&b);
+	attr.dest_qp_num = b.qp->qp_num;
+	CHECK(!ibv_query_gid(context, 1, 0, &attr.ah_attr.grh.dgid) && !ibv_modify_qp(a.qp, &attr, RTR));
+	CHECK(post(IBV_WR_RDMA_WRITE, 8, b.mr->rkey, IBV_SEND_SIGNALED) == EINVAL);
+}
+
 static void different_mtus(void)
 {
 	create(&a), create(&b);
@@ -309,7 +318,7 @@ int main(int argc, char **argv)
 	static const struct test_case cases[] = {
 		CASE(transfer), CASE(last_byte), CASE(thread_and_fork), CASE(first_thread_exits), CASE(drain), CASE(full_shm), CASE(no_file_size),
 		CASE(stale_rkey), CASE(short_receive),
-		CASE(missing_attribute), CASE(unmapped), CASE(early_post), CASE(different_mtus), CASE(overlap), CASE(region_in_use),
+		CASE(missing_attribute), CASE(unmapped), CASE(early_post), CASE(post_in_rtr), CASE(different_mtus), CASE(overlap), CASE(region_in_use),
 		CASE(never_signaled), CASE(statuses), CASE(port_events), CASE(endless), CASE(announce_at_once), CASE(announce_when_done), {0},
 	};
 	return run_case(cases, argc, argv);

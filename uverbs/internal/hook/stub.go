@@ -76,6 +76,8 @@ type entry struct {
 }
 
 // A frame is what the stub keeps on the stack. While it asks, there are scratchSize bytes below that.
+//
+//nolint:unused // the assembly code uses its fields
 type frame struct {
 	args     [6]uint64
 	entry    uint64
@@ -107,6 +109,8 @@ const (
 )
 
 // These are for the assembly code.
+//
+//nolint:unused // which the linter does not read
 const (
 	scratchSize = seccomp.StubBytes - unsafe.Sizeof(frame{})
 
