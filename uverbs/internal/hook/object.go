@@ -82,8 +82,8 @@ func (o *object) has(addr uint64) bool { return o.start <= addr && addr < o.end 
 
 // read grows its result as it goes, so that a false size costs no more than the memory that is there.
 func (o *object) read(addr, size uint64) []byte {
-	const step = 1 << 20
-	if !o.has(addr) || size > o.end-addr {
+	const step, most = 1 << 20, 1 << 30
+	if !o.has(addr) || size > min(o.end-addr, most) {
 		return nil
 	}
 	var b []byte
