@@ -15,7 +15,7 @@ func TestRdmaCoreSuite(t *testing.T) {
 		run
 		leastPasses int
 	}{
-		{run{options: "-quiet", script: script}, 95},
+		{run{options: "-quiet", script: script}, 100},
 		{run{options: "-quiet -sysfs", script: script, unconfined: true}, 105},
 	} {
 		t.Run(c.options, func(t *testing.T) {
