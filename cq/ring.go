@@ -1,6 +1,7 @@
 package cq
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -13,10 +14,8 @@ var errClosed = errs.Closed.Errorf("the CQ is closed")
 
 // A Ring is a completion queue in Go memory, and a [Sink]. It is safe for concurrent use.
 type Ring struct {
-	poller  *Poller
-	overrun func(error)
-	notify  func()
-	stamps  bool
+	poller *Poller
+	stamps bool
 	// ready is true whenever a poll would return entries or an error, so
 	// that an empty poll takes no lock.
 	ready atomic.Bool
@@ -27,24 +26,14 @@ type Ring struct {
 	// From head on, ring has n entries to be polled, and purged ones among them.
 	ring            []Completion
 	head, n, purged int
-	reserved        int
 	sleepers        int
-	armed           arming
-	err             error // once set, the queue takes no more entries
+	control         Control
 }
-
-type arming uint8
-
-const (
-	disarmed arming = iota
-	forSolicited
-	forAny
-)
 
 // NewRing returns a ring of depth entries. It calls overrun when that happens, and
 // notify when it is armed and fires. Neither may block.
 func (p *Poller) NewRing(depth int, overrun func(error), notify func()) *Ring {
-	return &Ring{poller: p, overrun: overrun, notify: notify, depth: depth, ring: make([]Completion, depth), wake: mailbox.NewSignal()}
+	return &Ring{poller: p, control: Control{OnOverrun: overrun, OnFire: notify}, depth: depth, ring: make([]Completion, depth), wake: mailbox.NewSignal()}
 }
 
 // KeepTimestamps has r note when it takes each completion. Call it before r is used.
@@ -85,10 +74,7 @@ func (r *Ring) moveTo(ring []Completion) {
 }
 
 func (r *Ring) checkResize(depth int) error {
-	if r.err == nil && depth < r.n+r.reserved {
-		return errs.Invalid.Errorf("depth is %d, but %d completions are unpolled", depth, r.n+r.reserved)
-	}
-	return r.err
+	return cmp.Or(r.control.err, r.control.CheckResize(depth, r.n))
 }
 
 // Arm has the next completion that is added call notify: any, or only one that
@@ -96,12 +82,8 @@ func (r *Ring) checkResize(depth int) error {
 func (r *Ring) Arm(solicitedOnly bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if solicitedOnly {
-		r.armed = max(r.armed, forSolicited)
-	} else {
-		r.armed = forAny
-	}
-	return r.err
+	r.control.Arm(solicitedOnly)
+	return r.control.err
 }
 
 func (r *Ring) at(i int) *Completion {
@@ -114,7 +96,7 @@ func (r *Ring) at(i int) *Completion {
 // Push adds c. If there is no room, r has overrun and fails for good.
 func (r *Ring) Push(c *Completion) error {
 	r.mu.Lock()
-	err := r.admit(c)
+	err := r.reserve(c)
 	if err == nil {
 		r.add(c)
 	}
@@ -125,10 +107,7 @@ func (r *Ring) Push(c *Completion) error {
 // Reserve keeps room for c until PushReserved adds it, or fails as Push does.
 func (r *Ring) Reserve(c *Completion) error {
 	r.mu.Lock()
-	err := r.admit(c)
-	if err == nil {
-		r.reserved++
-	}
+	err := r.reserve(c)
 	r.mu.Unlock()
 	return err
 }
@@ -136,24 +115,19 @@ func (r *Ring) Reserve(c *Completion) error {
 // PushReserved adds c, even if r has overrun since.
 func (r *Ring) PushReserved(c *Completion) {
 	r.mu.Lock()
-	if r.reserved > 0 { // else r is closed
-		r.reserved--
+	if r.control.reserved > 0 { // else r is closed
 		r.add(c)
 	}
 	r.mu.Unlock()
 }
 
-func (r *Ring) admit(c *Completion) error {
-	if r.err == nil && r.n+r.reserved == r.depth {
-		r.err = errs.Overrun.Errorf("CQ overrun: all %d entries were unpolled when request %d of QP %v completed; "+
-			"make the CQ as deep as the queues that use it", r.depth, c.ID, c.Source.QPN)
-		r.overrun(r.err)
-	}
-	if r.err != nil {
+func (r *Ring) reserve(c *Completion) error {
+	err := r.control.Reserve(c, r.n, r.depth)
+	if err != nil {
 		c.Source.lost = true
-		r.announce(true)
+		r.publish()
 	}
-	return r.err
+	return err
 }
 
 func (r *Ring) add(c *Completion) {
@@ -166,21 +140,13 @@ func (r *Ring) add(c *Completion) {
 	}
 	r.n++
 	c.Source.unpolled++
-	r.announce(c.Solicited || c.Status != Success)
-}
-
-// announce follows a completion, added or lost.
-func (r *Ring) announce(solicited bool) {
 	r.publish()
-	if r.armed == forAny || r.armed == forSolicited && solicited {
-		r.armed = disarmed
-		r.notify()
-	}
+	r.control.Added(c)
 }
 
 // publish brings ready up to date and wakes a sleeper if there is cause.
 func (r *Ring) publish() {
-	ready := r.n > 0 || r.err != nil && r.reserved == 0
+	ready := r.n > 0 || r.control.err != nil && r.control.reserved == 0
 	if ready != r.ready.Load() {
 		r.ready.Store(ready)
 	}
@@ -197,8 +163,8 @@ func (r *Ring) take(limit int, visit func(i int, c *Completion)) (int, error) {
 	}
 	r.mu.Lock()
 	n, err := min(limit, r.n), error(nil)
-	if r.n+r.reserved == 0 {
-		err = r.err
+	if r.n+r.control.reserved == 0 {
+		err = r.control.err
 	}
 	for i := range n {
 		c := r.pop()
@@ -271,7 +237,7 @@ func (r *Ring) beginWait(source *Source, abandoned uint32) (<-chan struct{}, err
 	defer r.mu.Unlock()
 	switch {
 	case source.lost:
-		return nil, r.err
+		return nil, r.control.err
 	case source.unpolled == 0, source.abandoned.Load() != abandoned:
 		return nil, nil
 	case source.polled == nil:
@@ -301,6 +267,7 @@ func (r *Ring) Close() {
 		c.Source.Freed.Add(c.Frees)
 		remove(c)
 	}
-	r.ring, r.depth, r.head, r.n, r.reserved, r.err = nil, 0, 0, 0, 0, errClosed
+	r.ring, r.depth, r.head, r.n = nil, 0, 0, 0
+	r.control = Control{err: errClosed}
 	r.publish()
 }
