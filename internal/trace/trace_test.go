@@ -39,7 +39,9 @@ func TestEachGapIsReportedInItsPlace(t *testing.T) {
 				accounted++
 			}
 		})), new(stats.Set))
-		for range backlog { // the handler is four times too slow
+		// The handler is four times too slow. So the first gap begins after a third of backlog turns,
+		// the second after backlog, and a third would after five thirds.
+		for range backlog * 4 / 3 {
 			for range 4 {
 				tracer.Emit(Data, "event", slog.Uint64("number", emitted))
 				emitted++
