@@ -143,10 +143,6 @@
 // authentication, but sends only to the client's address, and refuses buffers over
 // 64 MiB, more than 16384 QPs, and a client with another version of the protocol.
 //
-// With -perftest the other end is perftest itself, for write_bw, read_bw, send_bw,
-// send_lat and atomic_lat, and -iters replaces -duration. Perftest's bytes are
-// arbitrary, so fewer checks are possible; docs/interop.md lists them.
-//
 // # Connections
 //
 // The connect test makes every connection through package cm, then sends on all

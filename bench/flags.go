@@ -31,13 +31,13 @@ type command struct {
 	given []string // the names of its flags
 	out   suite.Printer
 
-	plan            []suite.Section
-	rows            []suite.Row // of compare, in place of a plan
-	sizes           spec.Sizes
-	rounds          int
-	svg, pattern    string
-	listen          string
-	peers, perftest bool
+	plan         []suite.Section
+	rows         []suite.Row // of compare, in place of a plan
+	sizes        spec.Sizes
+	rounds       int
+	svg, pattern string
+	listen       string
+	peers        bool
 }
 
 // newFlags gives c and s their defaults, and binds the flags to them.
@@ -62,7 +62,7 @@ func newFlags(c *command, s *spec.Spec) *flag.FlagSet {
 
 	fs.Func("conns", "for connect: `N` connections (default 3000)", into(&s.Conns, parseNumber))
 	fs.Func("type", "for connect: the connections are `rc|uc` (default uc)", into(&s.Type, parseWord))
-	fs.Func("iters", "for connect: `N` messages on each connection (default 10); for -perftest: its -n", into(&s.Iters, parseNumber))
+	fs.Func("iters", "for connect: `N` messages on each connection (default 10)", into(&s.Iters, parseNumber))
 
 	fs.Func("rounds", "for sweep and compare: measure each `N` times (default 1 and 5)", into(&c.rounds, parseNumber))
 	fs.BoolVar(&c.peers, "peers", false, "for sweep and compare: run UCX and libfabric too, if they are installed;\n"+
@@ -73,7 +73,6 @@ func newFlags(c *command, s *spec.Spec) *flag.FlagSet {
 
 	fs.Func("listen", "be the server at `ADDRESS`, with no authentication; 0.0.0.0 is every address", into(&c.listen, measure.ListenAddress))
 	fs.Func("connect", "use the server at `ADDRESS`, which is HOST or HOST:PORT (default port "+measure.DefaultPort+")", into(&c.Remote, measure.RemoteAddress))
-	fs.BoolVar(&c.perftest, "perftest", false, "the other host runs perftest, such as ib_write_bw")
 
 	fs.BoolVar(&c.out.JSON, "json", false, "one JSON object a line, in place of the table")
 	fs.Func("cpuprofile", "write a CPU profile to `FILE`, and the servers' to FILE.server, FILE.server2 and so on", into(&c.Profiles.CPU, parseText))

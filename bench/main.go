@@ -59,12 +59,6 @@ func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err er
 		}
 	}
 	switch {
-	case c.perftest:
-		result, err := c.AgainstPerftest(ctx, c.plan[0].Specs[0], c.listen)
-		if err != nil {
-			return err
-		}
-		return c.out.Print("", result)
 	case c.listen != "":
 		return c.Serve(ctx, c.listen)
 	case c.rows != nil:

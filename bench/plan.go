@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -21,10 +20,8 @@ func (c *command) makePlan(s spec.Spec) (err error) {
 	switch {
 	case c.rounds > maxRounds:
 		return spec.Within("rounds", c.rounds, 1, maxRounds)
-	case c.perftest:
-		return c.planPerftest(s)
 	case c.has("listen") && (s.Test != "" || c.only("", "listen") != nil):
-		return errors.New("-listen takes no test and no flags but those for profiles, except with -perftest: the client chooses them")
+		return errors.New("-listen takes no test and no flags but those for profiles: the client chooses them")
 	case c.has("listen"):
 		return nil
 	case s.Test == "":
@@ -128,25 +125,4 @@ func specsOfSize(t *workload.Test, s spec.Spec) ([]spec.Spec, error) {
 	tcp := ours
 	tcp.Test, tcp.Net = t.Baseline, spec.TCP
 	return []spec.Spec{ours, tcp}, t.Validate(s)
-}
-
-// planPerftest gives s the defaults of perftest, so that the ends agree without flags.
-func (c *command) planPerftest(s spec.Spec) error {
-	defaults, ok := workload.PerftestDefaults[s.Test]
-	switch {
-	case !ok:
-		return fmt.Errorf("-perftest needs one of the tests %s", strings.Join(slices.Sorted(maps.Keys(workload.PerftestDefaults)), ", "))
-	case c.has("listen") == c.has("connect"):
-		return errors.New("-perftest needs either -listen or -connect")
-	case len(c.sizes) > 1:
-		return errors.New("-perftest needs a single -size")
-	}
-	s.Size, s.Iters = defaults.Size, cmp.Or(s.Iters, defaults.Iters)
-	if len(c.sizes) == 1 {
-		s.Size = c.sizes[0]
-	}
-	t := workload.Find(s.Test)
-	specs, err := specsOfSize(t, s)
-	c.plan, c.out.Kind = []suite.Section{{Specs: specs}}, t.Kind
-	return cmp.Or(c.only("-perftest", "connect", "iters", "json", "listen", "loss", "mtu", "perftest", "rcvbuf", "size"), err)
 }

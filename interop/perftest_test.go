@@ -3,68 +3,55 @@
 package interop
 
 import (
-	"context"
 	"fmt"
-	"os/exec"
-	"path/filepath"
-	"slices"
 	"strconv"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
 
-func TestBenchAgainstPerftest(t *testing.T) {
-	bench := filepath.Join(t.TempDir(), "bench")
-	out, err := exec.Command("go", "build", "-buildvcs=false", "-o", bench, "../bench").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-
+// One end of each tool is under goroce run, and the other on rxe.
+func TestPerftestAgainstRxe(t *testing.T) {
 	port := 18700
 	for _, c := range []struct {
-		test        string
+		tool        string
 		size, iters int
 	}{
 		// At 1000 bytes perftest steps through its buffer, and 600 SENDs outlast the first receives.
-		{"write_bw", 1000, 300}, {"read_bw", 65536, 50}, {"send_bw", 5000, 600}, {"send_lat", 2, 100}, {"atomic_lat", 8, 100},
+		{"ib_write_bw", 1000, 300}, {"ib_read_bw", 65536, 50}, {"ib_send_bw", 5000, 600}, {"ib_send_lat", 2, 100}, {"ib_atomic_lat", 8, 100},
 	} {
-		for _, role := range []string{"client", "server"} {
-			port++ // so that a server left by a failure is in nobody's way
-			t.Run(c.test+"/goroce_"+role, func(t *testing.T) {
-				ctx, cancel := context.WithTimeout(t.Context(), 2*longestWait)
-				defer cancel()
-				size, iters := strconv.Itoa(c.size), strconv.Itoa(c.iters)
-				ours := func(flag string, addr fmt.Stringer) *exec.Cmd {
-					cmd := exec.CommandContext(ctx, bench, c.test, "-perftest", "-json", "-size", size, "-iters", iters,
-						flag, fmt.Sprintf("%v:%d", addr, port))
-					cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-					return cmd
-				}
+		t.Run(c.tool, func(t *testing.T) {
+			bothRoles(t, []family{ipv4}, func(t *testing.T, f family, r role) {
+				port++ // so that a server left by a failure is in nobody's way
 				// -F lets it run though the emulated clock is unsteady.
-				stock := []string{"ib_" + c.test, "-F", "-x", fmt.Sprint(ipv4.gidIndex), "-p", strconv.Itoa(port), "-n", iters}
-				if c.test != "atomic_lat" {
-					stock = append(stock, "-s", size)
+				tool := fmt.Sprintf("%s -F -p %d -n %d", c.tool, port, c.iters)
+				if c.tool != "ib_atomic_lat" {
+					tool += " -s " + strconv.Itoa(c.size)
 				}
+				ours, theirs := tool+" -x 1", fmt.Sprintf("%s -x %d", tool, f.gidIndex)
+				serving := fmt.Sprintf(" & until ss -Hltn 'sport = :%d' | grep -q .; do sleep 0.1; done; echo it listens; wait $!", port)
 
-				var oursSaid, stockSaid string
-				if role == "client" {
-					waitStock := start(t, inGuest(ctx, stock...), "")
-					awaitGuestListener(ctx, t, port)
-					oursSaid = start(t, ours("-connect", ipv4.guest), "")()
-					stockSaid = waitStock()
-					assert.Contains(t, oursSaid, `"ns_per_op":`)
+				var served func() string
+				var clientSaid string
+				if r == server {
+					served = start(t, underRun(t, f, ours+serving), "it listens")
+					clientSaid = start(t, inGuest(t.Context(), "bash", "-ec", theirs+" "+f.host.String()), "")()
 				} else {
-					waitOurs := start(t, ours("-listen", ipv4.host), "listening on")
-					stockSaid = start(t, inGuest(ctx, slices.Concat(stock, []string{ipv4.host.String()})...), "")()
-					oursSaid = waitOurs()
+					served = start(t, inGuest(t.Context(), "bash", "-ec", theirs+serving), "it listens")
+					clientSaid = start(t, underRun(t, f, ours+" "+f.guest.String()), "")()
 				}
-				assert.Contains(t, oursSaid, `"mtu":4096,`)
-				assert.Contains(t, oursSaid, `"iters":`+iters)
-				if role == "server" || c.test != "atomic_lat" { // the stock server of atomics has no figures
-					assert.Regexp(t, `(?m)^ *`+size+` +`+iters+` +\d`, stockSaid)
+				serverSaid := served()
+
+				figures := fmt.Sprintf(`(?m)^ *%d +%d +\d`, c.size, c.iters)
+				assert.Regexp(t, figures, clientSaid)
+				if c.tool != "ib_atomic_lat" { // its server has no figures
+					assert.Regexp(t, figures, serverSaid)
+				}
+				for _, said := range []string{clientSaid, serverSaid} {
+					assert.Regexp(t, `Mtu +: 4096\[B\]`, said)
+					assert.NotContains(t, said, "goroce:")
 				}
 			})
-		}
+		})
 	}
 }

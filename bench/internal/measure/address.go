@@ -62,20 +62,6 @@ func (r *Runner) dial(e *workload.Env) (net.Conn, error) {
 	return conn, nil
 }
 
-// acceptOne is dial for the server of a single client.
-func (r *Runner) acceptOne(e *workload.Env, address string) (net.Conn, error) {
-	l, err := r.listen(e.Ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	defer l.Close()
-	conn, err := l.Accept()
-	if err == nil {
-		e.Local, e.PeerHost = netip.AddrPortFrom(hostOf(conn.LocalAddr()), 0), hostOf(conn.RemoteAddr())
-	}
-	return conn, err
-}
-
 // listen listens where -listen says until ctx ends, and says so.
 func (r *Runner) listen(ctx context.Context, address string) (net.Listener, error) {
 	addr, err := net.ResolveTCPAddr("tcp", address)

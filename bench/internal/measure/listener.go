@@ -79,7 +79,7 @@ func greet(e *workload.Env) (verbs.MTU, error) {
 		return 0, err
 	}
 	ours, theirs := greeting{Protocol, dev.Port().ActiveMTU}, greeting{}
-	defer e.AbortAfter(workload.ConnectTimeout, "no greeting: the other end is busy, or is perftest and needs -perftest here").Stop()
+	defer e.AbortAfter(workload.ConnectTimeout, "no greeting: the other end is busy, or is not bench").Stop()
 	if err := cmp.Or(dev.Close(), e.Call(ours, &theirs)); err != nil {
 		return 0, err
 	}

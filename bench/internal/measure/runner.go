@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
-	"net/netip"
 	"runtime"
 	"sync"
 	"time"
@@ -104,27 +102,6 @@ func (r *Runner) reachServer(e *workload.Env) (hangUp func() error, err error) {
 		}
 	}
 	return hangUp, e.Send(e.Spec)
-}
-
-// AgainstPerftest runs s with a program of perftest as the other end: as the client
-// of r.Remote or, if there is none, as the server of one client on listen.
-func (r *Runner) AgainstPerftest(ctx context.Context, s spec.Spec, listen string) (workload.Result, error) {
-	e := workload.NewEnv(ctx, s)
-	open := r.dial
-	if e.IsServer = r.Remote == ""; e.IsServer {
-		open = func(e *workload.Env) (net.Conn, error) { return r.acceptOne(e, listen) }
-	}
-	conn, err := open(e)
-	if err != nil {
-		return workload.Result{}, errors.Join(err, e.Close())
-	}
-	e.OnClose(conn.Close)
-	e.Local = netip.AddrPortFrom(e.Local.Addr(), 4791) // the only port that perftest sends to
-	result, err := workload.AgainstPerftest(e, conn)
-	if err != nil {
-		err = fmt.Errorf("%s against perftest at %v: %w", s.Test, e.PeerHost, cmp.Or(context.Cause(e.Ctx), err))
-	}
-	return result, errors.Join(err, e.Close())
 }
 
 // confine holds this process to the core and the GOMAXPROCS of s until release.

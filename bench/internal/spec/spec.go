@@ -41,7 +41,7 @@ type Spec struct {
 	Regions int       `json:"regions,omitempty"`
 	Conns   int       `json:"conns,omitempty"`
 	Type    string    `json:"type,omitempty"`  // rc or uc
-	Iters   int       `json:"iters,omitempty"` // on each connection, or against perftest
+	Iters   int       `json:"iters,omitempty"` // on each connection
 	Loss    Fraction  `json:"loss,omitempty"`
 	RcvBuf  Size      `json:"rcvbuf,omitempty"`
 	OneCore bool      `json:"onecore,omitempty"`
@@ -91,7 +91,6 @@ func (s Spec) Conditions() string {
 	note(s.QPs > 1, "%d QPs", s.QPs)
 	note(s.Chain > 1, "chains of %d", s.Chain)
 	note(s.Conns > 0, "%d %s × %d messages", s.Conns, s.QPType(), s.Iters)
-	note(s.Conns == 0 && s.Iters > 0, "%d iterations against perftest", s.Iters)
 	note(s.Loss > 0, "%v loss", s.Loss)
 	note(s.RcvBuf > 0, "%v buffer", s.RcvBuf)
 	note(s.OneCore, "one core")

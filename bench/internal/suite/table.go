@@ -61,10 +61,6 @@ func (p *Printer) Print(title string, r workload.Result) error {
 	if p.JSON {
 		return json.NewEncoder(p.W).Encode(r)
 	}
-	if r.Figures == nil { // they are perftest's
-		_, err := fmt.Fprintf(p.W, "served %s: %d iterations of %v at MTU %d\n", r.Test, r.Iters, r.Size, r.MTU)
-		return err
-	}
 	start := "  %-10s %-3s %9s"
 	if p.LongNames {
 		start = "  %-15s %-3s %9s"

@@ -59,28 +59,19 @@ func (d *device) open(n needs) (err error) {
 	return err
 }
 
-func (d *device) addQP(n needs) (verbs.Endpoint, error) {
-	qp, err := d.pd.CreateQP(verbs.QPConfig{
-		Type: verbs.RC, SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: n.sendDepth, MaxRecvWR: n.recvDepth,
-		MaxInline: n.inline, MTU: d.Spec.MTU,
-	})
-	if err != nil {
-		return verbs.Endpoint{}, err
-	}
-	d.qps = append(d.qps, qp)
-	return qp.Endpoint(), nil
-}
-
 // connect makes the QPs, and connects them.
-func (d *device) connect(n needs) (err error) {
-	ours := Address{
-		QPs: make([]verbs.Endpoint, d.Spec.QPs),
-		Src: remoteMemory{d.srcMR.Addr(), d.srcMR.RKey()}, Dst: remoteMemory{d.dstMR.Addr(), d.dstMR.RKey()},
-	}
-	for i := range ours.QPs {
-		if ours.QPs[i], err = d.addQP(n); err != nil {
+func (d *device) connect(n needs) error {
+	ours := Address{Src: remoteMemory{d.srcMR.Addr(), d.srcMR.RKey()}, Dst: remoteMemory{d.dstMR.Addr(), d.dstMR.RKey()}}
+	for range d.Spec.QPs {
+		qp, err := d.pd.CreateQP(verbs.QPConfig{
+			Type: verbs.RC, SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: n.sendDepth, MaxRecvWR: n.recvDepth,
+			MaxInline: n.inline, MTU: d.Spec.MTU,
+		})
+		if err != nil {
 			return err
 		}
+		d.qps = append(d.qps, qp)
+		ours.QPs = append(ours.QPs, qp.Endpoint())
 	}
 	theirs, err := d.swap(ours)
 	if err == nil && len(theirs.QPs) != len(d.qps) {
