@@ -153,7 +153,8 @@ func parseCommand(args []string) (command, error) {
 		return command{}, err
 	}
 	if fs.NArg() > 0 {
-		switch s.Test = fs.Arg(0); s.Test {
+		s.Test = fs.Arg(0)
+		switch s.Test {
 		case "help":
 			return command{}, flag.ErrHelp
 		case "":

@@ -45,7 +45,8 @@ func mockPeer(name string, args []string, fault string) error {
 		row = "1048576  10  7.78  6.00  0.000715\n-----"
 	case name == peers.LibfabricProgram:
 		row = "bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n64  100  =100  12k  1.17s  5.33  12.00  0.08"
-		if portFlag = "-B"; isClient {
+		portFlag = "-B"
+		if isClient {
 			portFlag = "-P"
 		}
 	}

@@ -31,7 +31,8 @@ func (c *command) makePlan(s spec.Spec) (err error) {
 		return c.planCompare()
 	case s.Test == "sweep":
 		s.Conns, s.Type, c.out.LongNames = 0, "", c.peers
-		if c.plan, err = suite.Sweep(s, c.sizes, c.peers); c.has("rounds") {
+		c.plan, err = suite.Sweep(s, c.sizes, c.peers)
+		if c.has("rounds") {
 			c.plan = slices.Repeat(c.plan, c.rounds)
 		}
 		err = cmp.Or(c.only("sweep", "connect", "duration", "json", "loss", "mtu", "net", "peers", "qps", "rcvbuf", "rounds", "size", "svg"), err)

@@ -18,7 +18,8 @@ type Profiles struct {
 // forNextServer gives one more server files of its own.
 func (p *Profiles) forNextServer() (next Profiles) {
 	suffix := ".server"
-	if p.servers++; p.servers > 1 {
+	p.servers++
+	if p.servers > 1 {
 		suffix += strconv.Itoa(p.servers)
 	}
 	if p.CPU != "" {

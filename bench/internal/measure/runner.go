@@ -92,7 +92,8 @@ func (r *Runner) reachServer(e *workload.Env) (hangUp func() error, err error) {
 	}
 	hangUp = sync.OnceValue(conn.Close)
 	context.AfterFunc(e.Ctx, func() { _ = hangUp() }) // ends a write to a server that has stalled
-	if e.Attach(conn, conn); r.Remote != "" {
+	e.Attach(conn, conn)
+	if r.Remote != "" {
 		mtu, err := greet(e)
 		if !r.ExactMTU {
 			e.Spec.MTU = min(e.Spec.MTU, mtu)

@@ -25,7 +25,8 @@ import (
 // serve is the server of the test that the client asks for, until that goes or something fails.
 func serve(e *workload.Env, r io.Reader, w io.Writer) (err error) {
 	e.IsServer = true
-	if e.Attach(r, w); e.PeerHost.IsValid() {
+	e.Attach(r, w)
+	if e.PeerHost.IsValid() {
 		err = admit(e)
 	} else {
 		err = e.Receive(&e.Spec)
@@ -83,7 +84,8 @@ func ServeIfChild() {
 	e.Local, e.PeerHost = netip.AddrPortFrom(cmp.Or(o.Local, e.Local.Addr()), 0), o.Client
 	err := o.Profiles.During(func() error {
 		go func() { e.Abort(serve(e, os.Stdin, os.Stdout)) }()
-		if <-e.Ctx.Done(); errors.Is(context.Cause(e.Ctx), workload.ErrHungUp) {
+		<-e.Ctx.Done()
+		if errors.Is(context.Cause(e.Ctx), workload.ErrHungUp) {
 			return nil
 		}
 		return context.Cause(e.Ctx)

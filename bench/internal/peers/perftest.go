@@ -77,7 +77,8 @@ func RunIfChild() {
 		cancel()
 	}()
 	out, err := p.output(ctx)
-	if fmt.Print(out); err != nil {
+	fmt.Print(out)
+	if err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}

@@ -76,12 +76,14 @@ func Compare(ctx context.Context, r *measure.Runner, rows []Row, rounds int, out
 			}
 			r.Stage = fmt.Sprintf("round %d of %d, measurement %d of %d: ", round+1, rounds, i+1, len(specs))
 			result, err := r.Measure(ctx, s)
-			if results[s] = append(results[s], result); err != nil {
-				delete(results, s)
+			if err == nil {
+				results[s] = append(results[s], result)
+				continue
 			}
+			delete(results, s)
 			if errors.Is(err, errors.ErrUnsupported) {
 				r.Log.Printf("%v is left out: %v", s, err)
-			} else if err != nil {
+			} else {
 				failures = errors.Join(failures, fmt.Errorf("%v: %w", s, err))
 			}
 		}
@@ -98,7 +100,8 @@ func ratios(rows []Row, results map[spec.Spec][]workload.Result) (all []Ratio) {
 		}
 		for _, o := range row.others {
 			r := alone
-			if r.Beside, r.Other = o.name, summarize(results[o.spec], *cmp.Or(o.metric, &row.metric)); r.Other == nil {
+			r.Beside, r.Other = o.name, summarize(results[o.spec], *cmp.Or(o.metric, &row.metric))
+			if r.Other == nil {
 				continue
 			}
 			var each []float64

@@ -81,7 +81,8 @@ func (d *dialer) measure(s spec.Spec) (Result, error) {
 func (d *dialer) fail(n uint64, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.failed += n; d.firstFailure == "" {
+	d.failed += n
+	if d.firstFailure == "" {
 		d.firstFailure = err.Error()
 	}
 }
@@ -166,7 +167,8 @@ func (d *dialer) send(n uint32) error {
 	b := d.free[len(d.free)-1]
 	d.free = d.free[:len(d.free)-1]
 	pattern(n).Fill(d.buffer(b), 0)
-	if d.sent++; d.echoes {
+	d.sent++
+	if d.echoes {
 		timeout := echoTimeout
 		if d.Spec.Loss > 0 {
 			timeout = lossyEchoTimeout
@@ -209,7 +211,8 @@ func (d *dialer) complete(wc *verbs.WC) error {
 		d.fail(0, wc.Err()) // counted as a missing message
 	}
 	if wc.Queue == verbs.SendQueue {
-		if d.free = append(d.free, wc.ID); ok && !d.echoes {
+		d.free = append(d.free, wc.ID)
+		if ok && !d.echoes {
 			d.answered++
 		}
 		return nil

@@ -120,7 +120,8 @@ func (d *device) await(m *Meter) ([]verbs.WC, error) {
 // nextQP returns the QP whose turn it is, and passes the turn on.
 func (d *device) nextQP() *verbs.QP {
 	qp := d.qps[d.turn]
-	if d.turn++; d.turn == len(d.qps) {
+	d.turn++
+	if d.turn == len(d.qps) {
 		d.turn = 0
 	}
 	return qp

@@ -47,7 +47,8 @@ func chanPingPong(e *Env) (Result, error) {
 	return e.measure(work{run: func(m *Meter) error {
 		for more := true; more; more = m.Count(2 * tripsPerCount) {
 			for i := range tripsPerCount {
-				if ping <- i; <-pong != i {
+				ping <- i
+				if <-pong != i {
 					return errors.New("a channel returned the wrong number")
 				}
 			}

@@ -53,7 +53,8 @@ func pingPong(e *Env, op verbs.Op) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if wr.SGL = []verbs.SGE{d.srcMR.SGE(0, size)}; op == verbs.OpWrite {
+	wr.SGL = []verbs.SGE{d.srcMR.SGE(0, size)}
+	if op == verbs.OpWrite {
 		wr.RemoteAddr, wr.RKey = d.peerDst.Addr, d.peerDst.RKey
 	}
 	p := &pingPonger{device: d, out: cutStamp(&d.src), in: cutStamp(&d.dst), wr: wr, recv: verbs.RecvWR{SGL: d.wholeDst}}

@@ -61,7 +61,8 @@ func measureTampered(t *testing.T, name string, tamper tampering) (Result, error
 	defer closeBoth()
 	warm := false
 	client.tamper = func(w *work) {
-		if honest := *w; warm {
+		honest := *w
+		if warm {
 			w.run = func(m *Meter) error { return tamper(honest, client, server, m) }
 		}
 		warm = true

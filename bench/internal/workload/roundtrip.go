@@ -60,7 +60,8 @@ func atomicLatency(e *Env) (Result, error) {
 	}
 	var next uint64 // the counter, as far as this end knows
 	prepare := func(seed uint64) {
-		if next = seed; !e.IsServer {
+		next = seed
+		if !e.IsServer {
 			seed = ^seed // for the first atomic to put right
 		}
 		d.dstMR.Do(func() { binary.NativeEndian.PutUint64(d.dst, seed) })

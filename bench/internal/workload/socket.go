@@ -110,7 +110,8 @@ func (m socketMode) openStream(e *Env) (conn net.Conn, peer Address, err error) 
 // readSome reads once, and reports whether that has made b full.
 func (s *socket) readSome(b []byte) (full bool, _ error) {
 	n, err := s.read(b[s.filled:])
-	if s.filled += n; err != nil || s.filled < len(b) {
+	s.filled += n
+	if err != nil || s.filled < len(b) {
 		return false, err
 	}
 	s.filled = 0
