@@ -10,7 +10,6 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
 )
@@ -60,7 +59,7 @@ func call(ctx context.Context, o *offer, to Addr, start func(*connection, *offer
 	case ctx.Err() != nil:
 		return nil, contextError(ctx.Err())
 	}
-	c, own := newConnection(o.dev), *o // the handshake lowers the depths
+	c, own := newConnection(o.dev), *o // the caller may use o again
 	err := c.do(func() (err error) {
 		if c.id, err = o.dev.ConnectionManager().NewID(netip.AddrPortFrom(source, o.SourcePort), ibcm.Addr(to), c.onEvent); err != nil {
 			return err
@@ -97,23 +96,14 @@ func (c *connection) sendREQ(o *offer) error {
 	if err := c.claim(o); err != nil {
 		return err
 	}
-	req := o.describe()
-	if o.cfg.Type == verbs.UC {
-		req.Transport = mad.TransportUC
-	}
-	req.TrafficClass, req.HopLimit = uint8(o.TrafficClass), o.HopLimit
-	req.SetMTU(int(o.cfg.MTU))
-	req.AnyMTU, req.RetryCount, req.AckTimeout = 1, qp.MostRetries, min(longestAckTimeout, qp.TimeoutCode(o.Timeout, qp.MostRetries))
+	req := o.terms.Request(o.describe())
+	req.AckTimeout = min(longestAckTimeout, qp.TimeoutCode(o.Timeout, qp.MostRetries))
 	c.id.Connect(req, o.Timeout)
 	return nil
 }
 
 func (c *connection) onReply() {
-	mtu := c.offer.cfg.MTU
-	if rep := &c.id.Heard; rep.MTU != 0 {
-		mtu = min(mtu, verbs.MTU(rep.MTUBytes()))
-	}
-	if err := c.connectQP(mtu, qp.MostRetries); err != nil {
+	if err := c.connectQP(); err != nil {
 		c.id.Reject(ReasonNoQP, nil, err)
 	} else {
 		c.id.SendRTU()

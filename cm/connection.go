@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/goroce/goroce/internal/errs"
@@ -104,31 +103,32 @@ func (c *connection) claim(o *offer) error {
 		return fmt.Errorf("QP %v: %w", o.qp.QP().Num(), err)
 	}
 	c.offer, c.claimed = o, true
+	o.terms = ibcm.Terms{
+		Type: o.cfg.Type, RecvPSN: o.qp.QP().FirstPSN(), MTU: o.cfg.MTU, TrafficClass: o.TrafficClass, HopLimit: o.HopLimit,
+		InitiatorDepth: uint8(o.InitiatorDepth), ResponderResources: uint8(o.ResponderResources),
+	}
 	return nil
 }
 
 // connectQP takes the QP to RTS, with the smaller of the two sides' depths.
-func (c *connection) connectQP(mtu verbs.MTU, retries uint8) error {
-	o, theirs, access := c.offer, &c.id.Heard, qp.RemoteRights
-	o.InitiatorDepth = min(o.InitiatorDepth, int(theirs.ResponderResources))
-	if o.ResponderResources = min(o.ResponderResources, int(theirs.InitiatorDepth)); o.ResponderResources == 0 {
-		access = verbs.AccessRemoteWrite
-	}
-	var source netip.Addr
+func (c *connection) connectQP() error {
+	o, t := c.offer, &c.offer.terms
+	t.RecordPeer(&c.id.Heard)
+	t.InitiatorDepth = min(t.InitiatorDepth, uint8(o.InitiatorDepth))
+	t.ResponderResources = min(t.ResponderResources, uint8(o.ResponderResources))
+	attr := qp.Attr{Dest: c.id.Peer.Device, MinRNRTimer: qp.DefaultRNRTimer}
 	if len(linkOf(c.dev).MoreAddrs) > 0 {
-		source = c.id.Local.Device.Addr()
+		attr.Source = c.id.Local.Device.Addr()
 	}
-	err := o.qp.Connect(qp.Attr{
-		State: qp.RTS, Access: access, Source: source, Dest: c.id.Peer.Device, DestQPN: verbs.QPN(theirs.QPN), PathMTU: mtu,
-		RecvPSN: o.qp.QP().FirstPSN(), SendPSN: qp.PSN(theirs.PSN), // each side chooses what it receives
-		TrafficClass: cmp.Or(o.TrafficClass, verbs.TrafficClass(theirs.TrafficClass)), HopLimit: cmp.Or(o.HopLimit, hopLimitOf(theirs)),
-		RetryCount: retries, RNRRetry: theirs.RNRRetry, MinRNRTimer: qp.DefaultRNRTimer,
-		MaxReadAtomic: o.InitiatorDepth, MaxDestReadAtomic: o.ResponderResources,
-	}, o.Timeout)
-	if c.connected = err == nil; !c.connected {
+	for state := qp.Init; state <= qp.RTS; state++ {
+		t.SetAttr(&attr, state)
+	}
+	if err := o.qp.Connect(attr, o.Timeout); err != nil {
 		c.id.Trace("icm_qp_rtr_err")
+		return err
 	}
-	return err
+	c.connected = true
+	return nil
 }
 
 // FirstRequest implements qp.Connection.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
@@ -72,10 +72,11 @@ type Params struct {
 // Params with the defaults filled in.
 type offer struct {
 	Params
-	dev  *verbs.Device
-	qp   qp.Locked
-	cfg  verbs.QPConfig
-	qkey verbs.QKey
+	dev   *verbs.Device
+	qp    qp.Locked
+	cfg   verbs.QPConfig
+	qkey  verbs.QKey
+	terms ibcm.Terms // once a connection has claimed the QP
 }
 
 // newOffer checks what a caller gave for a message with room for so much data.
@@ -83,7 +84,7 @@ func newOffer(q *verbs.QP, params *Params, room int) (*offer, error) {
 	if q.Protocol() == nil {
 		return nil, errs.Invalid.Errorf("qp is nil, or is not from CreateQP")
 	}
-	o := &offer{*cmp.Or(params, &Params{}), q.Device(), q.Protocol().Locked(), q.Config(), q.Endpoint().QKey}
+	o := &offer{Params: *cmp.Or(params, &Params{}), dev: q.Device(), qp: q.Protocol().Locked(), cfg: q.Config(), qkey: q.Endpoint().QKey}
 	most := q.Device().Limits().MaxReadDepth
 	err := cmp.Or(
 		checkData(o.Data, room),
@@ -118,29 +119,22 @@ func fillIn(name string, v *int, usual, most int) error {
 	return nil
 }
 
-// describe returns a message with the fields that a REQ and a REP have in common.
-func (o *offer) describe() (m mad.Message) {
-	m.QPN, m.PSN, m.Data = uint32(o.qp.QP().Num()), uint32(o.qp.QP().FirstPSN()), o.Data
-	m.InitiatorDepth, m.ResponderResources, m.RNRRetry = uint8(o.InitiatorDepth), uint8(o.ResponderResources), uint8(o.RNRLimit)
-	if o.cfg.SRQ != nil {
-		m.SRQ = 1
+// describe returns what the REQ or REP is to say, with the depths as the terms have them by then.
+func (o *offer) describe() ibcm.Offer {
+	return ibcm.Offer{
+		QPN: o.qp.QP().Num(), SRQ: o.cfg.SRQ != nil, Data: o.Data,
+		InitiatorDepth: o.terms.InitiatorDepth, ResponderResources: o.terms.ResponderResources,
+		RetryCount: qp.MostRetries, RNRRetry: uint8(o.RNRLimit),
 	}
-	return m
-}
-
-// hopLimitOf returns zero for the usual limit, and for a message that has none.
-func hopLimitOf(m *mad.Message) uint8 {
-	if m.HopLimit == (link.Marking{}).Hops() {
-		return 0
-	}
-	return m.HopLimit
 }
 
 // paramsOf returns what the sender of m asks for, as its recipient sees that.
 func paramsOf(m *mad.Message) Params {
-	p := Params{Data: slices.Clone(m.Data), TrafficClass: verbs.TrafficClass(m.TrafficClass), HopLimit: hopLimitOf(m)}
+	var t ibcm.Terms
+	t.RecordPeer(m)
+	p := Params{Data: slices.Clone(m.Data), TrafficClass: t.TrafficClass, HopLimit: t.HopLimit}
 	if m.Kind == mad.REQ || m.Kind == mad.REP {
-		p.InitiatorDepth, p.ResponderResources = cmp.Or(int(m.ResponderResources), -1), cmp.Or(int(m.InitiatorDepth), -1)
+		p.InitiatorDepth, p.ResponderResources = cmp.Or(int(t.InitiatorDepth), -1), cmp.Or(int(t.ResponderResources), -1)
 		p.RNRLimit = cmp.Or(int(m.RNRRetry), -1) % qp.MostRetries
 	}
 	return p

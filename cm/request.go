@@ -101,19 +101,16 @@ func (c *connection) accept(o *offer) error {
 	if err := c.claim(o); err != nil {
 		return err
 	}
-	mtu = min(mtu, o.cfg.MTU)
-	if err := c.connectQP(mtu, req.RetryCount); err != nil {
+	if err := c.connectQP(); err != nil {
 		o.qp.Release()
 		c.offer, c.claimed = nil, false
 		return err
 	}
 	o.qp.Hold(true)
-	rep := o.describe()
-	if o.Data = nil; req.AnyMTU != 0 {
-		rep.SetMTU(int(mtu))
-	}
+	rep := o.terms.Reply(o.describe())
+	rep.TrafficClass = uint8(o.TrafficClass) // the client's is for the QP alone
+	o.Data = nil
 	c.setTimer(link.Never)
-	rep.TrafficClass = uint8(o.TrafficClass)
 	c.id.Accept(rep, o.Timeout)
 	return nil
 }

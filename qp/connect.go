@@ -58,9 +58,14 @@ func (q *QP) connect(attr Attr, silenceLimit time.Duration) error {
 	steps := make([]step, attr.State)
 	for i := range steps {
 		attr.State = Init + State(i)
-		steps[i] = step{attr, AttrState | transitions[transition{attr.State - 1, attr.State}][q.typ].required}
+		steps[i] = step{attr, q.typ.Needs(attr.State)}
 	}
 	return q.modify(silenceLimit, steps...)
+}
+
+// Needs returns the attributes that a QP of type t must be given to move up to INIT, RTR or RTS.
+func (t Type) Needs(to State) Mask {
+	return AttrState | transitions[transition{to - 1, to}][t].required
 }
 
 func (q *QP) checkUnconnected() error {

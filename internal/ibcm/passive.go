@@ -16,6 +16,9 @@ import (
 // repeats one only when the service timeout of an MRA has passed.
 const requestLife = 3 * time.Minute
 
+// ackDelay is the code of the longest that a device delays an ACK: 134 ms, which rxe gives too.
+const ackDelay = 15
+
 var clientLeft = Event{Kind: Rejected, Reason: ReasonTimeout}
 
 // onRequest takes a REQ or a SIDR_REQ.
@@ -125,7 +128,6 @@ func (c *ID) mra() *mad.Message {
 
 // Accept answers a REQ with rep as a REP. Its arguments are as for [ID.Connect].
 func (c *ID) Accept(rep mad.Message, timeout time.Duration) {
-	const ackDelay = 15 // 134 ms, which rxe gives too
 	c.useQPN(rep.QPN)
 	rep.GUID, rep.AckTimeout = c.a.guid, ackDelay
 	c.Trace("icm_send_rep")
