@@ -5,7 +5,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/goroce/goroce/cm/rsocket"
 	"github.com/goroce/goroce/internal/rig"
-	"github.com/goroce/goroce/verbs"
 )
 
 // released has frozen copies of what users were given. See its README.
@@ -43,7 +41,13 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 
 func TestReleasedGuidesPass(t *testing.T) {
 	out := output(t, command(t.Context(), "go", "test", "-v", released+"guides"))
-	assert.Equal(t, 13, strings.Count(out, "--- PASS: "), out)
+	assert.Equal(t, 17, strings.Count(out, "\n--- PASS: "), out)
+}
+
+// It needs rdma-core to run, so it is only compiled.
+func TestReleasedTestOfACServerCompiles(t *testing.T) {
+	out := output(t, command(t.Context(), "go", "list", "-export", "-test", "-tags=interop", released+"examples/cserver"))
+	assert.Contains(t, out, "cserver.test")
 }
 
 // programs runs the executables in a directory. They end with the test.
@@ -88,6 +92,7 @@ func TestReleasedProgramsRun(t *testing.T) {
 		"readme": func(p programs) { assert.Equal(p, "hello\n", p.run("readme")) },
 		"bulk":   func(p programs) { assert.Contains(p, p.run("bulk", "-rotations", "10"), "80 transfers verified") },
 		"hub":    func(p programs) { assert.Equal(p, "20 clients took 100 tickets\n", p.run("hub", "-clients", "20")) },
+		"incast": func(p programs) { assert.Regexp(p, `(?s)Tail drop .*PFC .*DCQCN `, p.run("incast")) },
 		"kv": func(p programs) {
 			addr := p.serve(`serving on (\S+)`, "kv", "-addr", anyPort, "serve")[0]
 			p.run("kv", "-addr", addr, "put", "colour", "blue")
@@ -103,12 +108,10 @@ func TestReleasedProgramsRun(t *testing.T) {
 			assert.Contains(p, p.run("rping", "-c", "-V", "-C10", "-I", anyPort, "-a", at[0], "-p", at[1]), "10 pings of 64 bytes")
 		},
 		"http": func(p programs) {
-			at := p.serve(`serving (\S+) on the device at (\S+)`, "http", "-addr", anyPort)
-			dev := must(verbs.Open(anyPort, nil))
-			defer dev.Close()
-			dialer := rsocket.Dialer{Device: dev, Config: rsocket.Config{PeerUDPPort: netip.MustParseAddrPort(at[1]).Port()}}
+			url := p.serve(`serving (\S+)`, "http", "-addr", anyPort)[0]
+			var dialer rsocket.Dialer
 			client := http.Client{Transport: &http.Transport{DialContext: dialer.DialContext, DisableKeepAlives: true}, Timeout: rig.LongestWait}
-			response, err := client.Get(at[0])
+			response, err := client.Get(url)
 			require.NoError(p, err)
 			defer response.Body.Close()
 			assert.Contains(p, string(must(io.ReadAll(response.Body))), "This page came over RDMA")

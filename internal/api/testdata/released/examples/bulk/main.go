@@ -48,15 +48,9 @@ func main() {
 	}
 }
 
-// A tally is what became of a region.
-type tally struct {
-	rotations         int
-	firstKey, lastKey verbs.Key // as the device has them
-}
-
 var networks = map[string]transport.Network{"udp": udp.New(nil), "sim": sim.New(nil)}
 
-func run(ctx context.Context, network string, rotations int, out io.Writer) ([]tally, error) {
+func run(ctx context.Context, network string, rotations int, out io.Writer) ([]*region, error) {
 	switch {
 	case rotations < 1:
 		return nil, fmt.Errorf("-rotations is %d, not 1 or more", rotations)
@@ -66,7 +60,7 @@ func run(ctx context.Context, network string, rotations int, out io.Writer) ([]t
 	return runOn(ctx, verbs.Config{Network: networks[network]}, rotations, out)
 }
 
-func runOn(ctx context.Context, cfg verbs.Config, rotations int, out io.Writer) ([]tally, error) {
+func runOn(ctx context.Context, cfg verbs.Config, rotations int, out io.Writer) ([]*region, error) {
 	clientDev, err := verbs.Open("127.0.0.1:0", &cfg)
 	if err != nil {
 		return nil, err
@@ -100,13 +94,10 @@ func runOn(ctx context.Context, cfg verbs.Config, rotations int, out io.Writer) 
 	}
 	fmt.Fprintf(out, "%d transfers verified in %.2f s: %d goroutines, %d QPs, %d regions\n",
 		numRegions*rotations, time.Since(start).Seconds(), numWorkers, numQPs, numRegions)
-	var tallies []tally
 	for _, r := range c.regions {
-		t := tally{r.rotations, r.firstKey, r.mr.RKey()}
-		fmt.Fprintf(out, "region %d: %d rotations, from key %v to %v\n", r.id, t.rotations, t.firstKey, t.lastKey)
-		tallies = append(tallies, t)
+		fmt.Fprintf(out, "region %d: %d rotations, from key %v to %v\n", r.id, r.rotations, r.firstKey, r.mr.RKey())
 	}
-	return tallies, nil
+	return c.regions, nil
 }
 
 // runAll runs the services until numWorkers copies of work have returned. The

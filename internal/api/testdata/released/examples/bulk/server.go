@@ -10,6 +10,17 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
+// An advert is the client's request, sent big-endian. The answer is an empty
+// SEND with Tag as its immediate value.
+type advert struct {
+	Addr   uint64
+	Length uint32
+	Key    verbs.Key
+	Tag    uint32
+}
+
+const advertSize = 20
+
 // A server answers the adverts of one QP, one at a time.
 type server struct {
 	qp              *verbs.QP
@@ -38,17 +49,14 @@ func newServer(dev *verbs.Device) (*server, error) {
 }
 
 // serve runs until ctx ends or something fails.
-func (s *server) serve(ctx context.Context) error {
-	for inbox := range uint64(numRegions) {
-		if err := s.listen(inbox); err != nil {
-			return fmt.Errorf("server: %w", err)
-		}
+func (s *server) serve(ctx context.Context) (err error) {
+	for inbox := uint64(0); inbox < numRegions && err == nil; inbox++ {
+		err = s.listen(inbox)
 	}
-	for {
-		if err := s.answer(ctx); err != nil {
-			return fmt.Errorf("server: %w", err)
-		}
+	for err == nil {
+		err = s.answer(ctx)
 	}
+	return fmt.Errorf("server: %w", err)
 }
 
 func (s *server) listen(inbox uint64) error {

@@ -37,15 +37,15 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := run(ctx, *addr, uint16(*port), os.Stdout); err != nil {
+	if err := run(ctx, *addr, nil, uint16(*port), os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "http:", err)
 		os.Exit(1)
 	}
 }
 
 // run serves until ctx ends.
-func run(ctx context.Context, addr string, port uint16, out io.Writer) error {
-	dev, err := verbs.Open(addr, nil)
+func run(ctx context.Context, addr string, cfg *verbs.Config, port uint16, out io.Writer) error {
+	dev, err := verbs.Open(addr, cfg)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func run(ctx context.Context, addr string, port uint16, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "serving http://%v/ on the device at %v\n", l.Addr(), dev.Addr())
+	fmt.Fprintf(out, "serving http://%v/\n", l.Addr())
 
 	server := &http.Server{Handler: http.HandlerFunc(greet), ReadHeaderTimeout: time.Minute}
 	failed := make(chan error, 1)

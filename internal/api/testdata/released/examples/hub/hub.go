@@ -24,7 +24,7 @@ const (
 // the number of clients: a request that finds none is sent again.
 const buffers = 64
 
-// Without KeepAlive, a side that only waits would never notice a dead peer.
+// params has a silent peer noticed sooner than by default.
 var params = cm.Params{Timeout: 10 * time.Second, KeepAlive: 10 * time.Second}
 
 // A hub hands out tickets, numbered from 1.
@@ -35,14 +35,13 @@ type hub struct {
 	memory   []byte // the receive with ID i has the ith requestSize bytes
 	mr       *verbs.MR
 	listener *cm.Listener
-	seats    chan struct{} // holds a token for each client's QP
+	slots    chan struct{} // holds a token for each client's QP
 	tickets  uint64        // handed out so far; belongs to poll
 }
 
-// A guest is the hub's side of one client, and the UserData of its QP.
-type guest struct {
-	qp    *verbs.QP
-	evict func()
+// A session is the hub's side of one client, and the UserData of its QP.
+type session struct {
+	qp *verbs.QP
 
 	// These belong to poll.
 	sending bool   // a reply is in the send queue
@@ -51,7 +50,7 @@ type guest struct {
 
 // newHub returns a hub that is listening. Closing dev frees it.
 func newHub(dev *verbs.Device, maxClients int) (_ *hub, err error) {
-	h := &hub{memory: make([]byte, buffers*requestSize), seats: make(chan struct{}, maxClients)}
+	h := &hub{memory: make([]byte, buffers*requestSize), slots: make(chan struct{}, maxClients)}
 	if h.pd, err = dev.AllocPD(nil); err != nil {
 		return nil, err
 	}
@@ -80,42 +79,35 @@ func (h *hub) postRecv(id uint64) error {
 	return h.srq.PostRecv(verbs.RecvWR{ID: id, SGL: []verbs.SGE{h.mr.SGE(int(id)*requestSize, requestSize)}})
 }
 
-// serve runs until ctx is cancelled, which is no error, or the device fails. When it
-// returns, the listener and every client's QP are closed.
+// serve runs until the device fails or ctx is cancelled, which is no error unless it has a cause.
+// When it returns, the listener and every client's QP are closed.
 func (h *hub) serve(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
-	var pollErr error
+	ctx, stop := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
-	running.Go(func() {
-		defer stop()
-		pollErr = h.poll(ctx)
-	})
-	acceptErr := h.accept(ctx, &running)
-	stop()
+	running.Go(func() { stop(h.poll(ctx)) })
+	stop(h.accept(ctx, &running))
 	_ = h.listener.Close()
 	running.Wait()
-	for _, err := range []error{pollErr, acceptErr} {
-		if !errors.Is(err, context.Canceled) {
-			return err
-		}
+	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
+		return err
 	}
 	return nil
 }
 
-// accept gives each request a host, or turns it away, until ctx ends or the device fails.
-func (h *hub) accept(ctx context.Context, hosts *sync.WaitGroup) error {
+// accept serves each request on a goroutine, or turns it away, until ctx ends or the device fails.
+func (h *hub) accept(ctx context.Context, sessions *sync.WaitGroup) error {
 	for {
 		r, err := h.listener.Next(ctx)
 		if err != nil {
 			return err
 		}
 		select {
-		case h.seats <- struct{}{}:
-			hosts.Go(func() {
-				if err := h.host(ctx, r); err != nil {
+		case h.slots <- struct{}{}:
+			sessions.Go(func() {
+				if err := h.serveClient(ctx, r); err != nil {
 					reject(r, err.Error())
 				}
-				<-h.seats
+				<-h.slots
 			})
 		default:
 			reject(r, "the hub is full")
@@ -127,20 +119,18 @@ func reject(r *cm.Request, why string) {
 	_ = r.Reject([]byte(why[:min(len(why), cm.MaxRejectData)])) // fails if the client has given up
 }
 
-// host lasts as long as one client's connection. It fails only in making that.
-func (h *hub) host(ctx context.Context, r *cm.Request) (err error) {
-	ctx, evict := context.WithCancel(ctx)
-	defer evict()
-	g := &guest{evict: evict}
-	g.qp, err = h.pd.CreateQP(verbs.QPConfig{
+// serveClient lasts as long as one client's connection. It fails only in making that.
+func (h *hub) serveClient(ctx context.Context, r *cm.Request) (err error) {
+	s := new(session)
+	s.qp, err = h.pd.CreateQP(verbs.QPConfig{
 		Type: verbs.RC, SendCQ: h.cq, RecvCQ: h.cq, SRQ: h.srq,
-		MaxSendWR: 1, MaxInline: replySize, UserData: g,
+		MaxSendWR: 1, MaxInline: replySize, UserData: s,
 	})
 	if err != nil {
 		return err
 	}
-	defer g.qp.Close() // which disconnects; receives that it has taken still complete
-	conn, err := r.Accept(g.qp, &params)
+	defer s.qp.Close() // which disconnects; receives that it has taken still complete
+	conn, err := r.Accept(s.qp, &params)
 	if err != nil {
 		return err
 	}
@@ -160,9 +150,9 @@ func (h *hub) poll(ctx context.Context) error {
 			return err
 		}
 		for _, wc := range wcs[:n] {
-			g := wc.UserData.(*guest)
-			if !h.complete(g, wc) {
-				g.evict()
+			s := wc.UserData.(*session)
+			if !h.complete(s, wc) {
+				s.qp.Close() // which ends its serveClient
 			}
 			// Whatever became of the request, its buffer serves again.
 			if wc.Queue == verbs.RecvQueue {
@@ -174,25 +164,25 @@ func (h *hub) poll(ctx context.Context) error {
 	}
 }
 
-// complete acts on one of g's completions, and reports whether g may stay.
-func (h *hub) complete(g *guest, wc verbs.WC) bool {
+// complete acts on one of s's completions, and reports whether s may stay.
+func (h *hub) complete(s *session, wc verbs.WC) bool {
 	switch {
 	case wc.Status != verbs.StatusSuccess:
 		return false
 	case wc.Queue == verbs.SendQueue:
-		g.sending = false
-	case wc.Op != verbs.OpRecv || wc.ByteLen != requestSize || g.reply != nil:
+		s.sending = false
+	case wc.Op != verbs.OpRecv || wc.ByteLen != requestSize || s.reply != nil:
 		return false
 	default:
 		h.tickets++
-		g.reply = append(make([]byte, 0, replySize), h.memory[wc.ID*requestSize:][:requestSize]...)
-		g.reply = binary.BigEndian.AppendUint64(g.reply, h.tickets)
+		s.reply = append(make([]byte, 0, replySize), h.memory[wc.ID*requestSize:][:requestSize]...)
+		s.reply = binary.BigEndian.AppendUint64(s.reply, h.tickets)
 	}
 	// If the ACK of a reply is lost, the next request finds the send queue full.
-	if g.sending || g.reply == nil {
+	if s.sending || s.reply == nil {
 		return true
 	}
-	wr := verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendInline | verbs.SendSignaled, SGL: []verbs.SGE{{Data: g.reply}}}
-	g.sending, g.reply = true, nil
-	return g.qp.PostSend(wr) == nil
+	wr := verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendInline | verbs.SendSignaled, SGL: []verbs.SGE{{Data: s.reply}}}
+	s.sending, s.reply = true, nil
+	return s.qp.PostSend(wr) == nil
 }

@@ -9,7 +9,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -30,14 +29,14 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if err := run(*clients, os.Stdout); err != nil {
+	if err := run(*clients, nil, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "hub:", err)
 		os.Exit(1)
 	}
 }
 
-func run(clients int, out io.Writer) error {
-	hubDev, err := verbs.Open("127.0.0.1:0", nil)
+func run(clients int, cfg *verbs.Config, out io.Writer) error {
+	hubDev, err := verbs.Open("127.0.0.1:0", cfg)
 	if err != nil {
 		return err
 	}
@@ -46,7 +45,7 @@ func run(clients int, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	dev, err := verbs.Open("127.0.0.1:0", nil)
+	dev, err := verbs.Open("127.0.0.1:0", cfg)
 	if err != nil {
 		return err
 	}
@@ -68,9 +67,8 @@ func run(clients int, out io.Writer) error {
 		})
 	}
 	visits.Wait()
-	failure := context.Cause(ctx) // the first
 	stop(nil)
-	if err := errors.Join(failure, <-served); err != nil {
+	if err := <-served; err != nil { // the first failure, its own or a client's
 		return err
 	}
 	_, err = fmt.Fprintf(out, "%d clients took %d tickets\n", clients, h.tickets)

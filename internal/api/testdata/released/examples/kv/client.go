@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net/netip"
 
@@ -35,9 +33,6 @@ func dial(ctx context.Context, dev *verbs.Device, server netip.AddrPort) (*clien
 		return nil, err
 	}
 	c.conn, err = cm.Connect(ctx, c.qp, cm.Addr{Device: server, Port: cmPort}, &params)
-	if no := (*cm.RejectError)(nil); errors.As(err, &no) && no.Reason == cm.ReasonConsumer {
-		return nil, fmt.Errorf("%w: the server says %q", err, bytes.TrimRight(no.Data, "\x00"))
-	}
 	if err != nil {
 		return nil, err
 	}

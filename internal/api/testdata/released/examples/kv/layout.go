@@ -57,6 +57,6 @@ func (l layout) pageAddr(b bucket, version uint64) uint64 {
 	return uint64(b) + headerSize + version%2*uint64(l.PageSize)
 }
 
-// params serves both sides. The server never sends, so it takes KeepAlive for it to
-// learn that a client has died.
+// params serves both sides. They have a client that falls silent noticed sooner than
+// by default.
 var params = cm.Params{Timeout: 5 * time.Second, KeepAlive: time.Second}

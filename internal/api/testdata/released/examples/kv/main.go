@@ -77,7 +77,11 @@ func runServer(ctx context.Context, addr netip.AddrPort, out io.Writer) error {
 }
 
 func runClient(ctx context.Context, server netip.AddrPort, args []string, out io.Writer) error {
-	dev, err := openToward(server)
+	local, err := verbs.SourceFor(server.Addr()) // the address that reaches it
+	if err != nil {
+		return err
+	}
+	dev, err := verbs.Open(netip.AddrPortFrom(local, 0).String(), nil)
 	if err != nil {
 		return err
 	}
@@ -105,13 +109,4 @@ func runClient(ctx context.Context, server netip.AddrPort, args []string, out io
 		fmt.Fprintln(out, result)
 	}
 	return err
-}
-
-// openToward opens a device on a free port of the address that reaches server.
-func openToward(server netip.AddrPort) (*verbs.Device, error) {
-	local, err := verbs.SourceFor(server.Addr())
-	if err != nil {
-		return nil, err
-	}
-	return verbs.Open(netip.AddrPortFrom(local, 0).String(), nil)
 }

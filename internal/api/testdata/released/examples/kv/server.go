@@ -52,7 +52,7 @@ func (s *server) serve(ctx context.Context) error {
 			return err
 		}
 		clients.Go(func() {
-			if err := s.host(ctx, r, id); err != nil {
+			if err := s.serveClient(ctx, r, id); err != nil {
 				reason := []byte(err.Error())
 				_ = r.Reject(reason[:min(len(reason), cm.MaxRejectData)]) // fails if the client has given up
 			}
@@ -60,8 +60,8 @@ func (s *server) serve(ctx context.Context) error {
 	}
 }
 
-// host lasts as long as one client's connection. It fails only in making that.
-func (s *server) host(ctx context.Context, r *cm.Request, id uint64) (err error) {
+// serveClient lasts as long as one client's connection. It fails only in making that.
+func (s *server) serveClient(ctx context.Context, r *cm.Request, id uint64) (err error) {
 	l, p := s.layout, params
 	l.ClientID = id
 	if p.Data, err = binary.Append(nil, binary.BigEndian, l); err != nil {

@@ -2,13 +2,11 @@ package main
 
 import (
 	"cmp"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,25 +15,23 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// The stock pingpong tools meet over TCP. The client writes its card, the
+// rdma-core's pingpong tools meet over TCP. The client writes its address, the
 // server connects its QP and answers with its own, and the client writes "done".
 //
-// A card is LID:QPN:PSN:GID in hexadecimal, and a NUL. RoCE has no LIDs and the
-// stock tools send zero, so the field is free to carry a UDP port other than
+// An address is LID:QPN:PSN:GID in hexadecimal, and a NUL. RoCE has no LIDs and the
+// tools send zero, so the field is free to carry a UDP port other than
 // 4791. Only another goroce can use such a port.
 //
-// ibv_srq_pingpong writes 256 cards, one for each QP that it could have. Those of
+// ibv_srq_pingpong writes 256 addresses, one for each QP that it could have. Those of
 // the QPs that it does not have are all zeros.
 const (
-	cardSize  = 52
-	blankCard = "0000:000000:000000:00000000000000000000000000000000\x00"
-	done      = "done\x00"
-	rocePort  = 4791
+	addressSize  = 52
+	blankAddress = "0000:000000:000000:00000000000000000000000000000000\x00"
+	done         = "done\x00"
+	rocePort     = 4791
 )
 
-var cardFormat = regexp.MustCompile(`^([[:xdigit:]]{4}):([[:xdigit:]]{6}):([[:xdigit:]]{6}):([[:xdigit:]]{32})\x00$`)
-
-func formatCard(e verbs.Endpoint) string {
+func formatAddress(e verbs.Endpoint) string {
 	lid := e.Addr.Port()
 	if lid == rocePort {
 		lid = 0
@@ -43,45 +39,50 @@ func formatCard(e verbs.Endpoint) string {
 	return fmt.Sprintf("%04x:%06x:%06x:%x\x00", lid, uint32(e.QPN), uint32(e.PSN)&0xffffff, e.Addr.Addr().As16())
 }
 
-func parseCard(card string) (verbs.Endpoint, error) {
-	fields := cardFormat.FindStringSubmatch(card)
-	if fields == nil {
-		return verbs.Endpoint{}, fmt.Errorf("the peer sent %q, not LID:QPN:PSN:GID: is it a pingpong?", card)
+func parseAddress(address string) (verbs.Endpoint, error) {
+	var e verbs.Endpoint
+	var lid uint16
+	var gid []byte
+	if _, err := fmt.Sscanf(address, "%4x:%6x:%6x:%32x\x00", &lid, &e.QPN, &e.PSN, &gid); err != nil || len(gid) != 16 {
+		return e, fmt.Errorf("the peer sent %q, not LID:QPN:PSN:GID: is it a pingpong?", address)
 	}
-	// The pattern leaves these conversions nothing to refuse.
-	lid, _ := strconv.ParseUint(fields[1], 16, 16)
-	qpn, _ := strconv.ParseUint(fields[2], 16, 24)
-	psn, _ := strconv.ParseUint(fields[3], 16, 24)
-	gid, _ := hex.DecodeString(fields[4])
-
 	ip := netip.AddrFrom16([16]byte(gid)).Unmap()
 	if ip.IsUnspecified() {
-		return verbs.Endpoint{}, errors.New("the peer sent no GID: run the stock tool with -g INDEX")
+		return e, errors.New("the peer sent no GID: run the stock tool with -g INDEX")
 	}
-	addr := netip.AddrPortFrom(ip, cmp.Or(uint16(lid), rocePort))
-	return verbs.Endpoint{Addr: addr, QPN: verbs.QPN(qpn), PSN: verbs.PSN(psn)}, nil
+	e.Addr = netip.AddrPortFrom(ip, cmp.Or(lid, rocePort))
+	return e, nil
 }
 
 // A connector makes the local QP ready for the peer's messages.
 type connector func(peer verbs.Endpoint) error
 
-func exchangeAsClient(opt options, self verbs.Endpoint, connect connector) error {
-	conn, err := dial(net.JoinHostPort(opt.server, strconv.Itoa(opt.tcpPort)), opt.patience)
+// exchange swaps addresses with the peer. A server waits without limit for a
+// client, but not for what it sends.
+func exchange(opt options, self verbs.Endpoint, connect connector, out io.Writer) (err error) {
+	var conn net.Conn
+	part := serverPart
+	if opt.isClient() {
+		part = clientPart
+		conn, err = dial(net.JoinHostPort(opt.server, strconv.Itoa(opt.tcpPort)), opt.timeout)
+	} else {
+		conn, err = accept(self.Addr.Addr(), opt.tcpPort, out)
+	}
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(opt.patience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(opt.timeout)); err != nil {
 		return err
 	}
-	return greet(conn, opt.kind.cards, self, connect)
+	return part(conn, opt.kind.addresses, self, connect)
 }
 
 // dial gives a server that was started at the same moment time to listen.
-func dial(server string, patience time.Duration) (net.Conn, error) {
-	giveUp := time.Now().Add(patience / 6)
+func dial(server string, timeout time.Duration) (net.Conn, error) {
+	giveUp := time.Now().Add(timeout / 6)
 	for {
-		conn, err := net.DialTimeout("tcp", server, patience)
+		conn, err := net.DialTimeout("tcp", server, timeout)
 		if !errors.Is(err, syscall.ECONNREFUSED) || time.Now().After(giveUp) {
 			return conn, err
 		}
@@ -89,49 +90,38 @@ func dial(server string, patience time.Duration) (net.Conn, error) {
 	}
 }
 
-// exchangeAsServer waits without limit for a client, but not for its words.
-func exchangeAsServer(opt options, self verbs.Endpoint, connect connector, out io.Writer) error {
-	// As with the stock tool, a client may call at any address of the host. A
-	// device on loopback has no use for a caller from outside.
+// accept takes one client. As with rdma-core's tool, it may call at any address of
+// the host, but a device on loopback has no use for a caller from outside.
+func accept(device netip.Addr, port int, out io.Writer) (net.Conn, error) {
 	host := ""
-	if ip := self.Addr.Addr(); ip.IsLoopback() {
-		host = ip.String()
+	if device.IsLoopback() {
+		host = device.String()
 	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(opt.tcpPort)))
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 	if err != nil {
-		return fmt.Errorf("%w; choose another port with -p", err)
+		return nil, fmt.Errorf("%w; choose another port with -p", err)
 	}
 	defer listener.Close()
 	fmt.Fprintln(out, "waiting for a client on TCP", listener.Addr())
-	conn, err := listener.Accept()
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(opt.patience)); err != nil {
-		return err
-	}
-	return welcome(conn, opt.kind.cards, self, connect)
+	return listener.Accept()
 }
 
-// greet is the client's part.
-func greet(conn io.ReadWriter, cards int, self verbs.Endpoint, connect connector) error {
-	if err := giveCards(conn, cards, self); err != nil {
+func clientPart(conn io.ReadWriter, addresses int, self verbs.Endpoint, connect connector) error {
+	if err := giveAddresses(conn, addresses, self); err != nil {
 		return err
 	}
-	if err := takeCards(conn, cards, self, connect); err != nil {
+	if err := takeAddresses(conn, addresses, self, connect); err != nil {
 		return err
 	}
 	_, err := io.WriteString(conn, done)
 	return err
 }
 
-// welcome is the server's part.
-func welcome(conn io.ReadWriter, cards int, self verbs.Endpoint, connect connector) error {
-	if err := takeCards(conn, cards, self, connect); err != nil {
+func serverPart(conn io.ReadWriter, addresses int, self verbs.Endpoint, connect connector) error {
+	if err := takeAddresses(conn, addresses, self, connect); err != nil {
 		return err
 	}
-	if err := giveCards(conn, cards, self); err != nil {
+	if err := giveAddresses(conn, addresses, self); err != nil {
 		return err
 	}
 	if _, err := io.ReadFull(conn, make([]byte, len(done))); err != nil {
@@ -140,21 +130,21 @@ func welcome(conn io.ReadWriter, cards int, self verbs.Endpoint, connect connect
 	return nil
 }
 
-func giveCards(w io.Writer, cards int, self verbs.Endpoint) error {
-	_, err := io.WriteString(w, formatCard(self)+strings.Repeat(blankCard, cards-1))
+func giveAddresses(w io.Writer, addresses int, self verbs.Endpoint) error {
+	_, err := io.WriteString(w, formatAddress(self)+strings.Repeat(blankAddress, addresses-1))
 	return err
 }
 
-func takeCards(r io.Reader, cards int, self verbs.Endpoint, connect connector) error {
-	text := make([]byte, cards*cardSize)
+func takeAddresses(r io.Reader, addresses int, self verbs.Endpoint, connect connector) error {
+	text := make([]byte, addresses*addressSize)
 	if _, err := io.ReadFull(r, text); err != nil {
 		return fmt.Errorf("read the peer's address: %w; do both ends have the same -type?", err)
 	}
-	peer, err := parseCard(string(text[:cardSize]))
+	peer, err := parseAddress(string(text[:addressSize]))
 	if err != nil {
 		return err
 	}
-	if string(text[cardSize:]) != strings.Repeat(blankCard, cards-1) {
+	if string(text[addressSize:]) != strings.Repeat(blankAddress, addresses-1) {
 		return errors.New("the peer has more than one QP: run ibv_srq_pingpong with -q 1")
 	}
 	if ours, theirs := self.Addr.Addr(), peer.Addr.Addr(); ours.Is4() != theirs.Is4() {

@@ -39,7 +39,7 @@ func main() {
 }
 
 // linger is how long the device stays open after the last round. If our last
-// ACK is lost the peer sends again, and the stock tool asks for eight timeouts
+// ACK is lost the peer sends again, and rdma-core's tool asks for eight timeouts
 // of 67 ms before that send fails.
 const linger = 600 * time.Millisecond
 
@@ -49,28 +49,23 @@ func run(opt options, out io.Writer) error {
 		return err
 	}
 	defer dev.Close()
-	p, err := newPlayer(dev, opt)
+	e, err := newEnd(dev, opt)
 	if err != nil {
 		return err
 	}
 
-	self := p.qp.Endpoint()
+	self := e.qp.Endpoint()
 	fmt.Fprintln(out, "local: ", describe(self))
 	connect := func(peer verbs.Endpoint) error {
 		fmt.Fprintln(out, "remote:", describe(peer))
-		return p.connect(peer)
+		return e.connect(peer)
 	}
-	if opt.isClient() {
-		err = exchangeAsClient(opt, self, connect)
-	} else {
-		err = exchangeAsServer(opt, self, connect, out)
-	}
-	if err != nil {
+	if err := exchange(opt, self, connect, out); err != nil {
 		return err
 	}
 
 	start := time.Now()
-	if err = p.play(); err == nil {
+	if err = e.run(); err == nil {
 		seconds, bytes := time.Since(start).Seconds(), 2*float64(opt.size)*float64(opt.rounds)
 		fmt.Fprintf(out, "%d rounds of %d bytes in %.2f s: %.2f µs a round, %.2f Mbit/s\n",
 			opt.rounds, opt.size, seconds, seconds*1e6/float64(opt.rounds), bytes*8/seconds/1e6)

@@ -24,26 +24,26 @@ type options struct {
 	tcpPort int
 
 	// These have no flags.
-	patience time.Duration // with a peer that has gone silent
-	device   verbs.Config
+	timeout time.Duration // with a peer that has gone silent
+	device  verbs.Config
 }
 
 func (o options) isClient() bool { return o.server != "" }
 
-// parseFlags has the defaults of the stock tools. For -h it writes to help and
+// parseFlags has the defaults of rdma-core's tools. For -h it writes to help and
 // returns flag.ErrHelp.
 func parseFlags(args []string, help io.Writer) (options, error) {
-	opt := options{kind: kinds[0], patience: 30 * time.Second}
+	opt := options{timeout: 30 * time.Second}
 	flags := flag.NewFlagSet("pingpong", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&opt.addr, "addr", "", "local IP `address`, with a UDP port if not 4791 (0 picks one)")
-	flags.Var(&opt.kind, "type", "`transport`: rc, uc, ud, or srq for RC with a shared receive queue")
+	kindName := flags.String("type", "rc", "`transport`: rc, uc, ud, or srq for RC with a shared receive queue")
 	flags.IntVar(&opt.rounds, "n", 1000, "number of `rounds`")
 	flags.IntVar(&opt.size, "s", 0, "`size` of the message in bytes (default 4096, and 1024 for ud)")
 	flags.IntVar((*int)(&opt.mtu), "m", 1024, "path `MTU`: 256, 512, 1024, 2048 or 4096; not for ud")
 	flags.IntVar(&opt.tcpPort, "p", 18515, "the server's TCP `port` (on the server, 0 picks one)")
 	err := flags.Parse(args)
-	opt.server = flags.Arg(0)
+	opt.server, opt.kind = flags.Arg(0), kinds[*kindName]
 	given := map[string]bool{}
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	if !given["s"] {
@@ -62,6 +62,8 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 		err = fmt.Errorf("%q follows the server's name: put flags first", flags.Arg(1))
 	case opt.addr == "":
 		err = errors.New("-addr is required: give an IP address of this host, such as 127.0.0.1")
+	case opt.kind == kind{}:
+		err = fmt.Errorf("-type is %q, not rc, uc, ud or srq", *kindName)
 	case opt.rounds < 1:
 		err = fmt.Errorf("-n is %d, not 1 or more", opt.rounds)
 	case opt.size < 0 || opt.size > largest:
@@ -75,3 +77,22 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 	}
 	return opt, err
 }
+
+// A kind is a value of -type: one of rdma-core's tools, ibv_NAME_pingpong.
+type kind struct {
+	qpType    verbs.QPType
+	srq       bool // receives come from a shared queue
+	size      int  // the default of -s
+	addresses int  // that each end writes in the exchange
+	header    int  // bytes that a receive has before the message
+}
+
+var kinds = map[string]kind{
+	"rc":  {qpType: verbs.RC, size: 4096, addresses: 1},
+	"uc":  {qpType: verbs.UC, size: 4096, addresses: 1},
+	"ud":  {qpType: verbs.UD, size: 1024, addresses: 1, header: verbs.GRHSize}, // 1024 whatever the tool's help says
+	"srq": {qpType: verbs.RC, srq: true, size: 4096, addresses: 256},
+}
+
+// qKey is the one that ibv_ud_pingpong both sends and expects.
+const qKey = 0x11111111

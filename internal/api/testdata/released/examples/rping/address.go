@@ -15,7 +15,7 @@ import (
 const rocePort = 4791
 
 // resolve looks up an ADDR, and reports whether it names its UDP port. Unlike
-// verbs.LookupAddr it takes a wildcard, as the stock rping does.
+// verbs.LookupAddr it takes a wildcard, as rdma-core's rping does.
 func resolve(addr string) (_ netip.AddrPort, hasPort bool, _ error) {
 	_, _, err := net.SplitHostPort(addr)
 	if hasPort = err == nil; !hasPort {

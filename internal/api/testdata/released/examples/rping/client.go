@@ -22,18 +22,16 @@ func runClient(ctx context.Context, opt options, out *log.Logger) error {
 	if err != nil {
 		return err
 	}
-	defer dev.Close()
+	defer dev.Close() // also disconnects, and waits until the server knows
 	c, err := newClient(dev, opt.size)
 	if err != nil {
 		return err
 	}
 	to := cm.Addr{Device: server, Port: uint16(opt.port)}
 	out.Printf("connecting to %v from %v", to, dev.Addr())
-	conn, err := cm.Connect(ctx, c.qp, to, params)
-	if err != nil {
+	if _, err := cm.Connect(ctx, c.qp, to, params); err != nil {
 		return err
 	}
-	defer hangUp(conn)
 
 	done := 0
 	defer func() { out.Printf("%d pings of %d bytes", done, opt.size) }()
@@ -57,7 +55,7 @@ func runClient(ctx context.Context, opt options, out *log.Logger) error {
 	return nil
 }
 
-// pingText returns what the stock tool sends in its nth ping.
+// pingText returns what rdma-core's tool sends in its nth ping.
 func pingText(n, size int) []byte {
 	const letters = 'z' - 'A' + 1
 	text := fmt.Appendf(make([]byte, 0, size), "rdma-ping-%d: ", n)

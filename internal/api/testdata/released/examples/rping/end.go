@@ -20,8 +20,8 @@ type advert struct {
 
 const advertSize = 16
 
-// params has the stock tool's read depths. An end spends its time waiting for
-// messages, so without KeepAlive it would never notice that its peer had died.
+// params has the read depths of rdma-core's rping. An end spends its time
+// waiting for messages, and KeepAlive has it notice a silent peer sooner than by default.
 var params = &cm.Params{InitiatorDepth: 1, ResponderResources: 1, KeepAlive: 5 * time.Second}
 
 // An end is one side of a connection. It does one thing at a time, and always has
@@ -57,7 +57,7 @@ func newEnd(dev *verbs.Device) (_ *end, err error) {
 	return e, e.listen()
 }
 
-// close frees an end that has no regions.
+// close disconnects, and frees an end that has no regions.
 func (e *end) close() {
 	e.qp.Close()
 	e.sends.Close()
@@ -107,12 +107,4 @@ func next(ctx context.Context, cq *verbs.CQ) (verbs.WC, error) {
 		return verbs.WC{}, err
 	}
 	return wcs[0], wcs[0].Err()
-}
-
-// hangUp disconnects. A peer that has already exited cannot confirm that, so the
-// wait is short and its outcome does not count.
-func hangUp(conn *cm.Conn) {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	_ = conn.Disconnect(ctx)
 }

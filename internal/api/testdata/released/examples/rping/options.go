@@ -14,7 +14,7 @@ import (
 const usage = `usage: rping -s [-vP] [-a ADDR] [-p port]
        rping -c [-vV] [-C count] [-S size] [-I ADDR] -a ADDR [-p port]`
 
-// The stock tool's limits on -S.
+// The limits of rdma-core's rping on -S.
 const minSize, maxSize = 26, 65535
 
 type options struct {
@@ -25,7 +25,7 @@ type options struct {
 	device                        *verbs.Config
 }
 
-// parseFlags has the defaults of the stock tool. Like that, it lets either end be
+// parseFlags has the defaults of rdma-core's tool. Like that, it lets either end be
 // given the other's flags. For -h it writes to help and returns flag.ErrHelp.
 func parseFlags(args []string, help io.Writer) (options, error) {
 	var opt options

@@ -91,12 +91,10 @@ func serve(ctx context.Context, c caller, verbose bool, out *log.Logger) error {
 		return errors.Join(err, c.Reject(nil))
 	}
 	defer e.close()
-	conn, err := c.Accept(e.qp, params)
-	if err != nil {
+	if _, err := c.Accept(e.qp, params); err != nil {
 		_ = c.Reject(nil) // fails if the client has given up, which err says too
 		return err
 	}
-	defer hangUp(conn)
 
 	buf := make([]byte, maxSize)
 	for done := 0; ; done++ {
