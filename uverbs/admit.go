@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/process"
-	"github.com/goroce/goroce/internal/seccomp"
 	"github.com/goroce/goroce/uverbs/internal/hook"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
+	"github.com/goroce/goroce/uverbs/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/seccomp"
 )
 
 // Whatever looks for RDMA devices first opens RDMA's netlink socket. That is when its process is

@@ -13,8 +13,8 @@ import (
 
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/mad"
-	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/verbs"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/seccomp"
+	"github.com/goroce/goroce/uverbs/internal/seccomp"
 )
 
 // A cmEvent waits in the channel of its ID.

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 var order = binary.NativeEndian

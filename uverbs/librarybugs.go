@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goroce/goroce/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 // This file warns of bugs in rdma-core that a program meets on Linux too, and would blame on the device.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 var pageSize = uint64(os.Getpagesize())

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/process"
 	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/verbs"
 )
 

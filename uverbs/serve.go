@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/seccomp"
 	"github.com/goroce/goroce/uverbs/internal/hook"
+	"github.com/goroce/goroce/uverbs/internal/seccomp"
 )
 
 // Start is cmd.Start for a command that, with all its descendants, has the host's devices.

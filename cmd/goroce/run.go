@@ -13,8 +13,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/goroce/goroce/internal/process"
 )
 
 // A run has two processes of its own:
@@ -102,10 +100,10 @@ func front(signals <-chan os.Signal, args []string) (exitCode int) {
 // killOrphans ends the processes that a supervisor has left, which would wait for their device for
 // ever. They are told by their filter from any children that this process had before it was goroce.
 func killOrphans() (killed int) {
-	self := process.Thread(os.Getpid())
+	self := process(os.Getpid())
 	for {
-		orphans := slices.DeleteFunc(self.Children(), func(child process.Thread) bool { return child.Filters() <= self.Filters() })
-		orphans = slices.DeleteFunc(orphans, func(child process.Thread) bool { return unix.Kill(int(child), unix.SIGKILL) != nil })
+		orphans := slices.DeleteFunc(self.children(), func(child process) bool { return child.filters() <= self.filters() })
+		orphans = slices.DeleteFunc(orphans, func(child process) bool { return unix.Kill(int(child), unix.SIGKILL) != nil })
 		if len(orphans) == 0 {
 			return killed
 		}

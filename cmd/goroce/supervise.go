@@ -8,11 +8,9 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"strconv"
 	"sync"
 	"time"
 
-	"github.com/goroce/goroce/internal/process"
 	"golang.org/x/sys/unix"
 )
 
@@ -45,7 +43,7 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 		finish(ending{Status: unix.WaitStatus(exitCode << 8)}, errors.Join(err, m.Close()))
 		return
 	}
-	relay.forget(func(s unix.Signal) bool { return !process.Thread(pid).Catches(s) }) // a second one then changes nothing
+	relay.forget(func(s unix.Signal) bool { return !process(pid).catches(s) }) // a second one then changes nothing
 	detach(inherited...)
 	shortenTimeSlices()
 	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
@@ -66,29 +64,6 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 		finish(end, m.stop())
 	}()
 	relay.forward(done, command.signal)
-}
-
-// inheritedFiles returns the descriptors that the command will get, but for stderr.
-func inheritedFiles() (fds []int) {
-	entries, _ := os.ReadDir("/proc/self/fd") // without /proc, nothing else works
-	for _, e := range entries {
-		fd, _ := strconv.Atoi(e.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 && fd != unix.Stderr {
-			fds = append(fds, fd)
-		}
-	}
-	return fds
-}
-
-// detach puts /dev/null in the place of each descriptor, so that a pipe which the command was given
-// ends when the command closes it.
-func detach(fds ...int) {
-	if null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
-		for _, fd := range fds {
-			_ = unix.Dup3(null, fd, 0) // both are open
-		}
-		_ = unix.Close(null)
-	}
 }
 
 // reap collects children that have ended, and reports whether none is left.

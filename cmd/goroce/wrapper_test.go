@@ -19,8 +19,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
-
-	"github.com/goroce/goroce/internal/process"
 )
 
 // makeOrdinaryCalls stops the supervisor, so that a trapped call would never return. It then makes
@@ -97,8 +95,8 @@ func TestAnEarlySignalEndsTheRunAsItWouldTheCommand(t *testing.T) {
 			cmd := goroce(t, "sleep", "3600")
 			cmd.Stderr, cmd.SysProcAttr = &out, &syscall.SysProcAttr{Setsid: true}
 			require.NoError(t, cmd.Start())
-			front := process.Thread(cmd.Process.Pid)
-			for !startedUp(front) || sign < 0 && !slices.ContainsFunc(front.Children(), isSupervisor) {
+			front := process(cmd.Process.Pid)
+			for !startedUp(front) || sign < 0 && !slices.ContainsFunc(front.children(), isSupervisor) {
 				runtime.Gosched()
 			}
 			require.NoError(t, unix.Kill(sign*cmd.Process.Pid, s))
@@ -110,9 +108,9 @@ func TestAnEarlySignalEndsTheRunAsItWouldTheCommand(t *testing.T) {
 
 // startedUp reports whether one of goroce's processes is past the start of Go's runtime, which does
 // not catch SIGCONT.
-func startedUp(p process.Thread) bool { return p.Catches(unix.SIGCONT) }
+func startedUp(p process) bool { return p.catches(unix.SIGCONT) }
 
-func isSupervisor(p process.Thread) bool {
+func isSupervisor(p process) bool {
 	arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p))
 	return strings.HasPrefix(string(arguments), supervisorName) && startedUp(p)
 }

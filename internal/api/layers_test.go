@@ -23,8 +23,8 @@ const module = "github.com/goroce/goroce/"
 // layers has every package, lowest first. Outside its tests, one may import only those
 // of lower layers. An entry that ends in /... is a tree, within which imports are free.
 var layers = [][]string{
-	{"internal/enum", "internal/errs", "internal/fifo", "internal/timers", "internal/doorbell", "internal/seccomp", "transport/wire"},
-	{"internal/guard", "internal/mad", "internal/address", "internal/mailbox", "internal/process"},
+	{"internal/enum", "internal/errs", "internal/fifo", "internal/timers", "internal/doorbell", "transport/wire"},
+	{"internal/guard", "internal/mad", "internal/address", "internal/mailbox"},
 	{"internal/stats"},
 	{"internal/trace", "internal/audit"},
 	{"internal/link"},

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/process"
-	"github.com/goroce/goroce/internal/seccomp"
+	"github.com/goroce/goroce/uverbs/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/seccomp"
 )
 
 // A Call is one that waits for the supervisor: a question of the stub's, or a system call that

@@ -12,7 +12,7 @@ import (
 	"sort"
 	"sync"
 
-	"github.com/goroce/goroce/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 // A Memory is a process's address space.

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goroce/goroce/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 // An image is the memory of a process that has a program and a C library. Each has a page of tables,

@@ -10,7 +10,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/goroce/goroce/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 // An object is a program or a library as it has been loaded. It is read from memory, since its file

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/seccomp"
+	"github.com/goroce/goroce/uverbs/internal/seccomp"
 )
 
 var order = binary.NativeEndian

@@ -28,6 +28,9 @@ type Mapping struct {
 // A FileID tells a file from all others. Shared memory has one even if it is anonymous.
 type FileID struct{ Device, Inode uint64 }
 
+// IDOf returns that of the file which stat describes.
+func IDOf(stat unix.Stat_t) FileID { return FileID{stat.Dev, stat.Ino} }
+
 // A Piece is part of a shared mapping.
 type Piece struct {
 	Start, End uint64

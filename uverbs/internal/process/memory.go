@@ -13,12 +13,6 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 )
 
-// A Thread is the ID of a thread that cannot exit or exec just now, as it waits in a trapped
-// call. Offsets in it are addresses.
-type Thread int
-
-func (t Thread) path(name string) string { return fmt.Sprintf("/proc/%d/%s", t, name) }
-
 // ReadAt implements io.ReaderAt.
 func (t Thread) ReadAt(b []byte, addr int64) (int, error) {
 	return t.copy(unix.ProcessVMReadv, "read", b, addr, len(b))
@@ -39,7 +33,8 @@ func (t Thread) copy(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int
 	local := []unix.Iovec{{Base: &b[0], Len: uint64(len(b))}}
 	remote := []unix.RemoteIovec{{Base: uintptr(addr), Len: split}, {Base: uintptr(addr) + uintptr(split), Len: len(b) - split}}
 	n, err := call(int(t), local, remote, 0)
-	switch n = max(n, 0); {
+	n = max(n, 0)
+	switch {
 	case n == len(b):
 		return n, nil
 	case errors.Is(err, unix.ESRCH):
@@ -79,34 +74,26 @@ func (m *Memory) Gone() bool {
 
 // ReadAt is as for a [Thread].
 func (m *Memory) ReadAt(b []byte, addr int64) (int, error) {
-	if m.Gone() {
-		return 0, ErrGone
-	}
-	n, err := m.pid.ReadAt(b, addr)
-	if errors.Is(err, ErrGone) {
-		return m.throughFile(m.file.ReadAt, b, addr)
-	}
-	return n, err
+	return m.copy(Thread.ReadAt, (*os.File).ReadAt, b, addr)
 }
 
 // WriteAt is as for a [Thread].
 func (m *Memory) WriteAt(b []byte, addr int64) (int, error) {
+	return m.copy(Thread.WriteAt, (*os.File).WriteAt, b, addr)
+}
+
+// copy goes through the file only for a process whose first thread has exited before the others.
+func (m *Memory) copy(byID func(Thread, []byte, int64) (int, error), byFile func(*os.File, []byte, int64) (int, error), b []byte, addr int64) (int, error) {
 	if m.Gone() {
 		return 0, ErrGone
 	}
-	n, err := m.pid.WriteAt(b, addr)
-	if errors.Is(err, ErrGone) {
-		return m.throughFile(m.file.WriteAt, b, addr)
+	if n, err := byID(m.pid, b, addr); !errors.Is(err, ErrGone) {
+		return n, err
 	}
-	return n, err
-}
-
-// throughFile is for a process whose first thread has exited before the others.
-func (m *Memory) throughFile(move func([]byte, int64) (int, error), b []byte, addr int64) (int, error) {
 	split := max(0, len(b)-lastBytes)
-	n, err := move(b[:split], addr)
+	n, err := byFile(m.file, b[:split], addr)
 	if err == nil {
-		_, err = move(b[split:], addr+int64(split))
+		_, err = byFile(m.file, b[split:], addr+int64(split))
 	}
 	switch {
 	case err == nil:

@@ -11,9 +11,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A Thread is the ID of a thread that cannot exit or exec just now, as it waits in a trapped
+// call. Offsets in it are addresses.
+type Thread int
+
+func (t Thread) path(name string) string { return fmt.Sprintf("/proc/%d/%s", t, name) }
+
 // Stat describes the file behind one of the thread's descriptors.
 func (t Thread) Stat(fd int) (stat unix.Stat_t, err error) {
-	return stat, unix.Stat(t.path(fmt.Sprint("fd/", fd)), &stat)
+	err = unix.Stat(t.path(fmt.Sprint("fd/", fd)), &stat)
+	return stat, err
 }
 
 // fields reads one of the thread's files that have a value on each line.
@@ -50,13 +57,6 @@ func (t Thread) Signaled() bool {
 	return strings.HasPrefix(field("State"), "D")
 }
 
-// Catches reports whether the thread's process has a handler for s.
-func (t Thread) Catches(s unix.Signal) bool {
-	field, _ := t.fields("status")
-	caught, _ := strconv.ParseUint(field("SigCgt"), 16, 64) // one that has gone catches none
-	return caught>>(s-1)&1 != 0
-}
-
 // Capable reports whether the thread has a capability in the first user namespace, where alone it counts for RDMA.
 func (t Thread) Capable(capability int) bool {
 	const firstNamespace = "user:[4026531837]"
@@ -64,4 +64,42 @@ func (t Thread) Capable(capability int) bool {
 	effective, _ := strconv.ParseUint(field("CapEff"), 16, 64) // one that has gone has none
 	namespace, err := os.Readlink(t.path("ns/user"))           // which a kernel without them lacks
 	return effective>>capability&1 != 0 && (err != nil || namespace == firstNamespace)
+}
+
+// User returns the thread's effective user ID, or -1 if it has gone.
+func (t Thread) User() int {
+	field, _ := t.fields("status")
+	if ids := strings.Fields(field("Uid")); len(ids) > 1 {
+		id, _ := strconv.Atoi(ids[1]) // the kernel wrote it
+		return id
+	}
+	return -1
+}
+
+// Getenv returns a variable of the environment that the thread's process was started with.
+func (t Thread) Getenv(name string) string {
+	all, _ := os.ReadFile(t.path("environ")) // one that has gone has none
+	for variable := range strings.SplitSeq(string(all), "\x00") {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// Sees reports whether an absolute path names the same file for the thread as for this process.
+func (t Thread) Sees(path string) bool {
+	ours, _ := os.Stat(path) // nil is the same as no file
+	theirs, _ := os.Stat(t.path("root") + path)
+	return os.SameFile(ours, theirs)
+}
+
+// Credentials are what tells one of Linux's security contexts from another, as far as it shows them.
+// Each process has its own, and they change with a thread's users, groups and capabilities.
+type Credentials struct{ process, users, groups, moreGroups, permitted, effective string }
+
+// Credentials returns the thread's.
+func (t Thread) Credentials() (Credentials, error) {
+	field, err := t.fields("status")
+	return Credentials{field("Tgid"), field("Uid"), field("Gid"), field("Groups"), field("CapPrm"), field("CapEff")}, err
 }

@@ -1,0 +1,82 @@
+//go:build linux && (amd64 || arm64)
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A process is the ID of one.
+type process int
+
+// status returns a field of the process's status as a number, or zero once it has gone.
+func (p process) status(key string, base int) uint64 {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p))
+	_, rest, _ := strings.Cut(string(text), "\n"+key+":\t")
+	value, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.ParseUint(value, base, 64)
+	return n
+}
+
+func (p process) catches(s unix.Signal) bool { return p.status("SigCgt", 16)>>(s-1)&1 != 0 }
+
+func (p process) filters() uint64 { return p.status("Seccomp_filters", 10) }
+
+func (p process) children() (children []process) {
+	for _, pid := range numbersIn("/proc") {
+		if process(pid).status("PPid", 10) == uint64(p) {
+			children = append(children, process(pid))
+		}
+	}
+	return children
+}
+
+// numbersIn returns the processes, threads or descriptors that a directory of /proc lists.
+func numbersIn(dir string) (numbers []int) {
+	entries, _ := os.ReadDir(dir) // without /proc, nothing else works
+	for _, entry := range entries {
+		if n, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}
+
+// shortenTimeSlices lets this process take a processor from a program that spins as soon as
+// it has work, and not at the next tick. It needs no privilege, and has no effect before
+// Linux 6.12. Threads and processes that are started later inherit it.
+func shortenTimeSlices() {
+	const shortest = 100_000 // nanoseconds
+	for _, id := range numbersIn("/proc/self/task") {
+		if attr, err := unix.SchedGetAttr(id, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
+			attr.Runtime = shortest
+			_ = unix.SchedSetAttr(id, attr, 0) // only speed depends on it
+		}
+	}
+}
+
+// inheritedFiles returns the descriptors that the command will get, but for stderr.
+func inheritedFiles() (fds []int) {
+	for _, fd := range numbersIn("/proc/self/fd") {
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 && fd != unix.Stderr {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}
+
+// detach puts /dev/null in the place of each descriptor, so that a pipe which the command was given
+// ends when the command closes it.
+func detach(fds ...int) {
+	if null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
+		for _, fd := range fds {
+			_ = unix.Dup3(null, fd, 0) // both are open
+		}
+		_ = unix.Close(null)
+	}
+}
