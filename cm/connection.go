@@ -10,6 +10,7 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
 )
@@ -22,8 +23,7 @@ type connection struct {
 	offer *offer // nil while a request awaits the program, and once the ID has ended
 
 	claimed, connected bool     // the offer's QP is this connection's; and has reached RTS
-	timer              qp.Timer // for the MRA, and then for keepalive
-	liveness
+	timer              qp.Timer // for the MRA
 
 	// The program's view. Each field is final once the channel after it is closed.
 	confirmed  bool
@@ -38,7 +38,6 @@ type connection struct {
 func newConnection(dev *verbs.Device) *connection {
 	c := &connection{dev: dev, settled: make(chan struct{}), over: make(chan struct{})}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.timer.Owner = c.onTimer
 	return c
 }
 
@@ -55,7 +54,10 @@ func (c *connection) onEvent(e ibcm.Event) {
 	case ibcm.Replied:
 		c.onReply()
 	case ibcm.Established:
-		c.onEstablished()
+		c.confirm()
+		if c.connected && c.cause == nil { // else it is a resolution, or Close has begun
+			c.offer.qp.Established(c.offer.KeepAlive, c.offer.Timeout, c.id.Heard.Kind == mad.REQ)
+		}
 	case ibcm.Disconnected:
 		c.confirm() // the client was connected, even if its RTU is lost
 		c.stop(e.Cause)
@@ -71,30 +73,11 @@ func (c *connection) onEvent(e ibcm.Event) {
 	}
 }
 
-func (c *connection) onTimer(now link.Instant) {
-	if c.confirmed {
-		c.keepAlive(now)
-	} else {
-		c.id.SendMRA()
-	}
-}
-
 func (c *connection) confirm() {
 	if !c.confirmed && c.cause == nil {
 		c.confirmed = true
 		close(c.settled)
 	}
-}
-
-func (c *connection) onEstablished() {
-	if c.confirm(); !c.connected || c.cause != nil { // it is a resolution, or Close has begun
-		return
-	}
-	o, l := c.offer, linkOf(c.dev)
-	if o.qp.Hold(false); o.KeepAlive == 0 || o.KeepAlive > 0 && l.OnHost(c.id.Peer.Device) {
-		o.qp.WatchPeer()
-	}
-	c.heardFromPeer(l.Now())
 }
 
 // claim makes c the owner of o's QP.
@@ -133,6 +116,12 @@ func (c *connection) connectQP() error {
 
 // FirstRequest implements qp.Connection.
 func (c *connection) FirstRequest() { c.id.Confirm() }
+
+// RepeatREP implements qp.Connection.
+func (c *connection) RepeatREP() { c.id.RepeatREP() }
+
+// PeerSilent implements qp.Connection.
+func (c *connection) PeerSilent(cause error) { c.id.PresumeDead(cause) }
 
 // QPLost implements qp.Connection.
 func (c *connection) QPLost(cause error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/ibcm"
+	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mailbox"
 	"github.com/goroce/goroce/verbs"
 )
@@ -72,7 +73,7 @@ func (l *Listener) bind() error {
 
 func (l *Listener) onRequest(id *ibcm.ID) func(ibcm.Event) {
 	c := newConnection(l.dev)
-	c.id = id
+	c.id, c.timer.Owner = id, func(link.Instant) { id.SendMRA() }
 	c.setTimer(linkOf(l.dev).Now().Add(mraDelay))
 	l.requests.Put(c)
 	return c.onEvent

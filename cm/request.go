@@ -106,7 +106,7 @@ func (c *connection) accept(o *offer) error {
 		c.offer, c.claimed = nil, false
 		return err
 	}
-	o.qp.Hold(true)
+	o.qp.Hold()
 	rep := o.terms.Reply(o.describe())
 	rep.TrafficClass = uint8(o.TrafficClass) // the client's is for the QP alone
 	o.Data = nil

@@ -19,7 +19,8 @@ import (
 
 // Two things prove that a peer is gone, long before any timeout does: its host says
 // by ICMP that the port is closed, or the device now at its address says that it never
-// issued the peer's QPN. One probe for all the QPs to a peer draws either.
+// issued the peer's QPN. One probe for all the QPs to a peer draws either. Mere silence
+// is judged by a request's timeout, or else in keepalive.go and linger.go.
 
 const (
 	localProbePeriod  = time.Second // for a peer on this host, or one that owes an answer
@@ -55,8 +56,9 @@ func identify(p *wire.Packet) packetID { return packetID{p.DestQP, p.PSN} }
 
 // qpLiveness is a QP's part in its peer's liveness.
 type qpLiveness struct {
-	place    *list.Element
-	watching bool
+	place     *list.Element
+	watching  bool
+	keepAlive *keepAlive // from Established until Release, or nil
 }
 
 // updateLiveness runs after each change of a QP's state. One that keeps exact timeouts, or has
@@ -74,24 +76,30 @@ func (q *QP) updateLiveness() {
 }
 
 func (q *QP) leaveLiveness() {
-	if f := &q.liveness; f.place != nil {
-		if q.peer.dependents.Remove(f.place); f.watching {
-			q.peer.watchers--
-		}
-		*f = qpLiveness{}
+	l := &q.liveness
+	if l.place != nil {
+		q.peer.dependents.Remove(l.place)
 	}
+	if l.watching {
+		q.peer.watchers--
+	}
+	l.place, l.watching = nil, false
 }
 
+// watchPeer has the peer probed every few seconds, once for all the QPs that ask.
 func (q *QP) watchPeer() {
-	if p := q.peer; !q.liveness.watching {
-		q.liveness.watching = true
-		if p.watchers++; p.watchers == 1 {
-			p.answeredAt = q.dev.link.Now()
-			p.probeBy(p.answeredAt.Add(p.probePeriod()))
-		}
-		if q.typ == UC && !p.everAnswered { // whose silence counts only if it can answer
-			p.probeSoon(q.dev.link.Now())
-		}
+	if q.liveness.watching {
+		return
+	}
+	p, now := q.peer, q.dev.link.Now()
+	q.liveness.watching = true
+	p.watchers++
+	if p.watchers == 1 {
+		p.answeredAt = now
+		p.probeBy(now.Add(p.probePeriod()))
+	}
+	if q.typ == UC && !p.everAnswered { // whose silence counts only if it can answer
+		p.probeSoon(now)
 	}
 }
 
@@ -151,7 +159,8 @@ func (p *peer) probe(now link.Instant) {
 	p.dev.counters.Inc(stats.PeerProbes)
 	p.unanswered = min(p.unanswered+1, 6)
 	p.dev.sendProbe(p.path.Flow, &m)
-	if p.probedAt, p.probeAt = now, 0; p.watchers > 0 {
+	p.probedAt, p.probeAt = now, 0
+	if p.watchers > 0 {
 		p.probeBy(now.Add(localProbePeriod))
 	}
 }
@@ -189,7 +198,8 @@ func (d *Device) onProbe(now link.Instant, back wire.Flow, m mad.Probe) {
 }
 
 func (p *peer) onProbeAnswer(now link.Instant, neverIssued []wire.QPN) {
-	if p.answeredAt, p.everAnswered, p.unanswered = now, true, 0; p.watchers > 0 && p.probeAt == p.probedAt.Add(localProbePeriod) {
+	p.answeredAt, p.everAnswered, p.unanswered = now, true, 0
+	if p.watchers > 0 && p.probeAt == p.probedAt.Add(localProbePeriod) {
 		p.probeAt = p.probedAt.Add(p.probePeriod())
 	}
 	for _, q := range p.nextDependents() {
@@ -208,7 +218,9 @@ func (p *peer) onICMP(now link.Instant, quote []byte, err error) {
 	if len(quote) >= bthSize {
 		id = packetID{binary.BigEndian.Uint32(quote[4:]) & low24, wire.NewPSN(binary.BigEndian.Uint32(quote[8:]))}
 	}
-	switch ours, closed := id.destQP != 0 && (id == p.lastRequest || slices.Contains(p.recentMADs[:], id)), errors.Is(err, syscall.ECONNREFUSED); {
+	ours := id.destQP != 0 && (id == p.lastRequest || slices.Contains(p.recentMADs[:], id))
+	closed := errors.Is(err, syscall.ECONNREFUSED)
+	switch {
 	case ours && closed:
 		// The socket is read dry before a timer expires, so the peer's last packets come first.
 		p.closed = fmt.Errorf("no device is open at %v: %w", p.path.Dst, err)

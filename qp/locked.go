@@ -5,7 +5,6 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/transport/wire"
 )
 
 // Locked is a QP for those who hold the gate: its connection, and its observer.
@@ -57,6 +56,10 @@ type Connection interface {
 	// QPLost says that the QP has failed, or been reset or closed, and is no longer the
 	// connection's. It must not call the QP.
 	QPLost(cause error)
+	// RepeatREP sends a UC QP's keepalive. If it is answered, call [Locked.Established].
+	RepeatREP()
+	// PeerSilent says that the peer of an idle QP is presumed dead. It must call [Locked.Disconnect].
+	PeerSilent(cause error)
 }
 
 // Claim makes c the owner of a QP that is not connected, until Release.
@@ -72,11 +75,16 @@ func (l Locked) Claim(c Connection) error {
 }
 
 // Release undoes Claim.
-func (l Locked) Release() { l.q.conn = nil }
+func (l Locked) Release() {
+	if k := l.q.liveness.keepAlive; k != nil {
+		k.setTimer(link.Never)
+	}
+	l.q.conn, l.q.liveness.keepAlive = nil, nil
+}
 
 func (q *QP) leaveConnection(cause error) {
 	if c := q.conn; c != nil {
-		q.conn = nil
+		q.Locked().Release()
 		c.QPLost(cause)
 	}
 }
@@ -90,11 +98,8 @@ func (l Locked) Connect(attr Attr, silenceLimit time.Duration) error {
 	return l.q.connect(attr, silenceLimit)
 }
 
-// Hold sets whether posted requests wait, unsent and without timers.
-func (l Locked) Hold(held bool) {
-	l.q.req.held = held
-	l.q.req.schedule()
-}
+// Hold has posted requests wait, unsent and without timers, until Established.
+func (l Locked) Hold() { l.q.req.held = true }
 
 // Disconnect releases the QP and moves it to ERR. The next turn flushes it.
 func (l Locked) Disconnect(cause error) {
@@ -102,43 +107,6 @@ func (l Locked) Disconnect(cause error) {
 	l.q.publishWithheld() // whoever learns of the end finds the messages before it
 	l.q.enter(Error, cause)
 	l.q.schedule()
-}
-
-// WatchPeer has the device of a connected QP's peer probed every few seconds, once for all
-// the QPs that ask.
-func (l Locked) WatchPeer() { l.q.watchPeer() }
-
-// PeerAnswered returns when that device last answered, if ever.
-func (l Locked) PeerAnswered() (at link.Instant, ever bool) {
-	return l.q.peer.answeredAt, l.q.peer.everAnswered
-}
-
-// Progress changes whenever a QP hears from its peer.
-type Progress struct {
-	Acked        uint64 // packets
-	expect       wire.PSN
-	otherAnswers uint8
-}
-
-// Progress also reports whether the QP has requests under way, whose own timers will find
-// out if the peer is gone.
-func (l Locked) Progress() (p Progress, busy bool) {
-	c := &l.q.comp
-	return Progress{c.acked, l.q.resp.expect, c.otherAnswers}, c.outstanding()
-}
-
-// KeepAlive has an RC QP that is not busy draw a sign of life from its peer.
-func (l Locked) KeepAlive() { l.q.dev.probing.Push(l.q) }
-
-// sendKeepAlive sends an empty WRITE that the peer takes for a duplicate. Every responder
-// acknowledges one of those, and none executes it.
-func (q *QP) sendKeepAlive(out *link.Batch) {
-	if c := &q.comp; q.conn != nil && q.State() >= RTS && !c.outstanding() {
-		if !c.keepAliveSent {
-			c.keepAliveSent, c.sendErrors = true, q.peer.sendErrors.mark
-		}
-		q.packet(out, wire.WriteOnly, q.req.psn(c.acked).Add(-1)).AckReq = true
-	}
 }
 
 // WithSendError adds to cause why a packet for the peer could not be sent while the QP

@@ -2,6 +2,7 @@ package qp
 
 import (
 	"container/list"
+	"time"
 
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
@@ -30,6 +31,18 @@ type MADRequest struct {
 // madCost is that of two MADs: the answer to one draws another.
 var madCost = link.Cost(2, 2*mad.Size)
 
+// FirstRetry is the usual wait before a MAD is first repeated. Linux waits over 4 s. Sooner than this
+// would often cross the answer of a busy Linux host, which takes a request that it has rejected for a
+// new one.
+const FirstRetry = 100 * time.Millisecond
+
+// RetryDelay returns the wait after so many transmissions of a MAD or a keepalive, to a peer that
+// may be silent for timeout. It doubles each time.
+func RetryDelay(transmissions int, timeout time.Duration) time.Duration {
+	const longest, leastTries = 2 * time.Second, 8
+	return max(1, min(FirstRetry<<min(transmissions-1, 8), longest, timeout/leastTries))
+}
+
 // A madQueue is the requests for one peer. Those in flight count in its regular queue too,
 // and take at most half the window.
 type madQueue struct {
@@ -45,7 +58,8 @@ type madQueue struct {
 func (m *madQueue) waiting() int { return m.fresh.Len() + m.again.Len() }
 
 func (m *madQueue) next() *MADRequest {
-	if m.turns++; m.again.Len() == 0 || m.fresh.Len() > 0 && m.turns%4 != 0 {
+	m.turns++
+	if m.again.Len() == 0 || m.fresh.Len() > 0 && m.turns%4 != 0 {
 		return m.fresh.Pop()
 	}
 	return m.again.Pop()
@@ -58,14 +72,17 @@ func (m *QP1) Post(r *MADRequest, flow wire.Flow, again bool) {
 		r.sendErrors, r.place = r.peer.sendErrors.mark, r.peer.mads.posted.PushBack(r)
 	}
 	r.Release()
-	if queue := &r.peer.mads; !r.waiting {
-		if r.waiting, r.answers = true, queue.answers; again {
-			queue.again.Push(r)
-		} else {
-			queue.fresh.Push(r)
-		}
-		r.peer.schedule()
+	if r.waiting {
+		return
 	}
+	queue := &r.peer.mads
+	r.waiting, r.answers = true, queue.answers
+	if again {
+		queue.again.Push(r)
+	} else {
+		queue.fresh.Push(r)
+	}
+	r.peer.schedule()
 }
 
 // serveMADs reports whether the queue has moved.

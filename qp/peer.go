@@ -36,7 +36,8 @@ func (d *Device) usePeer(flow wire.Flow) *peer {
 }
 
 func (p *peer) leave() {
-	if p.users--; p.users == 0 {
+	p.users--
+	if p.users == 0 {
 		delete(p.dev.peers, p.path.Flow)
 		p.dev.timers.Stop(&p.timer)
 	}
@@ -69,7 +70,8 @@ func (q *QP) joinPeer(path link.Path) {
 	dest := &Dest{Path: path, QPN: q.attr.DestQPN}
 	q.dest.Store(dest)
 	q.peer = q.dev.usePeer(path.Flow)
-	if q.path, q.window = &dest.Path, q.peer.windowFor(path.TrafficClass.Priority()); path == q.peer.path {
+	q.path, q.window = &dest.Path, q.peer.windowFor(path.TrafficClass.Priority())
+	if path == q.peer.path {
 		q.path = &q.peer.path // which is quicker to compare
 	}
 }
@@ -91,14 +93,16 @@ func (q *QP) leavePeer() {
 // onBlocked has a use of p, which onUnblocked ends.
 func (p *peer) onBlocked(cause error) {
 	p.sendErrors.add(cause)
-	if p.blocks++; p.blocks == 1 {
+	p.blocks++
+	if p.blocks == 1 {
 		p.dev.blockedPeers++
 	}
 }
 
 func (p *peer) onUnblocked() {
 	defer p.leave()
-	if p.blocks--; p.blocks > 0 {
+	p.blocks--
+	if p.blocks > 0 {
 		return
 	}
 	p.dev.blockedPeers--

@@ -20,6 +20,8 @@ type QP1 struct {
 	queue   fifo.Queue[*queuedMAD]
 	psn     wire.PSN
 	rand    *rand.Rand // for what a forged answer would have to guess
+
+	nextKeepAlive link.Instant // the first turn that no connection has taken
 }
 
 type queuedMAD struct {

@@ -4,7 +4,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -14,19 +13,12 @@ type closing struct {
 	peerClosed          bool // the peer reads no more
 	deviceClosing       bool
 	said                message // the last of msgShutdown and msgDisconnect to be posted
-
-	linger           *time.Timer
-	heard            qp.Progress   // at the last check
-	ackedAt, heardAt time.Time     // when a check last found more acknowledged, and any answer
-	closeWait        time.Duration // the silence after which Close returns; zero once it has passed
+	peerSilent          bool    // for so long that Close returns
 }
 
-const (
-	lingerCheck = 50 * time.Millisecond
-	// Close waits this long for a silent peer, and longer while bytes are unacknowledged:
-	// for a busy Linux peer answers only every 655 ms.
-	idleCloseWait, closeWait = 250 * time.Millisecond, time.Second
-)
+// Close waits this long for a silent peer, and longer while bytes are unacknowledged: for a busy
+// Linux peer answers only every 655 ms.
+const idleCloseWait, closeWait = 250 * time.Millisecond, time.Second
 
 // CloseWrite ends the stream to the peer, which reads io.EOF after the last byte.
 // Reading goes on. Like Write, CloseWrite waits until that has left the process, or the
@@ -83,11 +75,12 @@ func (c *Conn) Close() error {
 	c.closed = true
 	c.readDeadline.set(c, time.Time{})
 	c.writeDeadline.set(c, time.Time{})
-	if c.closeWait = closeWait; c.err == nil && (c.tx.owed == 0 || c.ep.delivered()) {
-		c.closeWait = idleCloseWait
+	if c.delivered() {
+		c.beginLinger(idleCloseWait)
+	} else {
+		c.beginLinger(closeWait)
 	}
-	c.beginLinger()
-	for c.err == nil && c.closeWait > 0 {
+	for c.err == nil && !c.peerSilent {
 		c.await()
 	}
 	c.dropUnread()
@@ -103,10 +96,15 @@ func (c *Conn) beginDeviceClose() {
 		return
 	}
 	c.deviceClosing = true
-	if c.writeClosed == (c.said == msgShutdown) && (c.tx.owed == 0 || c.ep.delivered()) {
+	if c.writeClosed == (c.said == msgShutdown) && c.delivered() {
 		c.end(errDeviceClosed)
 	}
-	c.beginLinger()
+	c.beginLinger(closeWait)
+}
+
+// delivered reports whether the peer has acknowledged all that it is owed.
+func (c *Conn) delivered() bool {
+	return c.err == nil && (c.tx.owed == 0 || c.ep.qp.Protocol().Delivered())
 }
 
 func (c *Conn) awaitEnd() {
@@ -117,42 +115,20 @@ func (c *Conn) awaitEnd() {
 	}
 }
 
-// beginLinger bounds the wait for a peer that acknowledges nothing. The QP's own
-// timeout would not end it for one that answers with RNR NAKs.
-func (c *Conn) beginLinger() {
+// beginLinger bounds the wait for a peer that acknowledges nothing.
+func (c *Conn) beginLinger(patience time.Duration) {
 	c.advanceClose()
 	c.wake()
-	if c.err == nil && c.linger == nil {
-		c.heard, _ = c.ep.progress()
-		c.ackedAt, c.heardAt = time.Now(), time.Now()
-		c.linger = time.AfterFunc(min(lingerCheck, c.timeout), c.checkLinger)
+	if c.err == nil {
+		c.ep.qp.Protocol().Linger(patience, c.onPeerSilent)
 	}
 }
 
-func (c *Conn) checkLinger() {
+func (c *Conn) onPeerSilent() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.err != nil {
-		return
-	}
-	now := time.Now()
-	heard, _ := c.ep.progress()
-	if heard.Acked != c.heard.Acked {
-		c.ackedAt = now
-	}
-	if heard != c.heard {
-		c.heard, c.heardAt = heard, now
-	}
-	left := c.timeout - now.Sub(c.ackedAt)
-	if left <= 0 {
-		c.end(c.closedError())
-		return
-	}
-	if c.closeWait > 0 && now.Sub(c.heardAt) >= c.closeWait {
-		c.closeWait = 0
-		c.wake()
-	}
-	c.linger.Reset(min(left, max(lingerCheck, now.Sub(c.heardAt)/16)))
+	c.peerSilent = true
+	c.wake()
 }
 
 func (c *Conn) closedError() error {
@@ -216,10 +192,8 @@ func (c *Conn) end(err error) {
 	if !c.closed && c.rx.read < c.rx.arrived {
 		c.ep.in.buf = ring
 	}
-	for _, t := range []*time.Timer{c.ticker, c.linger} {
-		if t != nil {
-			t.Stop()
-		}
+	if c.ticker != nil {
+		c.ticker.Stop()
 	}
 	c.wake()
 }

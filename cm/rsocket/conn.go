@@ -3,7 +3,6 @@ package rsocket
 import (
 	"net"
 	"sync"
-	"time"
 
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
@@ -15,7 +14,6 @@ import (
 type Conn struct {
 	link       *cm.Conn
 	peer       hello
-	timeout    time.Duration
 	sendBuffer int
 
 	mu      sync.Mutex // guards what follows; never held while waiting for the peer
@@ -34,7 +32,7 @@ type Conn struct {
 // newConn returns a connection that is ready to be given to the connection
 // manager. It must be started, or its endpoint closed.
 func newConn(dev *verbs.Device, cfg Config) (*Conn, error) {
-	c := &Conn{timeout: cfg.Timeout, sendBuffer: cfg.SendBuffer}
+	c := &Conn{sendBuffer: cfg.SendBuffer}
 	c.changed.L = &c.mu
 	if err := c.ep.open(dev, cfg, c); err != nil {
 		return nil, err

@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 
-	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -104,26 +103,6 @@ func (e *endpoint) expose(pd *verbs.PD, size int) (region, error) {
 var emptyReceives [receiveSlots]verbs.RecvWR
 
 func (e *endpoint) postReceives(n int) error { return e.qp.PostRecv(emptyReceives[:n]...) }
-
-// progress returns what has been heard from the peer, and whether any packets that have
-// left await its acknowledgement.
-func (e *endpoint) progress() (p qp.Progress, busy bool) {
-	// If the device has stopped, the CQ reports that.
-	_ = e.qp.Device().ConnectionManager().Do(func() error {
-		p, busy = e.qp.Protocol().Locked().Progress()
-		return nil
-	})
-	return p, busy
-}
-
-// delivered reports whether the peer has acknowledged all that is posted, signaled or not.
-func (e *endpoint) delivered() bool {
-	if e.qp.Protocol().AwaitSent(noWait) != nil {
-		return false
-	}
-	_, busy := e.progress()
-	return !busy
-}
 
 // half returns the part of the receive buffer that is offered i-th.
 func (e *endpoint) half(i uint64) span {

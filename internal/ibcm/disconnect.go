@@ -31,11 +31,10 @@ func (c *ID) DisconnectAfter(delay time.Duration) {
 	}
 }
 
-// PresumeDead ends a connection whose peer has not answered keepalive probes. It sends one
-// DREQ, in case only the way back is broken. explain may add to the cause.
-func (c *ID) PresumeDead(explain func(error) error) {
+// PresumeDead ends a connection whose peer has not answered keepalives. It sends one DREQ, in
+// case only the way back is broken.
+func (c *ID) PresumeDead(cause error) {
 	c.sendDREQOnce()
-	cause := explain(errs.TimedOut.Errorf("timed out: %v has not answered keepalive probes for %v", c.Peer, c.timeout))
 	c.enterTimewait(Event{Kind: TimedOut, Cause: cause})
 }
 

@@ -14,18 +14,9 @@ import (
 	"github.com/goroce/goroce/transport/wire"
 )
 
-const (
-	// shareHold is how long a message that looks lost keeps its share of the window
-	// while the peer answers others. Otherwise it does so until its first retry is due.
-	shareHold = 10 * time.Millisecond
-	// A message is repeated after firstRetry, and then at doubling intervals.
-	// Linux waits over 4 s. Sooner than this would often cross the answer of a
-	// busy Linux host, which takes a request that it has rejected for a new one.
-	firstRetry   = 100 * time.Millisecond
-	longestRetry = 2 * time.Second
-	// leastTries is how many transmissions fit in even a short timeout.
-	leastTries = 8
-)
+// shareHold is how long a message that looks lost keeps its share of the window while the peer
+// answers others. Otherwise it does so until its first retry is due.
+const shareHold = 10 * time.Millisecond
 
 // An exchange is a message that is repeated until it is answered.
 type exchange struct {
@@ -41,12 +32,7 @@ type exchange struct {
 func (c *ID) ask(m *mad.Message) {
 	m.Encode(&c.request.Data)
 	c.request.Class = wire.TrafficClass(m.TrafficClass)
-	c.repeat(m.Kind)
-}
-
-// repeat starts an exchange with the message of the last.
-func (c *ID) repeat(kind mad.Kind) {
-	c.asking, c.transmissions, c.giveUpAt = kind, 0, c.a.link.Now().Add(c.timeout)
+	c.asking, c.transmissions, c.giveUpAt = m.Kind, 0, c.a.link.Now().Add(c.timeout)
 	c.setTimer(c.giveUpAt)
 	c.a.qp1.Post(&c.request, c.flow(), false)
 }
@@ -63,18 +49,13 @@ func (c *ID) withdraw() {
 	c.setTimer(link.Never)
 }
 
-// RetryDelay returns the wait after so many transmissions.
-func (c *ID) RetryDelay(transmissions int) time.Duration {
-	return max(1, min(firstRetry<<min(transmissions-1, 8), longestRetry, c.timeout/leastTries))
-}
-
 func (c *ID) onSent(now link.Instant) {
 	run := stats.CMRetried
 	if c.transmissions++; c.transmissions == 1 {
 		run, c.giveUpAt = stats.CMSent, now.Add(c.timeout)
 	}
 	c.a.counters.Inc(run.Of(c.asking))
-	c.sentAt, c.retryAt = now, now.Add(c.RetryDelay(c.transmissions))
+	c.sentAt, c.retryAt = now, now.Add(qp.RetryDelay(c.transmissions, c.timeout))
 	c.setTimer(min(now.Add(shareHold), c.retryAt, c.giveUpAt))
 }
 
@@ -87,11 +68,11 @@ func (c *ID) onSilence(now link.Instant) {
 	case now >= c.retryAt:
 		c.a.qp1.Post(&c.request, c.flow(), true)
 		c.setTimer(c.giveUpAt)
-	case now < c.sentAt.Add(firstRetry):
+	case now < c.sentAt.Add(qp.FirstRetry):
 		if c.request.Heard() {
 			c.request.Lost(now)
 		}
-		c.setTimer(min(c.sentAt.Add(firstRetry), c.retryAt, c.giveUpAt))
+		c.setTimer(min(c.sentAt.Add(qp.FirstRetry), c.retryAt, c.giveUpAt))
 	default:
 		c.request.Release()
 		c.setTimer(min(c.retryAt, c.giveUpAt))
@@ -111,7 +92,7 @@ func (c *ID) onMRA(now link.Instant, m *mad.Message) bool {
 		return false
 	}
 	c.request.Answered()
-	c.retryAt, c.giveUpAt = now.Add(c.RetryDelay(math.MaxInt)), now.Add(c.timeout)
+	c.retryAt, c.giveUpAt = now.Add(qp.RetryDelay(math.MaxInt, c.timeout)), now.Add(c.timeout)
 	c.setTimer(min(c.retryAt, c.giveUpAt))
 	return true
 }
@@ -142,12 +123,10 @@ func (c *ID) giveUp() {
 	}
 	cause := c.WithSendError(kind.Errorf("%s: %v did not answer %v, sent %d times (in state %s, with a Timeout of %v)",
 		news, c.Peer.Device, c.asking, c.transmissions, c.state, c.timeout))
-	switch last := (Event{Kind: TimedOut, Cause: cause, Unanswered: cmp.Or(c.a.stopped, cause)}); c.state {
-	case dreqSent:
+	last := Event{Kind: TimedOut, Cause: cause, Unanswered: cmp.Or(c.a.stopped, cause)}
+	if c.state == dreqSent {
 		c.enterTimewait(last)
-	case established:
-		c.PresumeDead(c.WithSendError)
-	default:
+	} else {
 		c.abandon(last)
 	}
 }

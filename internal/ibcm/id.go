@@ -74,6 +74,7 @@ type ID struct {
 	localQPN          wire.QPN
 	hasQPN            bool
 	tid               uint64
+	repeatedREP       bool // as a keepalive, and it has had no answer
 
 	listener *Listener // while the request is in its backlog
 	place    *list.Element

@@ -41,7 +41,6 @@ type Manager struct {
 	remoteQPs map[remote]*ID   // by the peer's QPN, to tell a stale connection
 	leaving   map[wire.QPN]*ID // those whose DREQ is delayed
 	answers   finalAnswers
-	probeAt   link.Instant // the next free turn for a keepalive probe
 	ports
 
 	stopped error
@@ -86,15 +85,6 @@ func (a *Manager) Do(f func() error) error {
 		return a.stopped
 	}
 	return f()
-}
-
-// ProbeTurn reserves a time, now or soon, for a keepalive probe. Those are outside the
-// window, so connections that fall silent together would otherwise overflow a socket.
-func (a *Manager) ProbeTurn(now link.Instant) link.Instant {
-	const gap = 40 * time.Microsecond
-	at := max(now, a.probeAt)
-	a.probeAt = at.Add(gap)
-	return at
 }
 
 func (a *Manager) receive(now link.Instant, back wire.Flow, datagram []byte) {
@@ -158,10 +148,15 @@ func (a *Manager) sendAgain(flow wire.Flow, m *mad.Message) {
 
 func (a *Manager) sendAs(run stats.Counter, flow wire.Flow, m *mad.Message) {
 	var data [mad.Size]byte
-	if m.Encode(&data); !a.qp1.Send(flow, wire.TrafficClass(m.TrafficClass), &data) {
+	m.Encode(&data)
+	a.sendEncoded(run, m.Kind, flow, wire.TrafficClass(m.TrafficClass), &data)
+}
+
+func (a *Manager) sendEncoded(run stats.Counter, kind mad.Kind, flow wire.Flow, class wire.TrafficClass, data *[mad.Size]byte) {
+	if !a.qp1.Send(flow, class, data) {
 		run = stats.CMFailed
 	}
-	a.counters.Inc(run.Of(m.Kind))
+	a.counters.Inc(run.Of(kind))
 }
 
 // Stop takes the gate, and ends all that is under way, for good. It returns once the peers

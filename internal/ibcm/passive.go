@@ -156,13 +156,21 @@ func (c *ID) Confirm() {
 	}
 }
 
-// RepeatREP draws a sign of life from the client of an established connection, which
-// answers each REP with an RTU. If it does not, it is presumed dead.
-func (c *ID) RepeatREP() { c.repeat(mad.REP) }
+// RepeatREP draws a sign of life from the client of an established connection, which answers
+// each REP with an RTU. That is reported as [Established].
+func (c *ID) RepeatREP() {
+	run := stats.CMSent
+	if c.repeatedREP {
+		run = stats.CMRetried
+	}
+	c.repeatedREP = true
+	c.a.sendEncoded(run, mad.REP, c.flow(), c.request.Class, &c.request.Data)
+}
 
 func (c *ID) onRTU() bool {
 	switch {
-	case c.state.awaitsRTU(), c.state == established && c.asking == mad.REP:
+	case c.state.awaitsRTU(), c.state == established && c.repeatedREP:
+		c.repeatedREP = false
 		c.establish()
 	case c.passive && c.hasQPN:
 		c.a.counters.Inc(stats.CMDuplicates)
