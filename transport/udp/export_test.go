@@ -20,11 +20,15 @@ func (s *Spy) Attach(req link.Request) (l *link.Link, err error) {
 	return s.last, err
 }
 
-// Pause keeps the link from running, as if its process were stopped.
-func (s *Spy) Pause() (resume func()) {
+// Pause keeps the link from running during f, as if its process were stopped.
+func (s *Spy) Pause(f func()) {
 	s.last.Lock()
-	return s.last.Unlock
+	defer s.last.Unlock()
+	f()
 }
+
+// Flush sends what has been posted during a pause. It runs no timer.
+func (s *Spy) Flush() { s.last.Flush() }
 
 // A Veto returns the error with which the system refuses a send whose packets have
 // the given size, or zero. Calls do not overlap.

@@ -19,14 +19,14 @@ func TestAPauseIsNotTakenForLoss(t *testing.T) {
 	for name, cfg := range paths {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for timeout := uint8(14); !pauseWithAnACKWaiting(t, cfg, timeout); timeout++ {
-				t.Log("the host was too busy to pause the device in time")
-			}
+			pauseWithAnACKWaiting(t, cfg)
 		})
 	}
 }
 
-func pauseWithAnACKWaiting(t *testing.T, cfg udp.Config, timeout uint8) (inTime bool) {
+// The pause begins before the request is sent, so no timer can run until the ACK is waiting.
+func pauseWithAnACKWaiting(t *testing.T, cfg udp.Config) {
+	const timeout = 14
 	open := func() (*udp.Spy, *rig.End) {
 		spy := &udp.Spy{Network: *udp.New(&cfg)}
 		return spy, rig.NewEnd(t, rig.Net{Network: spy, Addr: "127.0.0.1:0"}, rig.Options{})
@@ -42,22 +42,15 @@ func pauseWithAnACKWaiting(t *testing.T, cfg udp.Config, timeout uint8) (inTime 
 	require.NoError(t, err)
 	defer junk.Close()
 
-	resumeB, start := linkB.Pause(), time.Now()
-	a.Post(a.WR(1, verbs.OpWrite, 8, b))
-	a.Await("sent_pkts", 1)
-	resumeA := linkA.Pause()
-	inTime = time.Since(start) < qp.AckTimeout(timeout)
-	for size := 1; size <= 150; size++ { // rising sizes cannot be merged
-		_, _ = junk.Write(make([]byte, size)) // a loss only makes the test easier
-	}
-	resumeB()
-	b.Await("sent_pkts", 1)
-	linkB.Pause()() // until that send is over
-	time.Sleep(qp.AckTimeout(timeout))
-	resumeA()
-
-	if inTime {
-		a.Done(1)
-	}
-	return inTime
+	linkA.Pause(func() {
+		for size := 1; size <= 150; size++ { // rising sizes cannot be merged
+			_, _ = junk.Write(make([]byte, size)) // a loss only makes the test easier
+		}
+		a.Post(a.WR(1, verbs.OpWrite, 8, b))
+		linkA.Flush()
+		b.Await("sent_pkts", 1)
+		linkB.Pause(func() {}) // until that send is over
+		time.Sleep(qp.AckTimeout(timeout))
+	})
+	a.Done(1)
 }
