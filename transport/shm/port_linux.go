@@ -7,13 +7,12 @@ import (
 	"net/netip"
 	"os"
 	"sync"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport/internal/epoll"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -24,12 +23,8 @@ type port struct {
 	network string
 	link    *link.Link
 
-	// The goroutine sleeps on an epoll descriptor, which has all the others.
-	epoll    int
-	file     *os.File
-	conn     syscall.RawConn
-	readable func(uintptr) bool
-	wake     int // an eventfd
+	*epoll.Set     // has all the port's descriptors
+	wake       int // an eventfd
 
 	// Guarded by the gate.
 	handlers   map[int32]func() // by descriptor, for when it is readable
@@ -62,13 +57,17 @@ func newSocket() (int, error) {
 	return unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 }
 
-func open(network string, req link.Request) (_ *link.Link, err error) {
+func open(network string, req link.Request) (*link.Link, error) {
 	if link.VirtualTime() {
 		return nil, errs.Invalid.Errorf("other processes cannot keep the clock of a synctest bubble: use package sim there")
 	}
-	p := &port{network: network, watching: true, handlers: map[int32]func(){}, senders: map[target]*sender{}, groups: map[netip.AddrPort]int{}}
-	if err := p.openEpoll(); err != nil {
+	set, err := epoll.New()
+	if err != nil {
 		return nil, err
+	}
+	p := &port{Set: set, network: network, watching: true, handlers: map[int32]func(){}, senders: map[target]*sender{}, groups: map[netip.AddrPort]int{}}
+	if err := p.openWake(); err != nil {
+		return nil, errors.Join(err, p.closeDescriptors())
 	}
 	addrs, err := p.listenAll(req)
 	if err != nil {
@@ -86,35 +85,16 @@ func open(network string, req link.Request) (_ *link.Link, err error) {
 	return p.link, nil
 }
 
-func (p *port) openEpoll() (err error) {
-	if p.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
-		return fmt.Errorf("create an epoll descriptor: %w", err)
+func (p *port) openWake() (err error) {
+	if p.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+		return err
 	}
-	err = unix.SetNonblock(p.epoll, true) // or NewFile would not poll it
-	p.file = os.NewFile(uintptr(p.epoll), "epoll")
-	if err == nil {
-		p.conn, err = p.file.SyscallConn()
-	}
-	if err == nil {
-		p.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	}
-	if err == nil {
-		err = p.watch(p.wake, func() { _, _ = unix.Read(p.wake, p.scratch[:]) })
-	}
-	if err != nil {
-		return errors.Join(err, p.file.Close())
-	}
-	events := make([]unix.EpollEvent, 1)
-	p.readable = func(fd uintptr) bool {
-		n, err := unix.EpollWait(int(fd), events, 0)
-		return n > 0 || err != nil
-	}
-	return nil
+	return p.watch(p.wake, func() { _, _ = unix.Read(p.wake, p.scratch[:]) })
 }
 
 // watch takes fd, even if it fails.
 func (p *port) watch(fd int, handler func()) error {
-	if err := unix.EpollCtl(p.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}); err != nil {
+	if err := p.Control(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN); err != nil {
 		return errors.Join(err, unix.Close(fd))
 	}
 	p.handlers[int32(fd)] = handler
@@ -124,7 +104,7 @@ func (p *port) watch(fd int, handler func()) error {
 // forget closes a descriptor that watch has taken. A child that has been forked may still have
 // a copy, so it is removed and shut down first.
 func (p *port) forget(fd int) {
-	_ = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_DEL, fd, nil)
+	_ = p.Control(unix.EPOLL_CTL_DEL, fd, 0)
 	_ = unix.Shutdown(fd, unix.SHUT_RDWR)
 	_ = unix.Close(fd)
 	delete(p.handlers, int32(fd))
@@ -175,14 +155,9 @@ func sameUser(fd int) bool {
 	return err == nil && int(peer.Uid) == os.Geteuid()
 }
 
-func (p *port) Sleep() { _ = p.conn.Read(p.readable) } // the caller looks at everything anyway
-
-func (p *port) SetAlarm(t time.Time) { _ = p.file.SetReadDeadline(t) } // fails only once closed
-
 // Awake deals with connections that have begun or ended, and with wake-ups.
 func (p *port) Awake() {
-	n, _ := unix.EpollWait(p.epoll, p.events[:], 0) // the rest end the next sleep at once
-	for _, e := range p.events[:max(n, 0)] {
+	for _, e := range p.Poll(p.events[:]) {
 		if handler := p.handlers[e.Fd]; handler != nil {
 			handler()
 		}
@@ -216,5 +191,5 @@ func (p *port) closeDescriptors() error {
 	for fd := range p.handlers {
 		p.forget(int(fd))
 	}
-	return p.file.Close()
+	return p.Set.Close()
 }

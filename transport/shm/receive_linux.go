@@ -44,15 +44,12 @@ func (p *port) accept(listener int, local netip.AddrPort) {
 // descriptors, stays readable, and the goroutine would spin.
 func (p *port) pause(listener int) {
 	const wait = 100 * time.Millisecond
-	watchFor := func(events uint32) {
-		_ = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_MOD, listener, &unix.EpollEvent{Events: events, Fd: int32(listener)}) // it may have gone
-	}
-	watchFor(0)
+	_ = p.Control(unix.EPOLL_CTL_MOD, listener, 0) // it is in the set
 	time.AfterFunc(wait, func() {
 		p.link.Lock()
 		defer p.link.Unlock()
 		if p.link.Open() {
-			watchFor(unix.EPOLLIN)
+			_ = p.Control(unix.EPOLL_CTL_MOD, listener, unix.EPOLLIN) // it may have gone
 		}
 	})
 }

@@ -2,38 +2,41 @@ package udp
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport/internal/epoll"
 )
 
 // nativeBundle reads all its sockets at each poll, and sleeps on all of them.
 type nativeBundle struct {
 	bundle[*native]
-	*epoll
+	*sleeper
 }
 
 func attachNative(req link.Request, cfg Config) (*link.Link, error) {
-	all, err := openEach(req, func(addr netip.AddrPort, iface localInterface) (*native, error) { return openNative(addr, iface, cfg) })
+	set, err := epoll.New()
 	if err != nil {
 		return nil, err
 	}
-	var fds []int
-	for _, n := range all {
-		fds = append(fds, n.fd)
-	}
-	shared, err := newEpoll(fds)
+	s := &sleeper{set: set}
+	all, err := openEach(req, func(addr netip.AddrPort, iface localInterface) (*native, error) {
+		return openNative(addr, iface, cfg, s)
+	})
 	if err != nil {
-		return nil, errors.Join(err, all.Close())
+		_ = set.Close() // a socket's Close may have done so
+		return nil, err
 	}
-	for _, n := range all {
-		n.epoll = shared
+	if err := s.Watch(true); err != nil {
+		return nil, errors.Join(fmt.Errorf("watch the socket: %w", err), all.Close())
 	}
 	info := all.info()
-	if info.Spin = 200; len(all) == 1 { // about 60 µs
+	info.Spin = 200 // about 60 µs
+	if len(all) == 1 {
 		return all.start(link.NewSocketLink(all[0], info)), nil
 	}
-	return all.start(link.NewSocketLink(nativeBundle{all, shared}, info)), nil
+	return all.start(link.NewSocketLink(nativeBundle{all, s}, info)), nil
 }
 
 func (b nativeBundle) Read() (found bool) {

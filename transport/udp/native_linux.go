@@ -14,7 +14,7 @@ const bufferAccounting = 2
 // native is the port on Linux: a non-blocking socket that Go's poller does not watch.
 type native struct {
 	port
-	*epoll   // the device's; nil until all its sockets are open
+	*sleeper // the device's
 	fd       int
 	gso, gro bool
 
@@ -54,7 +54,7 @@ func setOption(fd, level, option, value int) (ok bool) {
 // unless told.
 func acceptZeroChecksums(fd int) { setOption(fd, unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1) }
 
-func openNative(addr netip.AddrPort, iface localInterface, cfg Config) (_ *native, err error) {
+func openNative(addr netip.AddrPort, iface localInterface, cfg Config, s *sleeper) (_ *native, err error) {
 	fd, err := openSending(addr.Addr(), iface)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func openNative(addr netip.AddrPort, iface localInterface, cfg Config) (_ *nativ
 		}
 	}()
 	n := &native{
-		port: port{iface: iface}, fd: fd, spares: map[netip.AddrPort]*spare{},
+		port: port{iface: iface}, sleeper: s, fd: fd, spares: map[netip.AddrPort]*spare{},
 		gso: !cfg.DisableOffloads && setOption(fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0),
 		gro: !cfg.DisableOffloads && setOption(fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1),
 	}
@@ -87,22 +87,24 @@ func openNative(addr netip.AddrPort, iface localInterface, cfg Config) (_ *nativ
 	n.rx.init(n.gro)
 	n.tx.init()
 	n.describe(addrPort(name), room)
+	s.sockets = append(s.sockets, fd)
 	return n, nil
 }
 
 // Awake deals with the reasons to wake that reading the socket would not end.
 func (n *native) Awake() {
-	if n.events&unix.EPOLLERR != 0 {
+	if n.set.WokenBy(unix.EPOLLERR) {
 		n.readErrors()
 	}
-	if n.events&unix.EPOLLOUT != 0 {
+	if n.set.WokenBy(unix.EPOLLOUT) {
 		n.link.HasRoom()
 	}
 }
 
 func (n *native) Close() error {
 	n.close()
-	err := errors.Join(n.leave(), unix.Close(n.fd))
+	_ = n.set.Close() // a device's sockets close together, and all but the first find it closed
+	err := unix.Close(n.fd)
 	for _, s := range n.spares {
 		err = errors.Join(err, unix.Close(s.fd))
 	}
