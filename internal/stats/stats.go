@@ -14,7 +14,8 @@ import (
 // A Counter names one count.
 type Counter int
 
-// The counters.
+// The counters that ordinary traffic changes. They are constants, so that counting one is a
+// single addition.
 const (
 	SentPackets Counter = iota
 	ReceivedPackets
@@ -22,77 +23,105 @@ const (
 	ReceivedBytes
 	Sends
 	Receives
-	DuplicateRequests
-	OutOfSequenceRequests
-	SentRNR
-	ReceivedRNR
-	ReceivedSequenceNAKs
-	Retries
-	RetriesExceeded
-	RNRRetriesExceeded
-	SendErrors
 
-	MarkedPackets
-	CNPsSent
-	CNPsHandled
+	// Common is their number.
+	Common
+)
 
-	LossProbes
-	PeerProbes
-	ResentPackets
-	SendWaits
-	QueueDrops
-	OffloadFallbacks
-	SendErrorsBuffer
-	SendErrorsRoute
-	SendErrorsSize
-	SendErrorsDenied
-	ICMPErrors
-	ReceiveErrors
-	TraceOverflows
+// mostCounters is the room in a Set.
+const mostCounters = 112
 
-	DropICRC
-	DropLength
-	DropVersion
-	DropOpcode
-	DropPKey
-	DropUnknownQP
-	DropQPState
-	DropQPType
-	DropSource
-	DropCNP
-	DropNoReplay
-	DropStaleResponse
-	DropUnsentPSN
-	DropResponseGap
-	DropSyndrome
-	DropSequence
-	DropRefused
-	DropNoReceive
-	DropShortReceive
-	DropQKey
-	DropNoGroup
-	DropPortDown
-	DropMADMalformed
-	DropMADUnsupported
-	DropMADUnexpected
-	DropBacklog
+// names has each counter's, by its number.
+var names = []string{
+	SentPackets: "sent_pkts", ReceivedPackets: "rcvd_pkts",
+	SentBytes: "sent_bytes", ReceivedBytes: "rcvd_bytes",
+	Sends: "rdma_sends", Receives: "rdma_recvs",
+}
 
-	CMDuplicates
-	CMTimewaitExits
-	CMIDsOpened
-	CMIDsClosed
+// The other counters.
+var (
+	// As Linux's rxe names them.
+	DuplicateRequests     = define("duplicate_request")
+	OutOfSequenceRequests = define("out_of_seq_request")
+	SentRNR               = define("send_rnr_err")
+	ReceivedRNR           = define("rcvd_rnr_err")
+	ReceivedSequenceNAKs  = define("rcvd_seq_err")
+	Retries               = define("completer_retry_err")
+	RetriesExceeded       = define("retry_exceeded_err")
+	RNRRetriesExceeded    = define("retry_rnr_exceeded_err")
+	SendErrors            = define("send_err")
+
+	// As mlx5 names them.
+	MarkedPackets = define("np_ecn_marked_roce_packets")
+	CNPsSent      = define("np_cnp_sent")
+	CNPsHandled   = define("rp_cnp_handled")
+
+	LossProbes       = define("loss_probes")
+	PeerProbes       = define("peer_probes")
+	SendWaits        = define("send_waits")
+	QueueDrops       = define("qdisc_drops")
+	ICMPErrors       = define("icmp_errors")
+	ResentPackets    = define("resent_pkts")
+	OffloadFallbacks = define("offload_fallbacks")
+	SendErrorsBuffer = define("send_err_buffer")
+	SendErrorsRoute  = define("send_err_route")
+	SendErrorsSize   = define("send_err_size")
+	SendErrorsDenied = define("send_err_denied")
+	ReceiveErrors    = define("recv_err")
+	TraceOverflows   = define("trace_overflows")
+
+	DropICRC          = define("drop_icrc")
+	DropLength        = define("drop_length")
+	DropVersion       = define("drop_version")
+	DropOpcode        = define("drop_opcode")
+	DropPKey          = define("drop_pkey")
+	DropUnknownQP     = define("drop_unknown_qp")
+	DropQPState       = define("drop_qp_state")
+	DropQPType        = define("drop_qp_type")
+	DropSource        = define("drop_source")
+	DropCNP           = define("drop_cnp")
+	DropNoReplay      = define("drop_no_replay")
+	DropStaleResponse = define("drop_stale_response")
+	DropUnsentPSN     = define("drop_unsent_psn")
+	DropResponseGap   = define("drop_response_gap")
+	DropSyndrome      = define("drop_syndrome")
+	DropSequence      = define("drop_sequence")
+	DropRefused       = define("drop_refused")
+	DropNoReceive     = define("drop_no_receive")
+	DropShortReceive  = define("drop_short_receive")
+	DropQKey          = define("drop_qkey")
+	DropNoGroup       = define("drop_no_group")
+	DropPortDown      = define("drop_port_down")
+
+	DropMADMalformed   = define("drop_mad_malformed")
+	DropMADUnsupported = define("drop_mad_unsupported")
+	DropMADUnexpected  = define("drop_mad_unexpected")
+	DropBacklog        = define("drop_backlog")
+
+	CMDuplicates    = define("cm_duplicates")
+	CMTimewaitExits = define("cm_timewait_exits")
+	CMIDsOpened     = define("cm_ids_opened")
+	CMIDsClosed     = define("cm_ids_closed")
 
 	// Each of these is the first of a run, with one for each kind of message.
-	CMSent
-	CMReceived = CMSent + Counter(mad.Kinds)
-	CMRetried  = CMReceived + Counter(mad.Kinds)
-	CMFailed   = CMRetried + Counter(mad.Kinds)
-
-	count = CMFailed + Counter(mad.Kinds)
-
-	// Common is the end of those that ordinary traffic changes.
-	Common = Receives + 1
+	CMSent     = defineRun("cm_sent_")
+	CMReceived = defineRun("cm_rcvd_")
+	CMRetried  = defineRun("cm_retried_")
+	CMFailed   = defineRun("cm_failed_")
 )
+
+func define(name string) Counter {
+	names = append(names, name)
+	return Counter(len(names) - 1)
+}
+
+func defineRun(prefix string) Counter {
+	first := Counter(len(names))
+	for k := mad.REQ; k <= mad.SIDRRep; k++ {
+		define(prefix + strings.ToLower(k.String()))
+	}
+	return first
+}
 
 // String returns the counter's name.
 func (c Counter) String() string { return names[c] }
@@ -100,90 +129,10 @@ func (c Counter) String() string { return names[c] }
 // Of returns the counter for messages of kind k in the run that c begins.
 func (c Counter) Of(k mad.Kind) Counter { return c + Counter(k-mad.REQ) }
 
-var names = withCMNames([count]string{
-	// As Linux's rxe names them.
-	SentPackets:           "sent_pkts",
-	ReceivedPackets:       "rcvd_pkts",
-	Sends:                 "rdma_sends",
-	Receives:              "rdma_recvs",
-	DuplicateRequests:     "duplicate_request",
-	OutOfSequenceRequests: "out_of_seq_request",
-	SentRNR:               "send_rnr_err",
-	ReceivedRNR:           "rcvd_rnr_err",
-	ReceivedSequenceNAKs:  "rcvd_seq_err",
-	Retries:               "completer_retry_err",
-	RetriesExceeded:       "retry_exceeded_err",
-	RNRRetriesExceeded:    "retry_rnr_exceeded_err",
-	SendErrors:            "send_err",
-
-	// As mlx5 names them.
-	MarkedPackets: "np_ecn_marked_roce_packets",
-	CNPsSent:      "np_cnp_sent",
-	CNPsHandled:   "rp_cnp_handled",
-
-	SentBytes:        "sent_bytes",
-	ReceivedBytes:    "rcvd_bytes",
-	LossProbes:       "loss_probes",
-	PeerProbes:       "peer_probes",
-	SendWaits:        "send_waits",
-	QueueDrops:       "qdisc_drops",
-	ICMPErrors:       "icmp_errors",
-	ResentPackets:    "resent_pkts",
-	OffloadFallbacks: "offload_fallbacks",
-	SendErrorsBuffer: "send_err_buffer",
-	SendErrorsRoute:  "send_err_route",
-	SendErrorsSize:   "send_err_size",
-	SendErrorsDenied: "send_err_denied",
-	ReceiveErrors:    "recv_err",
-	TraceOverflows:   "trace_overflows",
-
-	DropICRC:          "drop_icrc",
-	DropLength:        "drop_length",
-	DropVersion:       "drop_version",
-	DropOpcode:        "drop_opcode",
-	DropPKey:          "drop_pkey",
-	DropUnknownQP:     "drop_unknown_qp",
-	DropQPState:       "drop_qp_state",
-	DropQPType:        "drop_qp_type",
-	DropSource:        "drop_source",
-	DropCNP:           "drop_cnp",
-	DropNoReplay:      "drop_no_replay",
-	DropStaleResponse: "drop_stale_response",
-	DropUnsentPSN:     "drop_unsent_psn",
-	DropResponseGap:   "drop_response_gap",
-	DropSyndrome:      "drop_syndrome",
-	DropSequence:      "drop_sequence",
-	DropRefused:       "drop_refused",
-	DropNoReceive:     "drop_no_receive",
-	DropShortReceive:  "drop_short_receive",
-	DropQKey:          "drop_qkey",
-	DropNoGroup:       "drop_no_group",
-	DropPortDown:      "drop_port_down",
-
-	DropMADMalformed:   "drop_mad_malformed",
-	DropMADUnsupported: "drop_mad_unsupported",
-	DropMADUnexpected:  "drop_mad_unexpected",
-	DropBacklog:        "drop_backlog",
-
-	CMDuplicates:    "cm_duplicates",
-	CMTimewaitExits: "cm_timewait_exits",
-	CMIDsOpened:     "cm_ids_opened",
-	CMIDsClosed:     "cm_ids_closed",
-})
-
-func withCMNames(names [count]string) [count]string {
-	for run, prefix := range map[Counter]string{CMSent: "cm_sent_", CMReceived: "cm_rcvd_", CMRetried: "cm_retried_", CMFailed: "cm_failed_"} {
-		for k := mad.REQ; k <= mad.SIDRRep; k++ {
-			names[run.Of(k)] = prefix + strings.ToLower(k.String())
-		}
-	}
-	return names
-}
-
 // A Set is one device's counters. Its methods are safe for concurrent use, but for Snapshot.
 type Set struct {
 	_      [0]std.Uint64 // aligns the counts on 32-bit systems, which their own type does not
-	counts [count]atomic.Uint64
+	counts [mostCounters]atomic.Uint64
 	// Traffic has those before Common, which change with every packet. The gate guards it, since
 	// atomic additions would take a twentieth of a small request's time.
 	Traffic [Common]uint64
@@ -214,7 +163,7 @@ func (s *Set) Load(c Counter) uint64 { return s.counts[c].Load() }
 
 // Snapshot returns every counter by name. It needs the gate.
 func (s *Set) Snapshot() map[string]uint64 {
-	all := make(map[string]uint64, count)
+	all := make(map[string]uint64, len(names))
 	for c, name := range names {
 		all[name] = s.counts[c].Load()
 	}
