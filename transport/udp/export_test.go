@@ -38,11 +38,12 @@ type Veto func(size int, segmented bool) syscall.Errno
 func (s *Spy) Veto(v Veto) {
 	s.last.Lock()
 	defer s.last.Unlock()
-	l, ok := s.last.Port().(*portable)
+	all, ok := s.last.Port().(bundle[*portable])
 	if !ok {
 		vetoNative(s.last, v)
 		return
 	}
+	l := all[0]
 	l.write = func(b []byte, to netip.AddrPort) (int, error) {
 		switch errno := v(len(b), false); errno {
 		case 0:

@@ -1,14 +1,11 @@
 package udp
 
 import (
-	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"sync"
 
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -34,7 +31,7 @@ func (p *port) Join(group netip.AddrPort) error {
 	}
 	_ = conn.SetReadBuffer(p.link.Window) // the default will do
 	var reader sync.WaitGroup
-	reader.Go(func() { p.serveGroup(conn, group) })
+	reader.Go(func() { p.serve(conn, group, wire.MaxSize+4) })
 	if g.leave == nil {
 		g.leave = map[netip.AddrPort]func(){}
 	}
@@ -43,22 +40,6 @@ func (p *port) Join(group netip.AddrPort) error {
 		reader.Wait()
 	}
 	return nil
-}
-
-func (p *port) serveGroup(conn *net.UDPConn, group netip.AddrPort) {
-	for buf := make([]byte, wire.MaxSize+4+controlSpace); ; {
-		n, path, err := readDatagram(conn, buf)
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			p.link.Counters.Inc(stats.ReceiveErrors)
-			continue
-		}
-		path.Dst = group
-		p.link.Lock()
-		p.deliver(p.link.Now(), path, buf[:n], n)
-		p.link.Run()
-	}
 }
 
 func (p *port) Leave(group netip.AddrPort) {

@@ -14,41 +14,25 @@ import (
 	"github.com/goroce/goroce/transport/wire"
 )
 
-// mark is setMarking for a socket of package net.
-func mark(conn *net.UDPConn, local netip.Addr, old, m link.Marking) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { setMarking(int(fd), local, old, m) }) // fails only once closed
-	}
-}
-
-// setMarking changes what a socket puts in its IP headers, which so far has been old. Nearly all
+// setMarking changes what a socket puts in its IP headers, which is recorded in old. Nearly all
 // packets are marked like the last, so an option costs less than a control message with each.
 // If a sandbox refuses, they go as they are.
-func setMarking(fd int, local netip.Addr, old, m link.Marking) {
+func setMarking(fd int, local netip.Addr, old *link.Marking, m link.Marking) {
 	level, class, unicast, multicast := unix.IPPROTO_IP, unix.IP_TOS, unix.IP_TTL, unix.IP_MULTICAST_TTL
 	if local.Is6() {
 		level, class, unicast, multicast = unix.IPPROTO_IPV6, unix.IPV6_TCLASS, unix.IPV6_UNICAST_HOPS, unix.IPV6_MULTICAST_HOPS
 	}
 	if m.TrafficClass != old.TrafficClass {
-		_ = unix.SetsockoptInt(fd, level, class, int(m.TrafficClass))
+		setOption(fd, level, class, int(m.TrafficClass))
 	}
 	if m.HopLimit != old.HopLimit {
-		_ = unix.SetsockoptInt(fd, level, unicast, int(m.Hops()))
-		_ = unix.SetsockoptInt(fd, level, multicast, int(cmp.Or(m.HopLimit, 1)))
+		setOption(fd, level, unicast, int(m.Hops()))
+		setOption(fd, level, multicast, int(cmp.Or(m.HopLimit, 1)))
 	}
+	*old = m
 }
 
-// reportMarking has a socket give each datagram's marking in control messages. Without, it has none.
-func reportMarking(fd int, local netip.Addr) {
-	level, class, hops := unix.IPPROTO_IP, unix.IP_RECVTOS, unix.IP_RECVTTL
-	if local.Is6() {
-		level, class, hops = unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, unix.IPV6_RECVHOPLIMIT
-	}
-	_ = unix.SetsockoptInt(fd, level, class, 1)
-	_ = unix.SetsockoptInt(fd, level, hops, 1)
-}
-
-// readMarking stores what one control message says of that. Linux and macOS differ on its type and size.
+// readMarking stores what one control message says of a datagram's marking. Linux and macOS differ on its type and size.
 func readMarking(m *link.Marking, level, typ int32, data []byte) {
 	value := data[0]
 	if len(data) == 4 {
@@ -66,9 +50,11 @@ func readMarking(m *link.Marking, level, typ int32, data []byte) {
 func readDatagram(conn *net.UDPConn, buf []byte) (n int, path link.Path, err error) {
 	buf, control := buf[:len(buf)-controlSpace], buf[len(buf)-controlSpace:]
 	n, used, _, from, err := conn.ReadMsgUDPAddrPort(buf, control)
-	for control = control[:used]; err == nil && len(control) >= unix.CmsgLen(1); {
+	control = control[:used]
+	for err == nil && len(control) >= unix.CmsgLen(1) {
 		h, data, rest, bad := unix.ParseOneSocketControlMessage(control)
-		if control = rest; bad == nil && len(data) > 0 {
+		control = rest
+		if bad == nil && len(data) > 0 {
 			readMarking(&path.Marking, h.Level, h.Type, data)
 		}
 	}

@@ -41,13 +41,9 @@ func openSending(ip netip.Addr, iface localInterface) (int, error) {
 	} else {
 		setOption(fd, unix.IPPROTO_IPV6, unix.IPV6_RECVERR, 1)
 	}
-	tuneDescriptor(fd, ip, iface)
+	tune(fd, ip, iface)
 	setOption(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, sendBuffer/bufferAccounting)
 	return fd, nil
-}
-
-func setOption(fd, level, option, value int) (ok bool) {
-	return unix.SetsockoptInt(fd, level, option, value) == nil
 }
 
 // acceptZeroChecksums is for IPv6, where Linux's rxe sends them and a socket drops them

@@ -10,10 +10,10 @@ import (
 )
 
 // tune has no options to set here.
-func tune(*net.UDPConn, netip.Addr, localInterface) {}
+func tune(int, netip.Addr, localInterface) {}
 
-// mark has none either, so packets leave with the system's traffic class and hop limit.
-func mark(*net.UDPConn, netip.Addr, link.Marking, link.Marking) {}
+// setMarking has none either, so packets leave with the system's traffic class and hop limit.
+func setMarking(_ int, _ netip.Addr, old *link.Marking, m link.Marking) { *old = m }
 
 // readDatagram cannot tell how one was marked.
 func readDatagram(conn *net.UDPConn, buf []byte) (int, link.Path, error) {

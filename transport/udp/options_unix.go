@@ -19,22 +19,24 @@ func socketAddress(a netip.AddrPort, scope int) (family int, name unix.Sockaddr)
 	return unix.AF_INET6, &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port()), ZoneId: uint32(scope)}
 }
 
-// tune sets the options of a device's socket that package net has no call for.
-func tune(conn *net.UDPConn, local netip.Addr, iface localInterface) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { tuneDescriptor(int(fd), local, iface) }) // fails only once closed
-	}
-}
-
-// tuneDescriptor asks for markings, and makes multicast leave by the device's interface. If the
-// system refuses, it leaves by the default one.
-func tuneDescriptor(fd int, local netip.Addr, iface localInterface) {
-	if reportMarking(fd, local); local.Is4() {
+// tune has a socket give each datagram's marking in control messages, and makes multicast leave
+// by the device's interface. If the system refuses, datagrams have no marking, and multicast
+// leaves by the default interface.
+func tune(fd int, local netip.Addr, iface localInterface) {
+	if local.Is4() {
+		setOption(fd, unix.IPPROTO_IP, unix.IP_RECVTOS, 1)
+		setOption(fd, unix.IPPROTO_IP, unix.IP_RECVTTL, 1)
 		_ = unix.SetsockoptInet4Addr(fd, unix.IPPROTO_IP, unix.IP_MULTICAST_IF, local.As4())
 		return
 	}
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, iface.index)
+	setOption(fd, unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, 1)
+	setOption(fd, unix.IPPROTO_IPV6, unix.IPV6_RECVHOPLIMIT, 1)
+	setOption(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, iface.index)
 	acceptZeroChecksums(fd)
+}
+
+func setOption(fd, level, option, value int) (ok bool) {
+	return unix.SetsockoptInt(fd, level, option, value) == nil
 }
 
 // listenToGroup binds to the group's own address. Package net would bind to the
@@ -52,7 +54,7 @@ func listenToGroup(group netip.AddrPort, local netip.Addr, iface localInterface)
 	}
 	file := os.NewFile(uintptr(fd), "multicast")
 	defer file.Close()
-	tuneDescriptor(fd, local, iface)
+	tune(fd, local, iface)
 	err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(fd, name))
 	if err == nil && local.Is4() {
 		err = unix.SetsockoptIPMreq(fd, unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreq{Multiaddr: group.Addr().As4(), Interface: local.As4()})

@@ -27,6 +27,7 @@ type port struct {
 	in      []link.Packet
 	path    link.Path    // of those
 	marking link.Marking // that the socket gives what it sends
+	markers int          // that the portable port has sent since the timers last expired
 }
 
 func (p *port) common() *port { return p }

@@ -24,7 +24,6 @@ type portable struct {
 	serving sync.WaitGroup
 
 	// Guarded by the gate.
-	markers int       // sent since the timers last expired
 	renewAt time.Time // when half the time for writes has passed
 	buf     []byte
 	write   func([]byte, netip.AddrPort) (int, error) // conn's, except in tests
@@ -37,13 +36,9 @@ func attachPortable(req link.Request, cfg Config) (*link.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	var whole link.Port = all
-	if len(all) == 1 {
-		whole = all[0]
-	}
-	l := all.start(link.NewDriver(link.SocketBatches).NewLink(whole, all.info()))
+	l := all.start(link.NewDriver(link.SocketBatches).NewLink(all, all.info()))
 	for _, p := range all {
-		p.serving.Go(p.serve)
+		p.serving.Go(func() { p.serve(p.conn, p.info.Addr, 1<<16) }) // Windows fails a read that would truncate
 	}
 	return l, nil
 }
@@ -57,7 +52,7 @@ func openPortable(addr netip.AddrPort, iface localInterface, cfg Config) (*porta
 	if err != nil {
 		return nil, bindError(addr, err)
 	}
-	tune(conn, addr.Addr(), iface)
+	withDescriptor(conn, func(fd int) { tune(fd, addr.Addr(), iface) })
 	size := askForBuffer(conn.SetReadBuffer, cfg.ReceiveBuffer)
 	askForBuffer(conn.SetWriteBuffer, sendBuffer)
 	p.conn, p.write = conn, conn.WriteToUDPAddrPort
@@ -67,6 +62,13 @@ func openPortable(addr netip.AddrPort, iface localInterface, cfg Config) (*porta
 	const stockLimit = 416 << 10
 	p.describe(conn.LocalAddr().(*net.UDPAddr).AddrPort(), min(size, stockLimit)/2)
 	return p, nil
+}
+
+// withDescriptor is for the options that package net has no call for.
+func withDescriptor(conn *net.UDPConn, f func(fd int)) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) }) // fails only once closed
+	}
 }
 
 // askForBuffer returns the size that set has taken. Some systems refuse one that
@@ -90,7 +92,8 @@ func (p *portable) zoned(a netip.AddrPort) netip.AddrPort {
 // after a few, the timers expire without one.
 func (p *portable) Drain(now link.Instant) link.Instant {
 	const mostMarkers, markerWait = 3, 5 * time.Millisecond
-	if p.markers++; p.markers > mostMarkers {
+	p.markers++
+	if p.markers > mostMarkers {
 		p.markers = 0
 		return now
 	}
@@ -107,8 +110,7 @@ func (p *portable) Send(_ link.Instant, packets []link.Packet, _ bool) (int, err
 		if err == nil {
 			packet.Seal(b, packet.Path.Flow, 0)
 			if m := packet.Path.Marking; m != p.marking {
-				mark(p.conn, p.info.Addr.Addr(), p.marking, m)
-				p.marking = m
+				withDescriptor(p.conn, func(fd int) { setMarking(fd, p.info.Addr.Addr(), &p.marking, m) })
 			}
 			err = p.writeBriefly(b, packet.Path.Dst)
 		}
@@ -153,24 +155,28 @@ func (p *portable) writeBriefly(b []byte, to netip.AddrPort) error {
 // controlSpace holds the two control messages of a marking.
 const controlSpace = 64
 
-func (p *portable) serve() {
-	buf := make([]byte, 1<<16+controlSpace) // Windows fails a read that would truncate
-	for l := p.link; ; l.Run() {
-		n, path, err := readDatagram(p.conn, buf)
+// serve delivers what a socket of package net receives for dst, until it is closed. It reads
+// datagrams of up to size bytes.
+func (p *port) serve(conn *net.UDPConn, dst netip.AddrPort, size int) {
+	l, buf := p.link, make([]byte, size+controlSpace)
+	for {
+		n, path, err := readDatagram(conn, buf)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
+		path.Dst = dst
 		l.Lock()
-		switch path.Dst = p.info.Addr; {
+		switch {
 		case !l.Open():
 		case err != nil:
 			l.Counters.Inc(stats.ReceiveErrors)
-		case n == 0 && path.Src == p.info.Addr:
+		case n == 0 && path.Src == dst: // a marker
 			p.markers = 0
 			l.Drained(l.Now())
 		default:
 			p.deliver(l.Now(), path, buf[:n], n)
 		}
+		l.Run()
 	}
 }
 

@@ -58,7 +58,8 @@ func withoutRoom(t *testing.T, o rig.Options, test func(t *testing.T, r refusing
 func sometimes(errno syscall.Errno, oneIn int) udp.Veto {
 	random, calls := rand.New(rand.NewPCG(uint64(errno), 0)), 0
 	return func(int, bool) syscall.Errno {
-		if calls++; calls <= 8 || random.IntN(oneIn) == 0 {
+		calls++
+		if calls <= 8 || random.IntN(oneIn) == 0 {
 			return errno
 		}
 		return 0
@@ -80,7 +81,8 @@ func TestPacketsWaitForRoom(t *testing.T) {
 				}
 				to.Recv(1, to.SGL(0, len(to.Buf))...)
 				from.Post(from.WR(2, c.op, len(from.Buf), to))
-				if from.Done(2); c.op == verbs.OpSend {
+				from.Done(2)
+				if c.op == verbs.OpSend {
 					to.Done(1)
 				}
 				assert.Equal(t, r.a.Buf, r.b.Buf)

@@ -61,7 +61,8 @@ func (n *native) Send(_ link.Instant, packets []link.Packet, again bool) (int, e
 		next = n.stage(packets, next, again)
 		if next == len(packets) || packets[next].Path.Marking != marking || t.count == maxMessages || len(t.staged) >= flushAt {
 			done, errno := n.flush(fd, packets)
-			if t.count, t.staged = 0, t.staged[:0]; errno != 0 {
+			t.count, t.staged = 0, t.staged[:0]
+			if errno != 0 {
 				return done, errno
 			}
 		}
@@ -71,11 +72,12 @@ func (n *native) Send(_ link.Instant, packets []link.Packet, again bool) (int, e
 
 // mark readies the device's own socket, or a spare, for packets on that path.
 func (n *native) mark(fd int, path *link.Path) {
+	old := &n.marking
 	if fd != n.fd {
-		n.spares[path.Dst].mark(n.info.Addr.Addr(), path.Marking)
-	} else if path.Marking != n.marking {
-		setMarking(fd, n.info.Addr.Addr(), n.marking, path.Marking)
-		n.marking = path.Marking
+		old = &n.spares[path.Dst].marking
+	}
+	if path.Marking != *old {
+		setMarking(fd, n.info.Addr.Addr(), old, path.Marking)
 	}
 }
 
@@ -97,10 +99,12 @@ func (n *native) runLength(packets []link.Packet, again bool) int {
 	count, total := 1, size
 	for count < min(len(packets), maxSegments) && packets[count].SamePath(&packets[0]) {
 		next := packets[count].Size()
-		if total += next; next > size || total > most {
+		total += next
+		if next > size || total > most {
 			break
 		}
-		if count++; next < size {
+		count++
+		if next < size {
 			break
 		}
 	}
@@ -124,7 +128,8 @@ func (n *native) stage(packets []link.Packet, first int, again bool) (end int) {
 		n.link.FailSend(run, err)
 		return m.end
 	}
-	if t.count++; len(run) > 1 {
+	t.count++
+	if len(run) > 1 {
 		m.segment = run[0].Size()
 	}
 	m.setData(t.staged[start:])
@@ -182,7 +187,8 @@ func (n *native) adoptSegment(m *message) bool {
 		t.lastSegment, t.repeats = m.segment, 0
 	}
 	if m.segment != t.segment {
-		if t.repeats++; t.repeats == often && setOption(n.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, m.segment) {
+		t.repeats++
+		if t.repeats == often && setOption(n.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, m.segment) {
 			t.segment = m.segment
 		}
 	}

@@ -19,15 +19,9 @@ import (
 // A spare must send from the device's address and port, and receive nothing. So it
 // is bound to that port on a multicast group that it has not joined, and names the
 // source in each send.
-
 type spare struct {
 	fd      int
 	marking link.Marking
-}
-
-func (s *spare) mark(local netip.Addr, m link.Marking) {
-	setMarking(s.fd, local, s.marking, m)
-	s.marking = m
 }
 
 const mostSpares = 32

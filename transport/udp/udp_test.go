@@ -81,7 +81,8 @@ func TestReceiveBufferRange(t *testing.T) {
 		for size, good := range map[int]bool{
 			math.MinInt: false, -1: false, 0: true, 16<<10 - 1: false, 16 << 10: true, 1 << 30: true, 1<<30 + 1: false, math.MaxInt: false,
 		} {
-			if cfg.ReceiveBuffer = size; good {
+			cfg.ReceiveBuffer = size
+			if good {
 				a, b := rig.NewPair(t, rig.UDP(cfg), rig.Options{})
 				a.Post(a.WR(1, verbs.OpRead, len(a.Buf), b))
 				a.Done(1)
