@@ -21,6 +21,7 @@
 package capture
 
 import (
+	"bytes"
 	"cmp"
 	"io"
 	"net/netip"
@@ -106,7 +107,8 @@ func (n *Network) record(p *link.Packet, fate fate) {
 		return // its memory has been unmapped, so it will not leave either
 	}
 	r.Payload = n.payload
-	if n.total++; n.stream != nil {
+	n.total++
+	if n.stream != nil {
 		n.stream.write(&r)
 	}
 	switch {
@@ -156,12 +158,15 @@ func (n *Network) WriteTo(w io.Writer) (int64, error) {
 		return 0, errs.Invalid.Errorf("capture: the writer w is nil")
 	}
 	records, _ := n.kept()
-	e := newEncoder(w, n.cfg.StandardPort)
+	var file bytes.Buffer
+	e := newEncoder(&file, n.cfg.StandardPort)
 	for i := range records {
 		e.write(&records[i])
 	}
-	err := e.flush()
-	return e.out.written, err
+	if err := e.flush(); err != nil {
+		return 0, err
+	}
+	return file.WriteTo(w)
 }
 
 func (n *Network) check() error {

@@ -84,7 +84,8 @@ func decodeFrame(t *testing.T, packet gopacket.Packet) (f frame) {
 	f.Src = netip.AddrPortFrom(netip.MustParseAddr(src.String()), uint16(udp.SrcPort))
 	f.Dst = netip.AddrPortFrom(netip.MustParseAddr(dst.String()), uint16(udp.DstPort))
 	id, ok := f.Verify(udp.Payload, 0)
-	if f.checksum, f.goodICRC = udp.Checksum, ok && id == 0; f.goodICRC {
+	f.checksum, f.goodICRC = udp.Checksum, ok && id == 0
+	if f.goodICRC {
 		require.NoError(t, f.Parse(udp.Payload))
 	}
 	return f
@@ -237,7 +238,8 @@ type smallDisk struct{ room, failures int }
 
 func (d *smallDisk) Write(b []byte) (int, error) {
 	n := min(len(b), d.room)
-	if d.room -= n; n < len(b) {
+	d.room -= n
+	if n < len(b) {
 		d.failures++
 		return n, errDiskFull
 	}

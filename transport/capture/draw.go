@@ -26,7 +26,7 @@ func Draw(w io.Writer, file io.Reader) error {
 		return errs.Invalid.Errorf("capture: the writer w or the reader file is nil")
 	}
 	s := &sieve{
-		file: countingReader{Reader: file}, seed: maphash.MakeSeed(),
+		file: io.LimitedReader{R: file, N: math.MaxInt64}, seed: maphash.MakeSeed(),
 		flows: map[wire.Flow]bool{}, sightings: map[sighting]int{},
 	}
 	err := readFrames(&s.file, s.take)
@@ -58,20 +58,9 @@ func Draw(w io.Writer, file io.Reader) error {
 	return cmp.Or(out.Flush(), err)
 }
 
-type countingReader struct {
-	io.Reader
-	read int64
-}
-
-func (r *countingReader) Read(b []byte) (int, error) {
-	n, err := r.Reader.Read(b)
-	r.read += int64(n)
-	return n, err
-}
-
 // A sieve keeps the RoCE packets of a file.
 type sieve struct {
-	file                countingReader
+	file                io.LimitedReader // only to count the bytes
 	records             []record
 	flows               map[wire.Flow]bool // that have carried RoCE
 	seed                maphash.Seed
@@ -90,7 +79,7 @@ type sighting struct {
 
 func (s *sieve) take(f *frame) error {
 	// Packets differ by more than 4 bytes, if only in time, however well they are packed.
-	if int64(len(s.records)+s.echoes) > 1<<16+s.file.read/4 {
+	if read := math.MaxInt64 - s.file.N; int64(len(s.records)+s.echoes) > 1<<16+read/4 {
 		return errors.New("the file unpacks to implausibly many packets: gunzip it to see them all")
 	}
 	s.frames++
@@ -140,7 +129,8 @@ func (s *sieve) isEcho(f *frame, linkHeader []byte, d *datagram) bool {
 	anywhere := sighting{Flow: d.Flow, id: d.id, headers: maphash.Bytes(s.seed, d.data[:min(len(d.data), bthSize)])}
 	here := anywhere
 	here.place = maphash.Bytes(s.seed, linkHeader) + uint64(f.on.index)
-	if s.sightings[here]++; s.sightings[here] <= s.sightings[anywhere] {
+	s.sightings[here]++
+	if s.sightings[here] <= s.sightings[anywhere] {
 		return true
 	}
 	s.sightings[anywhere]++
@@ -155,7 +145,8 @@ func markArrivals(records []record) {
 	for i := range records {
 		r := &records[i]
 		_, id := r.describe()
-		if id = id.original(); !r.dropped() {
+		id = id.original()
+		if !r.dropped() {
 			carriedAt[id] = i + 1
 		} else if twin := carriedAt[id]; twin > lastFrom[r.path.Dst] && r.at.Sub(records[twin-1].at) < soonerThanATimeout {
 			r.fate = droppedArriving

@@ -98,7 +98,7 @@ func readPcap(r *bufio.Reader, order binary.ByteOrder, take func(*frame) error) 
 		if size := order.Uint32(header[8:]); size > maxFrame {
 			return fmt.Errorf("the file is damaged: a packet claims %d bytes", size)
 		}
-		data, info, err := packets.ZeroCopyReadPacketData()
+		data, info, err := packets.ReadPacketData() // the form without a copy allocates maxFrame bytes
 		if err != nil {
 			return err
 		}
@@ -125,7 +125,8 @@ func readPcapng(r *bufio.Reader, take func(*frame) error) error {
 		}
 		kind := order.Uint32(header)
 		if kind == sectionBlock {
-			switch taps = nil; string(header[8:]) {
+			taps = nil
+			switch string(header[8:]) {
 			case "\x1a\x2b\x3c\x4d":
 				order = binary.BigEndian
 			case "\x4d\x3c\x2b\x1a":
@@ -151,7 +152,8 @@ func readPcapng(r *bufio.Reader, take func(*frame) error) error {
 				return fmt.Errorf("pcapng version %d is not supported", major)
 			}
 		case interfaceBlock:
-			if taps = append(taps, parseInterface(order, body, len(taps))); len(taps) > maxInterfaces {
+			taps = append(taps, parseInterface(order, body, len(taps)))
+			if len(taps) > maxInterfaces {
 				return fmt.Errorf("the file has more than %d interfaces", maxInterfaces)
 			}
 		case packetBlock, oldPacketBlock, simpleBlock:
@@ -193,7 +195,8 @@ func (f *frame) parse(order binary.ByteOrder, kind uint32, body []byte, taps []t
 	if index >= uint32(len(taps)) {
 		return fmt.Errorf("the file is damaged: a packet is on interface %d, which it does not describe", index)
 	}
-	if f.on = taps[index]; kind == simpleBlock {
+	f.on = taps[index]
+	if kind == simpleBlock {
 		f.data, f.comment = body[4:], nil
 		return nil
 	}

@@ -54,7 +54,8 @@ func FuzzLayers(f *testing.F) {
 		require.NoError(t, parser.DecodeLayers(b, &types))
 		require.Equal(t, roce, &usedRoCE)
 		cm, isCM := p.Layer(capture.LayerTypeCM).(*capture.CM)
-		if require.Equal(t, mad.KindIn(&want) != 0, isCM); isCM {
+		require.Equal(t, mad.KindIn(&want) != 0, isCM)
+		if isCM {
 			require.Equal(t, cm, &usedCM)
 			require.Equal(t, roce.Payload, slices.Concat(cm.Contents, cm.Payload))
 		}

@@ -122,7 +122,8 @@ func onceEach(records []record) (once []record) {
 	lost := map[identity]int{}
 	for _, r := range slices.Backward(records) {
 		_, id := r.describe()
-		switch id = id.original(); {
+		id = id.original()
+		switch {
 		case r.fate == droppedArriving:
 			lost[id]++
 		case lost[id] > 0:
@@ -141,7 +142,8 @@ func foldRepeats(records []record) (rungs []rung) {
 		r := &records[i]
 		text, id := r.describe()
 		sent[id.original()]++
-		if seen[id]++; seen[id] > 2 && !r.headless && r.comment == "" {
+		seen[id]++
+		if seen[id] > 2 && !r.headless && r.comment == "" {
 			if len(rungs) == 0 || rungs[len(rungs)-1].repeats == 0 {
 				rungs = append(rungs, rung{})
 			}

@@ -68,7 +68,8 @@ func TestLayersDecodeEveryPacketOfRxe(t *testing.T) {
 			require.Equal(t, want, decoded)
 			require.Equal(t, roce, &reusedRoCE)
 			message := p.Layer(capture.LayerTypeCM)
-			if require.Equal(t, roce.Packet.DestQP == 1, message != nil); message != nil {
+			require.Equal(t, roce.Packet.DestQP == 1, message != nil)
+			if message != nil {
 				require.Equal(t, message, &reusedCM)
 			}
 		}

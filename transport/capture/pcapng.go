@@ -16,23 +16,11 @@ import (
 
 // An encoder writes one pcapng file. After an error it does nothing.
 type encoder struct {
-	out          countingWriter
 	file         *pcapgo.NgWriter
 	standardPort bool
 	datagram     []byte
 	frame        gopacket.SerializeBuffer
 	err          error
-}
-
-type countingWriter struct {
-	io.Writer
-	written int64
-}
-
-func (w *countingWriter) Write(b []byte) (int, error) {
-	n, err := w.Writer.Write(b)
-	w.written += int64(n)
-	return n, err
 }
 
 // The interfaces of a file.
@@ -44,12 +32,12 @@ const (
 const droppedName = "dropped"
 
 func newEncoder(w io.Writer, standardPort bool) *encoder {
-	e := &encoder{out: countingWriter{Writer: w}, standardPort: standardPort, frame: gopacket.NewSerializeBuffer()}
+	e := &encoder{standardPort: standardPort, frame: gopacket.NewSerializeBuffer()}
 	named := func(name string) pcapgo.NgInterface {
 		return pcapgo.NgInterface{Name: name, LinkType: layers.LinkTypeRaw, TimestampResolution: 9}
 	}
 	// Nothing names the host, so that a seed gives the same bytes on any.
-	e.file, e.err = pcapgo.NewNgWriterInterface(&e.out, named("wire"), pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "goroce"}})
+	e.file, e.err = pcapgo.NewNgWriterInterface(w, named("wire"), pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "goroce"}})
 	if e.err == nil {
 		_, e.err = e.file.AddInterface(named(droppedName))
 	}
@@ -83,7 +71,8 @@ func (e *encoder) write(r *record) {
 	r.Seal(e.datagram, flow, 0)
 	ip := ipHeader(&r.path)
 	udp := &layers.UDP{SrcPort: layers.UDPPort(flow.Src.Port()), DstPort: layers.UDPPort(flow.Dst.Port())}
-	if e.err = udp.SetNetworkLayerForChecksum(ip); e.err == nil {
+	e.err = udp.SetNetworkLayerForChecksum(ip)
+	if e.err == nil {
 		options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
 		e.err = gopacket.SerializeLayers(e.frame, options, ip, udp, gopacket.Payload(e.datagram))
 	}
