@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -35,13 +36,21 @@ var rounds = flag.Int("rounds", 4, "the number of seeds for closing at random, o
 func TestCloseAtAnyMoment(t *testing.T) {
 	require.NoError(t, rig.NewEnd(t, rig.UDP(udp.Config{}), rig.Options{}).Dev.Close()) // the runtime opens its poller on first use
 	test := func(t *testing.T, n rig.Net) {
-		for seed := range uint64(*rounds) {
+		const atOnce = 4 // whatever -parallel is: a round mostly waits for its mute peer
+		for first := 0; first < *rounds; first += atOnce {
 			goroutines, open := runtime.NumGoroutine(), descriptors()
-			if !t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { newScene(t, n).closeAll(seed) }) {
+			var all sync.WaitGroup
+			for seed := first; seed < min(first+atOnce, *rounds); seed++ {
+				all.Go(func() {
+					t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { newScene(t, n).closeAll(uint64(seed)) })
+				})
+			}
+			all.Wait()
+			if t.Failed() {
 				return
 			}
 			eventually(t, "the goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutines })
-			require.LessOrEqual(t, descriptors(), open, "open descriptors after seed %d", seed)
+			require.LessOrEqual(t, descriptors(), open, "open descriptors after the seeds from %d", first)
 		}
 	}
 	t.Run("sim", func(t *testing.T) { test(t, rig.Sim()) })
