@@ -31,9 +31,7 @@ func (s keyState) yields(key Key, pd PD, qpn wire.QPN) error {
 		return err
 	}
 	switch s.kind() {
-	case FastReg:
-		return nil
-	case Window2:
+	case FastReg, Window2:
 		if s.valid {
 			return s.reachableFrom(qpn)
 		}
@@ -120,7 +118,7 @@ func (r *Region) seal() error {
 	}
 }
 
-// end makes r's key invalid, and lets go of a window's parent.
+// end makes r's key invalid, and detaches a window from its parent.
 func (r *Region) end() {
 	if r.open.Swap(0) != 0 && r.dyn != nil && r.dyn.parent != nil {
 		r.dyn.parent.windows.Add(-1)

@@ -42,7 +42,8 @@ func (t *Table) Alloc(pd PD, kind Kind, maxPages int) (*Handle, error) {
 
 // Region returns what the handle's slot holds now, and whether its key is valid.
 func (h *Handle) Region() (r *Region, valid bool) {
-	if r = h.table.lookup(h.first.key); r.dyn == nil || r.dyn.handle != h {
+	r = h.table.lookup(h.first.key)
+	if r.dyn == nil || r.dyn.handle != h {
 		return h.last.Load(), false
 	}
 	return r, r.open.Load() != 0
@@ -79,7 +80,8 @@ func (h *Handle) Map(bufs [][]byte, addr uint64, pageSize int, most uint64) (n i
 			}
 			return 0, errs.Limit.Errorf("buffer %d has %d bytes, more than the device's MaxMRSize of %d", n, length, most)
 		}
-		for h.length += length; len(b) > 0; at = 0 {
+		h.length += length
+		for ; len(b) > 0; at = 0 {
 			page := b[:min(uint64(len(b)), size-at)]
 			h.pages, b = append(h.pages, page), b[len(page):]
 		}
@@ -132,7 +134,7 @@ func (h *Handle) Snapshot(key Key, access Access, by Origin) (*Region, error) {
 	if err := h.checkKey(key); err != nil {
 		return nil, err
 	}
-	if err := checkAccess(access, regionRights); err != nil {
+	if err := CheckAccess(access); err != nil {
 		return nil, err
 	}
 	h.mu.Lock()
@@ -161,7 +163,8 @@ func (h *Handle) window(key Key, parent *Region, addr, length uint64, access Acc
 		return r
 	}
 	r.open.Store(uint64(r.pd) | windowBit)
-	if r.length = length; access&ZeroBased == 0 {
+	r.length = length
+	if access&ZeroBased == 0 {
 		r.addr = addr
 	}
 	if offset := addr - parent.addr; parent.memory != nil {

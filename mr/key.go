@@ -53,12 +53,11 @@ const (
 func (a Access) Unknown() Access { return a &^ (regionRights | ZeroBased | hints) }
 
 // CheckAccess tests that a region can have these rights.
-func CheckAccess(access Access) error { return checkAccess(access&^hints, regionRights) }
-
-func checkAccess(access, allowed Access) error {
+func CheckAccess(access Access) error {
+	access &^= hints
 	switch {
-	case access&^allowed != 0:
-		return errs.Invalid.Errorf("access has %v, which this region cannot have", access&^allowed)
+	case access&^regionRights != 0:
+		return errs.Invalid.Errorf("access has %v, which this region cannot have", access&^regionRights)
 	case access&(RemoteWrite|RemoteAtomic) != 0 && access&LocalWrite == 0:
 		return errs.Invalid.Errorf("access %v needs LocalWrite too", access)
 	case access&FlushPersistent != 0:

@@ -31,7 +31,7 @@ func (l *List) Append() *SGE {
 	return &(*l)[n]
 }
 
-// Forget lets go of the memory that l points to, for the garbage collector.
+// Forget drops the pointers in l, for the garbage collector.
 func (l List) Forget() {
 	for i := range l {
 		if s := &l[i]; s.Data != nil || s.first != nil {

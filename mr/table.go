@@ -156,7 +156,7 @@ func (t *Table) RegisterMemory(pd PD, mem Memory, offset, length, addr uint64, a
 
 func (t *Table) register(r *Region, memoryErr error) (*Region, error) {
 	r.open.Store(uint64(r.pd))
-	if err := cmp.Or(checkAccess(r.access, regionRights), checkRange(r.addr, r.length), memoryErr); err != nil {
+	if err := cmp.Or(CheckAccess(r.access), checkRange(r.addr, r.length), memoryErr); err != nil {
 		return nil, err
 	}
 	t.mu.Lock()

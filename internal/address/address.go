@@ -78,12 +78,13 @@ func split(text string) (host string, port uint16, err error) {
 	case strings.Contains(text, "/"):
 		return "", 0, refuse("a device's address has no prefix length or other part after a slash: leave out %q", text[strings.Index(text, "/"):])
 	case text[0] == '[':
-		var rest string
-		var closed bool
-		if host, rest, closed = strings.Cut(text[1:], "]"); !closed {
+		inside, rest, closed := strings.Cut(text[1:], "]")
+		if !closed {
 			return "", 0, refuse(`the "[" is not closed`)
 		}
-		if digits, hasPort = strings.CutPrefix(Trim(rest), ":"); !hasPort && rest != "" {
+		host = inside
+		digits, hasPort = strings.CutPrefix(Trim(rest), ":")
+		if !hasPort && rest != "" {
 			return "", 0, refuse(`%q follows the "]", where only a colon and a port may`, rest)
 		}
 	case strings.Count(text, ":") == 1:
@@ -106,11 +107,11 @@ func Host(host string, lookup Resolver) ([]netip.Addr, error) {
 		return nil, errWildcard
 	}
 	bare, zone, _ := strings.Cut(host, "%")
-	if r, found := findStranger(bare, ".:-_", false); found {
+	if r, found := findIllegal(bare, ".:-_", false); found {
 		return nil, refuse("%q has the character %+q, which is in no address or host name", host, r)
 	}
 	ip, err := netip.ParseAddr(host)
-	switch r, found := findStranger(zone, ".-_@+*() ", true); {
+	switch r, found := findIllegal(zone, ".-_@+*() ", true); {
 	case r == ':':
 		return nil, refuse("an IPv6 address goes in brackets if a port follows")
 	case found:
@@ -129,9 +130,9 @@ func Host(host string, lookup Resolver) ([]netip.Addr, error) {
 	return lookup(host)
 }
 
-// findStranger returns the first character of s that is neither a letter, a digit
+// findIllegal returns the first character of s that is neither a letter, a digit
 // nor one of others.
-func findStranger(s, others string, beyondASCII bool) (stranger rune, found bool) {
+func findIllegal(s, others string, beyondASCII bool) (illegal rune, found bool) {
 	for _, r := range s {
 		usual := (beyondASCII || r <= unicode.MaxASCII) && (unicode.IsLetter(r) || unicode.IsDigit(r))
 		if !usual && !strings.ContainsRune(others, r) {

@@ -37,7 +37,8 @@ func (c call) prepare(names []string) (args []reflect.Value, places []place) {
 		if v.Kind() == reflect.Slice && v.Len() > 0 && v.Type().Elem().Kind() == reflect.Struct {
 			v = v.Index(0)
 		}
-		if v = reflect.Indirect(v); v.Kind() == reflect.Struct {
+		v = reflect.Indirect(v)
+		if v.Kind() == reflect.Struct {
 			for _, field := range reflect.VisibleFields(v.Type()) {
 				if field.IsExported() {
 					walk(append(slices.Clone(path), field.Name), v.FieldByIndex(field.Index))

@@ -39,7 +39,8 @@ var public = sync.OnceValue(func() map[string]source {
 				files = append(files, must(parser.ParseFile(s.files, filepath.Join(dir, name), nil, parser.ParseComments)))
 			}
 		}
-		if s.Package = must(doc.NewFromFiles(s.files, files, filepath.ToSlash(must(filepath.Rel(root, dir))))); s.Name != "" && s.Name != "main" {
+		s.Package = must(doc.NewFromFiles(s.files, files, filepath.ToSlash(must(filepath.Rel(root, dir)))))
+		if s.Name != "" && s.Name != "main" {
 			all[s.Name] = s
 		}
 		return nil

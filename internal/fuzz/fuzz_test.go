@@ -137,7 +137,8 @@ func (d dice) bytes(n int) []byte {
 	b := make([]byte, n)
 	var word uint64
 	for i := range b {
-		if word >>= 8; i%8 == 0 {
+		word >>= 8
+		if i%8 == 0 {
 			word = d.Uint64()
 		}
 		b[i] = byte(word)

@@ -249,7 +249,8 @@ func (w *world) carries(r *request, payload []byte) bool {
 func (w *world) forgetEnded() {
 	spare := len(w.grants) - 24
 	w.grants = slices.DeleteFunc(w.grants, func(g *grant) bool {
-		if g.ended = g.ended || g.ending; g.ended {
+		g.ended = g.ended || g.ending
+		if g.ended {
 			spare--
 		}
 		return g.ended && spare >= 0

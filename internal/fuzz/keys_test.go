@@ -220,7 +220,8 @@ func (w *world) postBind(q *queuePair, h *holder, key verbs.Key) {
 		w.enter(&q.sends, []*request{r}, err)
 		return
 	}
-	if bind.Key, g.only = key, q; w.oneIn(3) {
+	bind.Key, g.only = key, q
+	if w.oneIn(3) {
 		bind.Access, g.addr = bind.Access|verbs.AccessZeroBased, 0
 	}
 	if w.post(q, []*request{r}, verbs.SendWR{ID: r.id, Op: verbs.OpBindMW, Flags: verbs.SendSignaled, Bind: bind}) {

@@ -101,7 +101,8 @@ func (w *world) complete(wc verbs.WC) {
 		}
 	}
 	r := queue[i]
-	if r.finished = true; wc.Status != verbs.StatusSuccess {
+	r.finished = true
+	if wc.Status != verbs.StatusSuccess {
 		require.Error(w.t, wc.Cause, "request %d has failed without a cause", wc.ID)
 		return
 	}

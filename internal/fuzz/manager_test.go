@@ -78,7 +78,8 @@ func (w *world) someParams(typ verbs.QPType) *cm.Params {
 func (w *world) freeQP(typ verbs.QPType) *queuePair {
 	q := mostly(w.dice, w.qps, func(q *queuePair) bool { return q.Config().Type == typ })
 	if !w.oneIn(12) {
-		if w.reset(q); w.oneIn(2) {
+		w.reset(q)
+		if w.oneIn(2) {
 			require.NoError(w.t, q.Init())
 			w.postReceivesTo(q, 3)
 		}
@@ -100,7 +101,8 @@ func (w *world) answerRequest() {
 		w.requests = w.requests[:len(w.requests)-1]
 	}
 	var err error
-	switch r.PeerParams(); {
+	r.PeerParams()
+	switch {
 	case w.oneIn(6):
 		err = r.Reject([]byte("no"))
 	case r.qpType == verbs.UD:
@@ -147,7 +149,7 @@ func (w *world) hangUp() {
 
 func isMAD(p *wire.Packet) bool { return mad.KindIn(p) != 0 }
 
-func (w *world) hearMAD(h *host, p *wire.Packet) {
+func (w *world) recordMAD(h *host, p *wire.Packet) {
 	var m mad.Message
 	require.NoError(w.t, m.Parse(p.Payload))
 	w.note("    %v", &m)
@@ -177,7 +179,8 @@ func (w *world) peerCalls() {
 	if listenerTypes[i] == verbs.UC {
 		m.Transport = mad.TransportUC
 	}
-	if w.sendMAD(m); w.oneIn(2) {
+	w.sendMAD(m)
+	if w.oneIn(2) {
 		w.settle()
 		w.answerRequest()
 	}
@@ -212,7 +215,8 @@ func (w *world) peerSendsMAD() {
 		kind = oneOf(w.dice, next...)
 	}
 	m := w.peerMessage(kind)
-	if m.TID, m.LocalID, m.RemoteID = told.TID, told.RemoteID, told.LocalID; m.LocalID == 0 {
+	m.TID, m.LocalID, m.RemoteID = told.TID, told.RemoteID, told.LocalID
+	if m.LocalID == 0 {
 		m.LocalID = ^told.LocalID
 	}
 	if told.Kind == mad.REP {
@@ -247,7 +251,8 @@ func (w *world) sendMAD(m mad.Message) {
 	}
 	w.note("  %v", &m)
 	var b [mad.Size]byte
-	if m.Encode(&b); w.oneIn(8) {
+	m.Encode(&b)
+	if w.oneIn(8) {
 		for range 1 + w.IntN(20) {
 			b[w.IntN(len(b))] = byte(w.Uint32())
 		}

@@ -9,9 +9,9 @@ import (
 
 // What the peer sends to QPs. It reads their PSNs from Query.
 
-func (w *world) hear(h *host, p *wire.Packet) {
+func (w *world) record(h *host, p *wire.Packet) {
 	if isMAD(p) {
-		w.hearMAD(h, p)
+		w.recordMAD(h, p)
 		return
 	}
 	const responses = wire.KindAck | wire.KindAtomicAck | wire.KindReadResponse
@@ -42,7 +42,8 @@ func (w *world) cut(q *queuePair, p wire.Packet, n int, first, middle, last, onl
 		packets = append(packets, p)
 	}
 	end := &packets[len(packets)-1]
-	if packets[0].Op, end.Op = first.On(q.service), last.On(q.service); len(packets) == 1 {
+	packets[0].Op, end.Op = first.On(q.service), last.On(q.service)
+	if len(packets) == 1 {
 		end.Op = only.On(q.service)
 	}
 	end.AckReq, end.Solicited = !w.oneIn(3), w.oneIn(4)
@@ -79,7 +80,8 @@ func (w *world) someRequest(q *queuePair, psn wire.PSN) (packets []wire.Packet, 
 		h := mostly(w.dice, w.holders, func(h *holder) bool {
 			return h.pd == q.pd && h.grant != nil && (h.kind == fastReg || h.grant.only == q)
 		})
-		if p.Invalidate = uint32(h.key); h.grant != nil {
+		p.Invalidate = uint32(h.key)
+		if h.grant != nil {
 			p.Invalidate = uint32(h.grant.key)
 		}
 		packets = w.cut(q, p, n/4, wire.SendFirst, wire.SendMiddle, wire.SendLastInv, wire.SendOnlyInv)
@@ -98,7 +100,8 @@ func (w *world) someRequest(q *queuePair, psn wire.PSN) (packets []wire.Packet, 
 		packets = append(packets, p)
 	default:
 		need := verbs.AccessRemoteAtomic
-		if p.Op, p.Swap = oneOf(w.dice, wire.FetchAdd, wire.CompareSwap), w.Uint64(); op == verbs.OpAtomicWrite {
+		p.Op, p.Swap = oneOf(w.dice, wire.FetchAdd, wire.CompareSwap), w.Uint64()
+		if op == verbs.OpAtomicWrite {
 			p.Op, p.Payload, need = wire.AtomicWrite, w.bytes(8), verbs.AccessRemoteWrite
 		}
 		w.aim(q, &p, need, 8)

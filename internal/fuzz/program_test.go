@@ -57,7 +57,8 @@ func (w *world) newQP(typ verbs.QPType, peerQPN verbs.QPN) *queuePair {
 		MaxSendWR: queueDepth, MaxRecvWR: queueDepth, MaxSendSGE: mostSGEs, MaxRecvSGE: mostSGEs, MaxInline: 32,
 		MTU: oneOf(w.dice, verbs.MTU256, verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU4096), ReadDepth: oneOf(w.dice, 1, 2, 4, 16),
 	}
-	if q.receives = &q.ownReceives; w.oneIn(3) {
+	q.receives = &q.ownReceives
+	if w.oneIn(3) {
 		cfg.SRQ, q.receives = w.srq, &w.shared
 	}
 	if w.oneIn(10) {
@@ -65,7 +66,8 @@ func (w *world) newQP(typ verbs.QPType, peerQPN verbs.QPN) *queuePair {
 		cfg.SendCQ, cfg.RecvCQ = q.tinyCQ, q.tinyCQ
 	}
 	q.QP = must(w.pds[q.pd].CreateQP(cfg))
-	if q.attached = typ == verbs.UD && w.oneIn(2); q.attached {
+	q.attached = typ == verbs.UD && w.oneIn(2)
+	if q.attached {
 		require.NoError(w.t, q.Attach(w.group))
 	}
 	w.bringUp(q)
@@ -117,7 +119,8 @@ var needs = map[verbs.State]verbs.AttrMask{
 
 func (w *world) modify(q *queuePair, to verbs.State, mask verbs.AttrMask) {
 	attr := w.someAttr(q)
-	if attr.State = to; q.service != rc {
+	attr.State = to
+	if q.service != rc {
 		mask &^= rcOnly
 	}
 	if mask&verbs.AttrDest != 0 && w.oneIn(20) {

@@ -138,7 +138,7 @@ func (w *world) settle() {
 			p := &heard[i]
 			w.note("  %v hears %v", h.addr, p)
 			w.checkSent(h, p)
-			w.hear(h, p)
+			w.record(h, p)
 		}
 		h.sent = nil
 	}

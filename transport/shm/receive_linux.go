@@ -33,8 +33,8 @@ func (p *port) accept(listener int, local netip.AddrPort) {
 		p.pause(listener)
 	case !sameUser(fd), len(p.handlers) > 3*mostPeers:
 		_ = unix.Close(fd)
-	case p.watch(fd, func() { p.greet(fd, local) }) == nil:
-		p.greet(fd, local)
+	case p.watch(fd, func() { p.receiveRing(fd, local) }) == nil:
+		p.receiveRing(fd, local)
 		return
 	}
 	p.link.Counters.Inc(stats.ReceiveErrors)
@@ -54,8 +54,8 @@ func (p *port) pause(listener int) {
 	})
 }
 
-// greet takes a connection's first message, once that has come.
-func (p *port) greet(fd int, local netip.AddrPort) {
+// receiveRing takes a connection's first message, once that has come.
+func (p *port) receiveRing(fd int, local netip.AddrPort) {
 	text, control := make([]byte, 64), make([]byte, unix.CmsgSpace(4))
 	n, controlSize, _, _, err := unix.Recvmsg(fd, text, control, unix.MSG_CMSG_CLOEXEC)
 	if errors.Is(err, unix.EAGAIN) {
@@ -110,7 +110,10 @@ func (p *port) Watch(on bool) error {
 	for _, r := range p.receivers {
 		if !on {
 			r.word(sleepingAt).Store(0)
-		} else if r.word(sleepingAt).Store(1); r.ready() {
+			continue
+		}
+		r.word(sleepingAt).Store(1)
+		if r.ready() {
 			_, _ = unix.Write(p.wake, wakeUp)
 			break
 		}
@@ -121,9 +124,9 @@ func (p *port) Watch(on bool) error {
 // Read looks for about as long as a system call takes, which those who count empty polls expect.
 func (p *port) Read() bool {
 	const looks = 64
-	for n := 0; n < looks; n++ {
+	for n := 0; n < looks; n += 1 + len(p.receivers) {
 		for _, r := range p.receivers {
-			if n++; r.ready() {
+			if r.ready() {
 				return true
 			}
 		}
@@ -133,12 +136,14 @@ func (p *port) Read() bool {
 
 // Deliver takes the rings in turn, until it has a batch.
 func (p *port) Deliver(now link.Instant) (packets int) {
-	const lookEvery = 4096 // while packets keep coming, the goroutine never sleeps, and so never wakes
-	if p.deliveries++; p.deliveries%lookEvery == 0 {
-		p.look()
+	const socketsEvery = 4096 // while packets keep coming, the goroutine never sleeps, and so never wakes
+	p.deliveries++
+	if p.deliveries%socketsEvery == 0 {
+		p.pollSockets()
 	}
 	for left := len(p.receivers); left > 0 && packets < link.BatchSize && len(p.receivers) > 0; left-- {
-		if p.turn++; p.turn >= len(p.receivers) {
+		p.turn++
+		if p.turn >= len(p.receivers) {
 			p.turn = 0
 		}
 		if r := p.receivers[p.turn]; r.ready() {
@@ -160,7 +165,8 @@ func (p *port) deliver(now link.Instant, r *receiver) (count int) {
 	for ; count < link.BatchSize && r.next-start < mostBytes; count++ {
 		header := r.header(r.next).Load()
 		size := header &^ sealed
-		if broken = size > wire.MaxSize; header == 0 || broken {
+		broken = size > wire.MaxSize
+		if header == 0 || broken {
 			break
 		}
 		if marking := r.marking(r.next); count == 0 {
@@ -175,7 +181,8 @@ func (p *port) deliver(now link.Instant, r *receiver) (count int) {
 		r.setHeader(r.next, 0) // or a ring that was scribbled on might never end
 		r.next = after(r.next, size)
 	}
-	if p.in = in; len(in) > 0 {
+	p.in = in
+	if len(in) > 0 {
 		p.link.Deliver(now, in)
 	}
 	if r.next-r.told >= tellEvery {
@@ -204,15 +211,16 @@ func (r *receiver) decode(p *link.Packet, b []byte, hasICRC bool, counters *stat
 
 func (p *port) Drain(now link.Instant) link.Instant {
 	const mostBatches = 1024
-	p.look()
+	p.pollSockets()
 	for i := 0; i < mostBatches && p.Deliver(now) > 0; i++ {
 	}
 	return now
 }
 
-// look is Awake for others than the goroutine, whose wake-ups it may take.
-func (p *port) look() {
-	if p.Awake(); p.watching {
+// pollSockets is Awake for others than the goroutine, whose wake-ups it may take.
+func (p *port) pollSockets() {
+	p.Awake()
+	if p.watching {
 		_ = p.Watch(true)
 	}
 }

@@ -54,7 +54,8 @@ func (p *port) Send(_ link.Instant, packets []link.Packet, _ bool) (done int, er
 		case err != nil:
 			p.link.FailSend(run, err)
 		default:
-			if n, err = p.last.send(run); err != nil {
+			n, err = p.last.send(run)
+			if err != nil {
 				p.link.FailSend(run[n:n+1], err)
 				n++
 			} else if n < len(run) {
@@ -76,7 +77,8 @@ func (s *sender) send(packets []link.Packet) (n int, err error) {
 			}
 		}
 	})
-	if s.publish(); s.word(sleepingAt).Load() != 0 && s.word(sleepingAt).Swap(0) != 0 {
+	s.publish()
+	if s.word(sleepingAt).Load() != 0 && s.word(sleepingAt).Swap(0) != 0 {
 		_ = unix.Send(s.socket, wakeUp, unix.MSG_NOSIGNAL) // if that fails, it has gone or has others unread
 	}
 	return n, err
@@ -86,16 +88,19 @@ func (s *sender) put(p *link.Packet) bool {
 	size := uint32(p.Size())
 	end := after(s.next, size)
 	if end-s.consumed >= lap {
-		if s.consumed = s.word(consumedAt).Load(); end-s.consumed >= lap {
+		s.consumed = s.word(consumedAt).Load()
+		if end-s.consumed >= lap {
 			return false
 		}
 	}
 	b := p.Append(s.packet(s.next, size)[:0])
-	if s.setMarking(s.next, p.Path.Marking); p.Damage != 0 {
+	s.setMarking(s.next, p.Path.Marking)
+	if p.Damage != 0 {
 		p.Seal(b, s.flow, 0)
 		size |= sealed
 	}
-	if s.setHeader(end, 0); s.next == s.published {
+	s.setHeader(end, 0)
+	if s.next == s.published {
 		s.firstHeader = size
 	} else {
 		s.setHeader(s.next, size)
