@@ -13,15 +13,15 @@ import (
 )
 
 // A host is an address on the fabric that sends what it is told to, and keeps what
-// it hears. Unlike a verbstest.Peer, it can be asked without waiting.
+// it receives. Unlike a verbstest.Peer, it can be asked without waiting.
 type host struct {
 	addr   netip.AddrPort
 	link   *link.Link
 	outbox []link.Packet
 
 	// Since the world last settled.
-	sent  []delivery
-	heard []wire.Packet // guarded by the link
+	sent     []delivery
+	received []wire.Packet // guarded by the link
 }
 
 // A delivery is a packet for the device.
@@ -56,11 +56,11 @@ func (w *world) send(h *host, group *netip.AddrPort, packets ...wire.Packet) {
 	}
 }
 
-func (h *host) takeHeard() (heard []wire.Packet) {
+func (h *host) takeReceived() (received []wire.Packet) {
 	h.link.Lock()
 	defer h.link.Unlock()
-	heard, h.heard = h.heard, nil
-	return heard
+	received, h.received = h.received, nil
+	return received
 }
 
 func (*host) Expire(link.Instant)              {}
@@ -72,10 +72,10 @@ func (h *host) Receive(_ link.Instant, packets []link.Packet) bool {
 	const storm = 50_000 // minutes of honest retries come to a few thousand
 	for _, p := range packets {
 		p.Payload = slices.Clone(p.Payload)
-		h.heard = append(h.heard, p.Packet)
+		h.received = append(h.received, p.Packet)
 	}
-	if len(h.heard) > storm {
-		panic("the device does not stop sending: " + h.heard[storm].String())
+	if len(h.received) > storm {
+		panic("the device does not stop sending: " + h.received[storm].String())
 	}
 	return false
 }

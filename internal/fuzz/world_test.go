@@ -133,9 +133,9 @@ func (w *world) settle() {
 
 	w.checkStores(slices.Concat(w.peer.sent, w.stranger.sent))
 	for _, h := range []*host{w.peer, w.stranger} {
-		heard := h.takeHeard()
-		for i := range heard {
-			p := &heard[i]
+		received := h.takeReceived()
+		for i := range received {
+			p := &received[i]
 			w.note("  %v hears %v", h.addr, p)
 			w.checkSent(h, p)
 			w.record(h, p)
@@ -181,8 +181,8 @@ func (w *world) finish() {
 	require.NoError(w.t, w.bystander.PostSend(verbs.SendWR{Op: verbs.OpWrite}))
 	time.Sleep(time.Microsecond)
 	synctest.Wait()
-	require.Len(w.t, w.peer.heard, 1, "the bystander's WRITE, and nothing else")
-	w.send(w.peer, nil, wire.Packet{Op: wire.Ack, PKey: wire.DefaultPKey, DestQP: uint32(w.bystander.QPN()), PSN: w.peer.heard[0].PSN, Syndrome: wire.PlainACK})
+	require.Len(w.t, w.peer.received, 1, "the bystander's WRITE, and nothing else")
+	w.send(w.peer, nil, wire.Packet{Op: wire.Ack, PKey: wire.DefaultPKey, DestQP: uint32(w.bystander.QPN()), PSN: w.peer.received[0].PSN, Syndrome: wire.PlainACK})
 	var wc [1]verbs.WC
 	must(w.cq.Wait(expired, wc[:]))
 	require.NoError(w.t, wc[0].Err())
