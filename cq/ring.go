@@ -4,36 +4,33 @@ import (
 	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/mailbox"
+	"github.com/goroce/goroce/internal/link"
 )
 
 var errClosed = errs.Closed.Errorf("the CQ is closed")
 
 // A Ring is a completion queue in Go memory, and a [Sink]. It is safe for concurrent use.
 type Ring struct {
-	poller *Poller
+	link   *link.Link
 	stamps bool
-	// ready is true whenever a poll would return entries or an error, so
+	// ready is set whenever a poll would return entries or an error, so
 	// that an empty poll takes no lock.
-	ready atomic.Bool
-	wake  mailbox.Signal
+	ready link.Flag
 
 	mu    sync.Mutex // taken last; guards what follows
 	depth int
 	// From head on, ring has n entries to be polled, and purged ones among them.
 	ring            []Completion
 	head, n, purged int
-	sleepers        int
 	control         Control
 }
 
 // NewRing returns a ring of depth entries. It calls overrun when that happens, and
 // notify when it is armed and fires. Neither may block.
 func (p *Poller) NewRing(depth int, overrun func(error), notify func()) *Ring {
-	return &Ring{poller: p, control: Control{OnOverrun: overrun, OnFire: notify}, depth: depth, ring: make([]Completion, depth), wake: mailbox.NewSignal()}
+	return &Ring{link: p.link, control: Control{OnOverrun: overrun, OnFire: notify}, depth: depth, ring: make([]Completion, depth), ready: link.NewFlag()}
 }
 
 // KeepTimestamps has r note when it takes each completion. Call it before r is used.
@@ -135,8 +132,9 @@ func (r *Ring) add(c *Completion) {
 		r.makeRoom()
 	}
 	slot := r.at(r.n + r.purged)
-	if *slot = *c; r.stamps {
-		slot.Timestamp = r.poller.link.Now().Sub(0)
+	*slot = *c
+	if r.stamps {
+		slot.Timestamp = r.link.Now().Sub(0)
 	}
 	r.n++
 	c.Source.unpolled++
@@ -144,21 +142,13 @@ func (r *Ring) add(c *Completion) {
 	r.control.Added(c)
 }
 
-// publish brings ready up to date and wakes a sleeper if there is cause.
-func (r *Ring) publish() {
-	ready := r.n > 0 || r.control.err != nil && r.control.reserved == 0
-	if ready != r.ready.Load() {
-		r.ready.Store(ready)
-	}
-	if ready && r.sleepers > 0 {
-		r.wake.Raise()
-	}
-}
+// publish brings ready up to date, which wakes a sleeper if there is cause.
+func (r *Ring) publish() { r.ready.Set(r.n > 0 || r.control.err != nil && r.control.reserved == 0) }
 
 // take gives visit at most limit entries and frees their work queue slots. A
 // queue that has failed first gives up the entries that it holds.
 func (r *Ring) take(limit int, visit func(i int, c *Completion)) (int, error) {
-	if !r.ready.Load() {
+	if !r.ready.IsSet() {
 		return 0, nil
 	}
 	r.mu.Lock()

@@ -87,7 +87,7 @@ func TestPurgedEntriesTakeNoRoomAndAreNotPolled(t *testing.T) {
 				}
 			}
 			require.Equal(t, depth, r.Depth())
-			require.Equal(t, len(want) > 0, r.ready.Load())
+			require.Equal(t, len(want) > 0, r.ready.IsSet())
 			for _, s := range sources {
 				require.Equal(t, freed[s], s.Freed.Load())
 			}

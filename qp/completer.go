@@ -197,8 +197,8 @@ func (c *completer) flush(cause error) {
 	for sq.pending() {
 		c.complete(&cq.Completion{Status: cq.Flushed, Cause: cause})
 	}
-	c.acked, r.cur, r.fresh, r.tail, r.badEntry = r.next, sq.head, sq.head, sq.head, false
-	c.q.jitter.forgetFetches()
+	c.acked, r.badEntry = r.next, false
+	r.cur, r.fresh, r.tail, r.posted = sq.head, sq.head, sq.head, sq.head
 }
 
 // onNAK takes a NAK of the oldest packet not acknowledged.

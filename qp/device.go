@@ -9,7 +9,6 @@ import (
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/address"
-	"github.com/goroce/goroce/internal/doorbell"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
@@ -49,16 +48,14 @@ type Device struct {
 	timers       timers.Heap[func(link.Instant)]
 
 	// A turn visits only what is on these.
-	ready     doorbell.ReadyList[*QP] // QPs with newly posted work; needs no lock
-	poster    *QP                     // one more, whose poster had the gate
-	sending   fifo.Queue[*window]     // with requests that they may admit
-	streaming fifo.Queue[*QP]         // UC and UD QPs with requests
-	replying  fifo.Queue[*QP]         // QPs that owe READ or atomic responses
-	acking    fifo.Queue[*QP]         // QPs that owe an ACK or NAK
-	probing   fifo.Queue[*QP]         // QPs that want a sign of life
-	notifying fifo.Queue[*notifier]   // QPs that owe a CNP
-	lastLate  *jitter                 // that has held a completion back
-	egress    *egress                 // nil unless the link has a rate
+	scheduled fifo.Queue[*QP]       // QPs that can go on with their queues
+	sending   fifo.Queue[*window]   // with requests that they may admit
+	streaming fifo.Queue[*QP]       // UC and UD QPs with requests
+	replying  fifo.Queue[*QP]       // QPs that owe READ or atomic responses
+	acking    fifo.Queue[*QP]       // QPs that owe an ACK or NAK
+	probing   fifo.Queue[*QP]       // QPs that want a sign of life
+	notifying fifo.Queue[*notifier] // QPs that owe a CNP
+	egress    *egress               // nil unless the link has a rate
 
 	allowsReserved bool // see AllowReserved
 

@@ -62,7 +62,7 @@ func (d *Device) flushStores(p *link.Packet) error {
 
 // busy reports whether Fill has work.
 func (d *Device) busy() bool {
-	return d.acking.Len()|d.sending.Len()|d.replying.Len()|d.streaming.Len()|d.probing.Len()|d.notifying.Len()|d.qp1.queue.Len() != 0 || d.ready.Ready()
+	return d.acking.Len()|d.sending.Len()|d.replying.Len()|d.streaming.Len()|d.probing.Len()|d.notifying.Len()|d.qp1.queue.Len()|d.scheduled.Len() != 0
 }
 
 func (d *Device) unicast(now link.Instant, p *link.Packet) {
@@ -128,12 +128,10 @@ func (e engine) Fill(now link.Instant, out *link.Batch) bool {
 	if e.egress != nil {
 		e.egress.beginBatch(now)
 	}
-	if e.ready.Ready() {
-		e.ready.Drain((*QP).onDoorbell)
-	}
-	if q := e.poster; q != nil {
-		e.poster = nil
-		q.onDoorbell()
+	for range e.scheduled.Len() {
+		q := e.scheduled.Pop()
+		q.inScheduled = false
+		q.proceed()
 	}
 	// Each kind of work leaves a share of the batch to those after it, if they wait.
 	const share = link.BatchSize / 3

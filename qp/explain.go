@@ -59,6 +59,9 @@ func (q *QP) withPeersCause(cause error) error {
 	return cause
 }
 
+// Unfetched is what [Locked.Sends] says of a request that the QP's observer holds back.
+const Unfetched = "has not been fetched"
+
 // Sends yields the requests in the send queue, oldest first, each with what it waits for.
 func (l Locked) Sends() iter.Seq2[*Send, string] {
 	return func(yield func(*Send, string) bool) {
@@ -85,10 +88,8 @@ func (q *QP) waitsFor(i int, w *Send) string {
 	r, c, sq := &q.req, &q.comp, &q.sq
 	index := func(p position) int { return sq.between(sq.head, p) }
 	switch {
-	case i >= index(r.tail) && q.jitter != nil:
-		return "has not been fetched, because of jitter or because the test holds it back"
 	case i >= index(r.tail) && q.observer != nil:
-		return "is held back by the test"
+		return Unfetched
 	case r.held:
 		return "is waiting for the client to confirm the connection"
 	case i >= index(r.fresh) && q.State() == SQD:

@@ -44,7 +44,7 @@ func (q *QP) flush() {
 
 // raiseLastWQE raises the event if it is due, once the receives are in their sink.
 func (q *QP) raiseLastWQE() {
-	if q.lastWQEDue && !q.resp.hasTaken && q.withheld == 0 && !q.jitter.holdsCompletions() {
+	if q.lastWQEDue && !q.resp.hasTaken && q.withheld == 0 {
 		q.lastWQEDue = false
 		q.raise(LastWQEReached, nil)
 	}

@@ -25,6 +25,12 @@ func (l Locked) Observer() Observer { return l.q.observer }
 // Schedule has the next turn look at the QP's send queue.
 func (l Locked) Schedule() { l.q.schedule() }
 
+// Unfetched returns the number of requests that wait for [Observer.Starting].
+func (l Locked) Unfetched() int { return l.q.sq.between(l.q.req.tail, l.q.req.posted) }
+
+// ReleaseReplies ends the hold that [Observer.Answering] has asked for.
+func (l Locked) ReleaseReplies() { l.q.resp.releaseReplies() }
+
 // FailSend makes the oldest request with an ID fail, among those that the requester has
 // seen. found is whether there is one; it is too late if that has left behind another.
 func (l Locked) FailSend(id uint64, fault Fault) (found, tooLate bool) {

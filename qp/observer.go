@@ -15,6 +15,11 @@ type Observer interface {
 	// a receive takes. A fault fails the request. A send that is held keeps back those
 	// behind it too, and is offered again after [Locked.Schedule].
 	Starting(r Request) (fault *Fault, hold bool)
+	// Answering comes before the responder reads memory for a READ that is behind no other answer. If that
+	// is held, so is all that the responder owes, until [Locked.ReleaseReplies].
+	Answering() (hold bool)
+	// Publishing comes before a call returns which promises that the QP's completions can be polled.
+	Publishing()
 	// Sent follows the last packet of a request, whose index counts from the oldest in the queue.
 	Sent(index int)
 	// Accessing comes before the device touches memory for its peer.

@@ -108,7 +108,7 @@ func (p *peer) onUnblocked() {
 	p.dev.blockedPeers--
 	p.dev.withheld.publishAcked() // the next batch may block it again
 	for _, q := range p.blocked {
-		q.blockedAt, q.req.departure.left = nil, q.req.next
+		q.blockedAt, q.req.transmit.left = nil, q.req.next
 		q.resp.schedule()
 		q.schedule()
 	}

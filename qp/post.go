@@ -54,25 +54,6 @@ func (q *QP) EndSend(err error) {
 	}
 }
 
-// ring has the engine look at the QP. If the gate is free, it is told directly, which
-// saves the doorbell's four atomic instructions.
-func (q *QP) ring() {
-	d := q.dev
-	if !d.link.TryLock() {
-		q.schedule()
-		d.link.Kick()
-		return
-	}
-	if d.poster != nil { // the last turn did not get round to it
-		d.poster.schedule()
-	}
-	d.poster = q
-	d.link.Run()
-}
-
-// schedule has the engine's next turn call onDoorbell.
-func (q *QP) schedule() { q.dev.ready.Ring(&q.doorbell) }
-
 // A RecvQueue is the receive queue of a QP or an SRQ. A post to it is as to a send queue.
 type RecvQueue struct {
 	workQueue[Recv]

@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 
 	"github.com/goroce/goroce/cq"
-	"github.com/goroce/goroce/internal/doorbell"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
@@ -45,7 +44,7 @@ type QP struct {
 	state    atomic.Uint32         // a State
 	failure  atomic.Pointer[error] // why the QP is in ERR or SQE
 	dest     atomic.Pointer[Dest]  // for peers in this process, which have no lock on it
-	doorbell doorbell.Doorbell[*QP]
+	doorbell link.Doorbell
 
 	// These change only with the gate and both posting locks held.
 	attr Attr  // without its State
@@ -67,7 +66,6 @@ type QP struct {
 	counters counters
 	notifier *notifier // nil until a packet is marked
 	pacer    *pacer    // nil until a CNP comes
-	jitter   *jitter   // or nil
 	limited  bool      // by its pacer, or by the link's rate
 	paused   [2]bool   // each role, by one of those
 
@@ -79,15 +77,15 @@ type QP struct {
 	lastWQEDue bool
 
 	// Where the QP waits for a turn. A visit may find that the work has gone.
-	inStreaming, inReplying, inAcking bool
-	inWindow                          *windowQueue
-	blockedAt                         *peer
+	inScheduled, inStreaming, inReplying, inAcking bool
+	inWindow                                       *windowQueue
+	blockedAt                                      *peer
 }
 
 // NewQP returns a QP in RESET.
 func (d *Device) NewQP(cfg Config) *QP {
 	q := &QP{dev: d, typ: cfg.Type, service: cfg.Type.service(), srq: cfg.SRQ, raise: cfg.Raise, view: d.cfg.Keys.NewView(cfg.PD)}
-	q.doorbell.Owner, q.timer.Owner, q.rq.qp = q, q.onTimer, q
+	q.doorbell.OnRing, q.timer.Owner, q.rq.qp = q.onDoorbell, q.onTimer, q
 	q.sq.entries, q.sq.sink = newSendEntries(&cfg), cfg.SendCQ
 	q.rq.entries, q.rq.maxSGE, q.rq.sink = make([]Recv, cfg.RecvWR), cfg.RecvSGE, cfg.RecvCQ
 	if q.resetRoles(); q.srq != nil {
@@ -100,9 +98,7 @@ func (d *Device) NewQP(cfg Config) *QP {
 		q.num = d.qpns.next()
 	}
 	q.drawPSN()
-	if q.limited = d.egress != nil; d.link.Jitter != nil {
-		q.jitter = newJitter(q)
-	}
+	q.limited = d.egress != nil
 	q.keys = mr.User{Table: d.cfg.Keys, PD: cfg.PD, QPN: q.num}
 	q.rq.keys = q.keys
 	q.sq.source = cq.Source{QPN: q.num, Queue: cq.SendQueue, UserData: cfg.UserData, Freed: &q.sq.freed}
@@ -214,7 +210,6 @@ func (q *QP) reset() {
 	q.stopSending()
 	q.resp.discardReceives(cause)
 	q.sq.reset()
-	q.jitter.forgetFetches()
 	q.view.Reset()
 	q.leavePeer()
 	q.resetRoles()
@@ -230,7 +225,24 @@ func (q *QP) stopSending() {
 	q.dev.timers.Stop(&q.timer)
 }
 
+func (q *QP) ring() { q.dev.link.Ring(&q.doorbell) }
+
 func (q *QP) onDoorbell() {
+	q.req.posted = q.sq.tail()
+	q.proceed()
+	q.dev.link.Schedule()
+}
+
+// schedule has the engine's next Fill call proceed.
+func (q *QP) schedule() {
+	if !q.inScheduled {
+		q.inScheduled = true
+		q.dev.scheduled.Push(q)
+	}
+}
+
+// proceed runs between batches, when no caller is in the middle of the QP's queues.
+func (q *QP) proceed() {
 	switch state := q.State(); {
 	case q.overrun != nil && state != Error:
 		q.raise(QPFatal, q.overrun)
@@ -238,7 +250,7 @@ func (q *QP) onDoorbell() {
 	case state == Error, state == SQE:
 		q.flush()
 	default:
-		q.req.onDoorbell()
+		q.req.proceed()
 	}
 }
 

@@ -60,15 +60,15 @@ func (c *completer) refillRetries() { c.retries, c.rnrRetries = c.q.attr.RetryCo
 
 // ackTimeout returns the silence that spends a retry.
 func (c *completer) ackTimeout() time.Duration {
-	slack := 3 * c.q.dev.link.LongestJitter // for a request, the fetching of its answer, and that answer
+	slack := c.q.dev.link.AckDelay
 	if c.probesForLoss() {
 		return max(slack, (c.silenceLimit-1)/time.Duration(c.q.attr.RetryCount+1)+1)
 	}
 	return AckTimeout(c.q.attr.Timeout) + slack
 }
 
-// jitter spreads the retries of QPs that lost packets together.
-func (c *completer) jitter(d time.Duration) time.Duration {
+// randomize spreads the retries of QPs that lost packets together.
+func (c *completer) randomize(d time.Duration) time.Duration {
 	return d + time.Duration(c.q.dev.rand.Int64N(int64(d/4)+1))
 }
 
@@ -99,7 +99,7 @@ func (c *completer) startTimers(now link.Instant) {
 		if w := c.q.window; c.probes > 0 && w.heard && w.rtt == 0 { // every answer has come after a probe
 			delay <<= c.probes
 		} else if c.probes > 0 {
-			delay = c.jitter(min(delay<<c.probes, max(delay, longestProbeDelay)))
+			delay = c.randomize(min(delay<<c.probes, max(delay, longestProbeDelay)))
 		}
 		c.resumeAt = now.Add(delay)
 	}
@@ -174,7 +174,7 @@ func (c *completer) onRNR(now link.Instant, s wire.Syndrome) {
 	if c.probesForLoss() {
 		c.rnrs = min(c.rnrs+1, 32)
 		c.retries, c.probes = q.attr.RetryCount, 0 // the peer is alive
-		delay = c.jitter(max(delay, min(delay<<(c.rnrs/4), longestRNRBackOff)))
+		delay = c.randomize(max(delay, min(delay<<(c.rnrs/4), longestRNRBackOff)))
 	}
 	c.goBack("rnr")
 	c.oneAtATime, c.rnrWait, c.notReady = true, true, true

@@ -84,12 +84,15 @@ const ackDelay = time.Millisecond
 
 // ackNow makes what is delayed due at once.
 func (r *responder) ackNow() {
-	if r.q.jitter.holdsReplies() {
-		r.q.jitter.releaseReplies()
-	}
+	r.releaseReplies()
 	if r.ackAt != link.Never {
 		r.acknowledge()
 	}
+}
+
+func (r *responder) releaseReplies() {
+	r.held = false
+	r.schedule()
 }
 
 // RepeatACK has an RC QP send its last ACK several times more, if its device has met loss. It is
@@ -137,8 +140,8 @@ func (r *responder) owe(p *link.Packet, packets uint32, original uint64) {
 	if depth := r.depth(); len(r.replies.ring) < depth {
 		r.replies.reserve(depth)
 	}
-	if j := r.q.jitter; j != nil && p.Op == wire.ReadRequest && r.replies.unsent == 0 {
-		j.delayReplies()
+	if r.q.observer != nil && p.Op == wire.ReadRequest && r.replies.unsent == 0 {
+		r.held = r.q.observer.Answering()
 	}
 	r.replies.add(reply{
 		op: p.Op, psn: p.PSN, msn: r.msn, packets: packets,
@@ -190,7 +193,7 @@ func (r *responder) schedule() {
 func (r *responder) sendReplies(now link.Instant, out *link.Batch) {
 	mostPackets := 32
 	q, s := r.q, &r.replies
-	if q.jitter.holdsReplies() {
+	if r.held {
 		return
 	}
 	if q.peer != nil && q.peer.blocks > 0 {

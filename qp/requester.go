@@ -18,9 +18,10 @@ type requester struct {
 	next uint64 // the next packet to send, which is in entry cur
 	high uint64 // the first packet never sent
 
-	cur   position
-	fresh position // the first entry never started
-	tail  position // the end of the queue at the last doorbell
+	cur    position
+	fresh  position // the first entry never started
+	tail   position // the first that has not been fetched
+	posted position // the end of the queue at the last doorbell
 
 	fetches int // READ and atomic requests between acked and next
 	share   windowShare
@@ -31,7 +32,7 @@ type requester struct {
 	resolved      bool // some request has had a fast registration in its list
 	notifyDrained bool // raise an event when SQD has drained
 
-	departure departure
+	transmit transmitProgress
 }
 
 func (r *requester) psn(packet uint64) wire.PSN { return r.base.Add(int(packet & 0xffffff)) }
@@ -42,7 +43,7 @@ func (r *requester) drained() bool { return r.q.sq.head == r.fresh }
 // stop gives up the QP's share of the window.
 func (r *requester) stop() {
 	r.share.releaseAll()
-	r.departure.stop(r)
+	r.transmit.stop(r)
 }
 
 // rewind makes packet, the oldest not acknowledged, the next to send.
@@ -51,16 +52,16 @@ func (r *requester) rewind(packet uint64) {
 	r.next, r.cur, r.fetches, r.badEntry = packet, r.q.sq.head, 0, false
 }
 
-// onDoorbell takes what has been posted.
-func (r *requester) onDoorbell() {
+// proceed takes what has been posted, and does what needs no packet.
+func (r *requester) proceed() {
 	q := r.q
 	if q.typ != RC {
 		q.comp.retireSent()
 	}
-	if q.observer == nil && q.jitter == nil {
-		r.tail = q.sq.tail()
+	if q.observer == nil {
+		r.tail = r.posted
 	} else {
-		r.admit()
+		r.fetchObserved()
 	}
 	if r.keyOpAtFront() {
 		r.runFrontKeyOps()
@@ -68,22 +69,15 @@ func (r *requester) onDoorbell() {
 	r.schedule()
 }
 
-// admit takes as much as the observer and the jitter let go.
-func (r *requester) admit() {
-	for q, sq, end := r.q, &r.q.sq, r.q.sq.tail(); r.tail != end; r.tail = sq.after(r.tail) {
-		if q.jitter != nil && !q.jitter.fetchable(sq.between(r.tail, end)) {
+// fetchObserved takes as much as the observer lets go.
+func (r *requester) fetchObserved() {
+	for sq := &r.q.sq; r.tail != r.posted; r.tail = sq.after(r.tail) {
+		w := sq.at(r.tail)
+		fault, hold := r.q.observer.Starting(Request{Send: w})
+		if hold {
 			return
 		}
-		if w := sq.at(r.tail); q.observer != nil {
-			fault, hold := q.observer.Starting(Request{Send: w})
-			if hold {
-				return
-			}
-			w.Fault = cmp.Or(fault, w.Fault)
-		}
-		if q.jitter != nil {
-			q.jitter.fetches.Pop()
-		}
+		w.Fault = cmp.Or(fault, w.Fault)
 	}
 }
 
@@ -109,8 +103,8 @@ func (r *requester) schedule() {
 	if r.cur != r.tail || r.notifyDrained {
 		r.scheduleWork()
 	}
-	if r.departure.waiter != nil && r.cur == r.tail {
-		r.departure.wake()
+	if r.transmit.moved != nil && r.cur == r.tail {
+		r.transmit.wake()
 	}
 }
 
@@ -128,7 +122,7 @@ func (r *requester) scheduleWork() {
 		q.inStreaming = true
 		q.dev.streaming.Push(q)
 	}
-	if r.notifyDrained && q.State() == SQD && r.drained() && !q.jitter.holdsCompletions() {
+	if r.notifyDrained && q.State() == SQD && r.drained() {
 		r.notifyDrained = false
 		q.raise(SQDrained, nil)
 	}

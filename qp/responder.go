@@ -40,6 +40,7 @@ type responder struct {
 	ack     acknowledgement
 	ackAt   link.Instant // when to acknowledge a message that did not ask for it
 	replies replies
+	held    bool // by the observer: nothing is answered
 	// The MSN of the last ACK or answer sent, and that which the newest withheld
 	// completion waits for.
 	reportedMSN, awaitedMSN uint32

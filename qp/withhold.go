@@ -3,7 +3,6 @@ package qp
 import (
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/fifo"
-	"github.com/goroce/goroce/internal/link"
 )
 
 // A program may exit as soon as it has polled a receive. So, as on a card, the ACK
@@ -28,14 +27,11 @@ type withheld struct {
 func (q *QP) push(sink cq.Sink, c *cq.Completion) (err error) {
 	all, r := &q.dev.withheld, &q.resp
 	w := &all.inHand
-	if w.Completion = *c; c.Source.Queue == cq.RecvQueue && r.ack.due && !q.jitter.holdsReplies() {
+	w.Completion = *c
+	if c.Source.Queue == cq.RecvQueue && r.ack.due && !r.held {
 		r.awaitedMSN = r.msn
 	} else if q.withheld == 0 {
-		if q.jitter == nil {
-			err = sink.Push(&w.Completion)
-		} else if err = sink.Reserve(&w.Completion); err == nil {
-			q.jitter.complete(sink, &w.Completion)
-		}
+		err = sink.Push(&w.Completion)
 		w.Source, w.Cause = nil, nil
 		return err
 	}
@@ -67,24 +63,21 @@ func (q *QP) publishWithheld() {
 	if q.withheld > 0 {
 		q.dev.withheld.publish(func(w *withheld) bool { return w.q == q })
 	}
-	if q.jitter.holdsCompletions() {
-		q.jitter.publish(link.Never)
-		q.raiseLastWQE()
+	if q.observer != nil {
+		q.observer.Publishing()
 	}
 }
 
 func (all *withheldCompletions) publish(due func(*withheld) bool) {
 	w := &all.inHand
 	for range all.queue.Len() {
-		if *w = all.queue.Pop(); !due(w) {
+		*w = all.queue.Pop()
+		if !due(w) {
 			all.queue.Push(*w)
 			continue
 		}
-		if w.q.withheld--; w.q.jitter == nil {
-			w.sink.PushReserved(&w.Completion)
-		} else {
-			w.q.jitter.complete(w.sink, &w.Completion)
-		}
+		w.q.withheld--
+		w.sink.PushReserved(&w.Completion)
 		w.q.raiseLastWQE()
 	}
 	*w = withheld{}

@@ -70,7 +70,7 @@ func (c *CQ) Arm(solicitedOnly bool) error {
 		if c.cfg.Channel == nil {
 			return errs.Invalid.Errorf("%v has no Channel to fire on", c)
 		}
-		c.dev.protocol.BeforeArming()
+		c.dev.observer.Arming()
 		return c.ring.Arm(solicitedOnly)
 	})
 }

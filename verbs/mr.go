@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/mr"
 )
 
@@ -170,7 +171,10 @@ func (m *MR) Do(f func()) {
 		return
 	}
 	l := m.dev.link
-	l.Glance()
+	l.Poll()
+	if l.SpinStopsClock { // and the caller may be in a loop
+		l.BackOff(new(link.Flag))
+	}
 	l.Lock()
 	defer l.Unlock()
 	m.dev.observer.Audit.Looked()

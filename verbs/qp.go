@@ -8,7 +8,6 @@ import (
 
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -104,21 +103,20 @@ func (pd *PD) createQP(cfg QPConfig) (*QP, error) {
 	}
 	q := &QP{pd: pd, cfg: cfg, audit: d.observer.Audit}
 	q.sendFull.describe, q.recvFull.describe = q.errSendQueueFull, q.errRecvQueueFull
-	observed := observe.QPConfig{Type: cfg.Type, SendWR: cfg.MaxSendWR, SendCQ: cfg.SendCQ.ring, RecvCQ: cfg.RecvCQ.ring}
+	protocol := qp.Config{
+		Type: cfg.Type, PD: pd.id, SendCQ: cfg.SendCQ.sink(), RecvCQ: cfg.RecvCQ.sink(),
+		SendWR: cfg.MaxSendWR, RecvWR: cfg.MaxRecvWR, SendSGE: cfg.MaxSendSGE, RecvSGE: cfg.MaxRecvSGE, Inline: cfg.MaxInline,
+		Raise: d.raiser(Event{QP: q}), UserData: cfg.UserData,
+	}
 	uses := []*object{&pd.object, &cfg.SendCQ.object, &cfg.RecvCQ.object}
-	var srq *qp.SRQ
 	if s := cfg.SRQ; s != nil {
-		srq, observed.SRQ, uses = s.protocol, s.observer, append(uses, &s.object)
+		protocol.SRQ, uses = s.protocol, append(uses, &s.object)
 	}
 	if err := d.objects.admits(&d.objects.qps, uses...); err != nil {
 		return nil, err
 	}
-	q.protocol = d.protocol.NewQP(qp.Config{
-		Type: cfg.Type, PD: pd.id, SendCQ: cfg.SendCQ.sink(), RecvCQ: cfg.RecvCQ.sink(), SRQ: srq,
-		SendWR: cfg.MaxSendWR, RecvWR: cfg.MaxRecvWR, SendSGE: cfg.MaxSendSGE, RecvSGE: cfg.MaxRecvSGE, Inline: cfg.MaxInline,
-		Raise: d.raiser(Event{QP: q}), UserData: cfg.UserData,
-		Observe: func(l qp.Locked) qp.Observer { return d.observer.NewQP(l, observed) },
-	})
+	d.observer.ObserveQP(&protocol, orZero(cfg.SRQ).observer)
+	q.protocol = d.protocol.NewQP(protocol)
 	return q, d.objects.add(&q.object, q, &d.objects.qps, uses...)
 }
 

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goroce/goroce/internal/jitter"
+	"github.com/goroce/goroce/internal/observe/jitter"
 	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport"

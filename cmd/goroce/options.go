@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/internal/address"
-	"github.com/goroce/goroce/internal/jitter"
+	"github.com/goroce/goroce/internal/observe/jitter"
 	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/transport/wire"
 	"github.com/goroce/goroce/uverbs"

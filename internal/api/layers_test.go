@@ -23,16 +23,16 @@ const module = "github.com/goroce/goroce/"
 // layers has every package, lowest first. Outside its tests, one may import only those
 // of lower layers. An entry that ends in /... is a tree, within which imports are free.
 var layers = [][]string{
-	{"internal/enum", "internal/errs", "internal/fifo", "internal/timers", "internal/doorbell", "transport/wire", "transport/internal/epoll"},
-	{"internal/guard", "internal/mad", "internal/address", "internal/mailbox"},
+	{"internal/enum", "internal/errs", "internal/fifo", "internal/timers", "transport/wire", "transport/internal/epoll"},
+	{"internal/guard", "internal/mad", "internal/address"},
 	{"internal/stats"},
 	{"internal/trace", "internal/audit"},
 	{"internal/link"},
-	{"transport", "internal/jitter"},
+	{"transport", "internal/mailbox"},
 	{"mr", "transport/udp", "transport/shm", "transport/sim", "transport/fault", "transport/capture"},
 	{"cq"},
 	{"qp"},
-	{"internal/observe", "internal/ibcm"},
+	{"internal/observe/...", "internal/ibcm"},
 	{"verbs"},
 	{"cm", "uverbs/..."},
 	{"verbs/verbstest"},

@@ -169,7 +169,7 @@ func (a *Manager) Stop(cause error) {
 	select {
 	case <-a.over:
 	default:
-		if !a.link.Stepped() { // nobody may be there to move the clock
+		if !a.link.Stepped { // nobody may be there to move the clock
 			a.link.Await(context.Background(), a.over)
 		}
 	}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/goroce/goroce/internal/timers"
@@ -12,19 +13,73 @@ type Instant = timers.Instant
 // Never is later than any reading.
 const Never = timers.Never
 
-// VirtualTime reports whether the caller is in a testing/synctest bubble, whose clock
-// alone has no monotonic reading.
-func VirtualTime() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the monotonic reading.
+// A Clock is all that a driver knows of time. Now and Sync need no lock, and the rest have the gate.
+type Clock interface {
+	// Start is called once, before the others.
+	Start(*Driver)
+	Now() Instant
+	// Sync comes before a goroutine polls or takes the gate, and after it has slept. A clock may then
+	// have the work done that is due, so that the goroutine finds it done.
+	Sync()
+	// BeginTurn returns the time of a turn. A clock with events of its own first runs those that are due.
+	BeginTurn() Instant
+	// SetAlarm ends a turn. It has [Driver.Wake] called when due has come, or sooner.
+	SetAlarm(now, due Instant)
+	// Stop cancels the alarm, when the last link closes.
+	Stop()
 }
 
-type clock struct{ epoch time.Time }
+// A WallClock is the [Clock] of package time. It has one timer, and no goroutine.
+type WallClock struct {
+	// OnAlarm is [Driver.Wake], unless it is replaced after Start.
+	OnAlarm func()
 
-func (c clock) now() Instant { return Instant(time.Since(c.epoch)) }
+	epoch time.Time
+	alarm atomic.Int64 // an Instant
+	timer *time.Timer
+}
+
+func (c *WallClock) Start(d *Driver) {
+	c.epoch, c.OnAlarm = time.Now(), d.Wake
+	c.alarm.Store(int64(Never))
+}
+
+func (c *WallClock) Now() Instant { return Instant(time.Since(c.epoch)) }
+func (c *WallClock) Sync()        {}
+
+// Due reports whether the time of the alarm has come, and no turn has begun since. It needs no lock.
+func (c *WallClock) Due() bool { return int64(c.Now()) >= c.alarm.Load() }
+
+func (c *WallClock) BeginTurn() Instant {
+	now := c.Now()
+	if int64(now) >= c.alarm.Load() {
+		c.alarm.Store(int64(Never))
+	}
+	return now
+}
+
+func (c *WallClock) SetAlarm(now, due Instant) {
+	due = max(due, now+1) // in virtual time, that lets the caller block first
+	if int64(due) >= c.alarm.Load() {
+		return
+	}
+	c.alarm.Store(int64(due))
+	if c.timer == nil {
+		c.timer = time.AfterFunc(due.Sub(now), c.OnAlarm)
+	} else {
+		c.timer.Reset(due.Sub(now))
+	}
+}
+
+func (c *WallClock) Stop() {
+	if c.timer != nil {
+		c.timer.Stop()
+		c.alarm.Store(int64(Never))
+	}
+}
 
 // deadline converts t. Never becomes the zero time.
-func (c clock) deadline(t Instant) time.Time {
+func (c *WallClock) deadline(t Instant) time.Time {
 	if t == Never {
 		return time.Time{}
 	}

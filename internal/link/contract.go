@@ -134,6 +134,11 @@ type Info struct {
 	LoopsBack bool
 	// Spin is the number of empty polls worth making before a wait sleeps.
 	Spin int
+	// AckDelay is how much longer than a round trip an answer may take. ACK timeouts allow for it.
+	AckDelay time.Duration
+	// SpinStopsClock says that time passes only while the program sleeps, and Stepped that it passes
+	// only when the program says so.
+	SpinStopsClock, Stepped bool
 	// HostAddrs is the addresses of this host, on a network that has hosts.
 	HostAddrs []netip.Prefix
 	// Resolve, on a network that can tell, fails for a device that cannot be reached: with ENETUNREACH

@@ -19,28 +19,31 @@ type Gate struct {
 	waiting atomic.Int32 // goroutines in Lock, which go before TryLock
 	marked  atomic.Bool
 
-	peekable bool
-	peek     sync.Mutex // held with mu, if peekable
+	passive bool
+	state   sync.Mutex // if passive, it is held with mu, and is all that inspect takes
 }
 
-// Peek calls f while nobody holds the gate, which must be peekable. It is for a goroutine outside the
-// gate's synctest bubble, which could not do the work that is left to a holder.
-func (g *Gate) Peek(f func()) {
-	g.peek.Lock()
-	defer g.peek.Unlock()
+// inspect calls f while nobody else holds the gate.
+func (g *Gate) inspect(f func()) {
+	var lock sync.Locker = g
+	if g.passive {
+		lock = &g.state
+	}
+	lock.Lock()
+	defer lock.Unlock()
 	f()
 }
 
 func (g *Gate) entered() bool {
-	if g.peekable {
-		g.peek.Lock()
+	if g.passive {
+		g.state.Lock()
 	}
 	return true
 }
 
 func (g *Gate) leave() {
-	if g.peekable {
-		g.peek.Unlock()
+	if g.passive {
+		g.state.Unlock()
 	}
 	g.mu.Unlock()
 }

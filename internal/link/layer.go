@@ -32,10 +32,14 @@ func (l *Link) underLayers(e Engine) Engine {
 	return e
 }
 
-func (y *Layer) closing() {
-	if y.OnClose != nil {
-		y.OnClose()
+// LayerOf returns the layer of l that has type E and is nearest the device, or else the zero E.
+func LayerOf[E Engine](l *Link) (e E) {
+	for _, layer := range l.layers {
+		if self, ok := layer.self.(E); ok {
+			e = self
+		}
 	}
+	return e
 }
 
 // Shares reports whether the device at addr was opened on the same wrapper. A packet

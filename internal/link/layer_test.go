@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport/capture"
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/transport/sim"
@@ -46,9 +46,9 @@ func TestACrashShowsThroughEveryLayer(t *testing.T) {
 }
 
 func TestVirtualTimeIsThatOfABubble(t *testing.T) {
-	assert.False(t, link.VirtualTime())
+	assert.False(t, timers.InBubble())
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(50 * 365 * 24 * time.Hour)
-		assert.True(t, link.VirtualTime())
+		assert.True(t, timers.InBubble())
 	})
 }

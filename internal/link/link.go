@@ -1,14 +1,11 @@
 package link
 
 import (
-	"context"
 	"net/netip"
-	"runtime"
+	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/goroce/goroce/internal/audit"
-	"github.com/goroce/goroce/internal/doorbell"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport/wire"
@@ -22,18 +19,14 @@ type Link struct {
 	Counters stats.Set
 	// Auditor watches the devices of a test's network, and is otherwise nil.
 	Auditor *audit.Auditor
-	// Jitter, if set, draws how long the device takes over its next step. It needs the gate.
-	Jitter        func() time.Duration
-	LongestJitter time.Duration
 
-	driver   *Driver
-	port     Port
-	layers   []*Layer // nearest the port first
-	doorbell doorbell.Doorbell[*Link]
-	device   atomic.Pointer[Engine] // without the layers
-	down     atomic.Bool
-	closed   atomic.Bool
-	glances  atomic.Uint32
+	driver *Driver
+	port   Port
+	layers []*Layer               // nearest the port first
+	device atomic.Pointer[Engine] // without the layers
+	down   atomic.Bool
+	closed atomic.Bool
+	idle   idle
 
 	// Guarded by the gate.
 	engine    Engine // nil before Start and after Close
@@ -48,13 +41,18 @@ func (l *Link) Start(e Engine) {
 	l.Lock()
 	defer l.Unlock()
 	l.device.Store(&e)
+	l.timer.Owner = l
 	l.engine = l.underLayers(e)
 	l.backlog = Backlog{Link: l, Engine: l.engine, Sender: loopback{l}}
 	if l.LoopsBack {
 		l.backlog.Sender = l.port
 	}
 	l.driver.links++
-	l.driver.waker.start()
+	if r := l.driver.reader; r != nil {
+		r.serving.Go(r.serve)
+	} else {
+		l.driver.run() // for the alarm, which stops while there is no link
+	}
 }
 
 // Close waits for the link's goroutines. The engine is not called afterwards; the other
@@ -65,16 +63,22 @@ func (l *Link) Close() error {
 	}
 	d := l.driver
 	l.Lock()
-	for i := len(l.layers) - 1; i >= 0; i-- {
-		l.layers[i].closing()
+	for _, layer := range slices.Backward(l.layers) {
+		if layer.OnClose != nil {
+			layer.OnClose()
+		}
 	}
 	l.engine = nil
 	l.device.Store(nil)
 	d.timers.Stop(&l.timer)
 	d.links--
-	wait := d.waker.stop()
+	if d.links == 0 {
+		d.clock.Stop()
+	}
 	l.Unlock()
-	defer wait()
+	if d.reader != nil {
+		defer d.reader.serving.Wait()
+	}
 	return l.port.Close()
 }
 
@@ -82,42 +86,15 @@ func (l *Link) Close() error {
 func (l *Link) Port() Port { return l.port }
 
 // Now reads the clock whose instants the engine is given.
-func (l *Link) Now() Instant { return l.driver.Now() }
-
-// Posted returns a time that is no earlier than any post so far.
-func (l *Link) Posted() Instant {
-	if l.driver.replays() {
-		return l.driver.elapsed()
-	}
-	return l.Now()
-}
-
-// Stepped reports whether the clock moves only when the program says so.
-func (l *Link) Stepped() bool { return l.driver.simulation != nil && l.driver.simulation.stepped }
+func (l *Link) Now() Instant { return l.driver.clock.Now() }
 
 // Inspect is [Driver.Inspect].
-func (l *Link) Inspect(f func()) { l.driver.Inspect(func(Instant) { f() }) }
-
-// Glance is Poll for a caller that will look at memory, and may do so in a loop. Where devices
-// take virtual time, such a loop must sleep now and then, or that time would never pass.
-func (l *Link) Glance() {
-	const sleepEvery, nap = 32, 10 * time.Microsecond
-	if l.driver.virtual != nil && (l.Jitter != nil || l.Egress != nil) && l.glances.Add(1)%sleepEvery == 0 {
-		time.Sleep(nap)
-	}
-	l.Poll()
-}
+func (l *Link) Inspect(f func()) { l.driver.Inspect(f) }
 
 // Lock takes the gate. It waits out the batch in hand, and keeps the engine still.
 func (l *Link) Lock() {
-	l.Resume()
+	l.driver.clock.Sync()
 	l.driver.gate.Lock()
-}
-
-// TryLock takes the gate if it is free.
-func (l *Link) TryLock() bool {
-	l.Resume()
-	return l.driver.gate.TryLock()
 }
 
 // Unlock lets go of the gate.
@@ -127,72 +104,37 @@ func (l *Link) Unlock() { l.driver.gate.Unlock() }
 // that the next post or poll soon will.
 func (l *Link) Run() {
 	l.Schedule()
-	l.driver.waker.run()
+	if r := l.driver.reader; r != nil {
+		r.posted()
+	} else {
+		l.driver.run()
+	}
 	l.Unlock()
 }
 
-// Kick is Run for a caller without the gate. It never blocks: if the gate is taken, its
-// holder does the work.
-func (l *Link) Kick() {
-	l.driver.ready.Ring(&l.doorbell)
-	l.driver.gate.Kick()
+// Ring is Run for a poster, who does not have the gate and never waits for it: if it is taken, its
+// holder answers b.
+func (l *Link) Ring(b *Doorbell) {
+	d := l.driver
+	d.clock.Sync()
+	if !d.gate.TryLock() {
+		d.doorbells.ring(b)
+		d.gate.Kick()
+		return
+	}
+	if d.poster != nil && d.poster != b { // no turn has followed its post
+		d.doorbells.ring(d.poster)
+	}
+	d.poster = b // which saves the list's four atomic instructions
+	l.Run()
 }
 
 // Flush sends one batch now. It needs the gate.
 func (l *Link) Flush() {
 	now := l.Now()
+	l.driver.answerDoorbells()
 	l.driver.step(now, l)
-	l.driver.waker.plan(now)
-}
-
-// Poll does the network's work if the gate is free. It pauses only to let others run. The result changes
-// whenever packets have moved, on whatever goroutine.
-func (l *Link) Poll() (activity uint32) {
-	l.driver.waker.poll()
-	return l.driver.activity.Load()
-}
-
-// Spin polls while a packet may be near, and reports whether done has come true.
-func (l *Link) Spin(done *atomic.Bool) bool {
-	// yieldEvery is longer than a round trip on loopback, so a ping-pong never pays for the
-	// scheduler. The spin is bounded by count, since it stops a synctest bubble's clock.
-	const yieldEvery, longest = 128, 2048
-	activity, empties := l.Poll(), 0
-	for i := 1; !done.Load(); i++ {
-		if empties >= l.Info.Spin || i == longest {
-			return false
-		}
-		if i%yieldEvery == 0 {
-			runtime.Gosched()
-		}
-		empties++
-		if now := l.Poll(); now != activity {
-			activity, empties = now, 0
-		}
-	}
-	return true
-}
-
-// Rest says that the caller has stopped polling and is about to sleep.
-func (l *Link) Rest() { l.driver.waker.rest() }
-
-// Resume follows that sleep. In virtual time, it waits out the turn that ended it.
-func (l *Link) Resume() {
-	if a := l.driver.virtual; a != nil {
-		a.ring()
-	}
-}
-
-// Await sleeps until wake is ready, and reports false if ctx ends first.
-func (l *Link) Await(ctx context.Context, wake <-chan struct{}) bool {
-	l.Rest()
-	defer l.Resume()
-	select {
-	case <-wake:
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	l.driver.plan(now)
 }
 
 // Join has the engine given the packets for a multicast group, until Leave. Calls for
@@ -226,7 +168,8 @@ func (l *Link) Open() bool { return l.engine != nil }
 
 // Deliver gives the engine packets that have arrived.
 func (l *Link) Deliver(now Instant, packets []Packet) {
-	if l.driver.moved = true; l.engine == nil {
+	l.driver.moved = true
+	if l.engine == nil {
 		return
 	}
 	if l.engine.Receive(now, packets) {

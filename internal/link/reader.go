@@ -7,9 +7,10 @@ import (
 	"time"
 )
 
-// A reader is the waker for a socket. The goroutine that polls reads it, which saves a
-// hand-off. When nobody polls, the reader's own goroutine does.
+// A reader decides who reads a socket. The goroutine that polls does, which saves a hand-off, and when
+// nobody polls, the reader's own. It is its driver's clock too, since the socket has the alarm.
 type reader struct {
+	WallClock
 	d       *Driver
 	socket  Socket
 	serving sync.WaitGroup
@@ -55,31 +56,30 @@ const (
 	fewPackets = 4
 )
 
-func newReader(d *Driver, socket Socket) *reader { return &reader{d: d, socket: socket, alarm: Never} }
+func (r *reader) open() bool { return r.d.links > 0 }
+func (r *reader) handOff()   { r.socket.SetAlarm(r.epoch) }
 
-func (r *reader) start()              { r.serving.Go(r.serve) }
-func (r *reader) stop() (wait func()) { return r.serving.Wait }
-func (r *reader) open() bool          { return r.d.links > 0 }
-func (r *reader) handOff()            { r.socket.SetAlarm(r.d.clock.epoch) }
-
-// run may leave a post unsent if someone is sure to look again: the poller, or within a
+// posted may leave a post unsent if someone is sure to look again: the poller, or within a
 // tick the goroutine.
-func (r *reader) run() {
-	if now := r.d.clock.now(); r.mode == sleeping || !r.cork.holds(now) {
+func (r *reader) posted() {
+	if now := r.Now(); r.mode == sleeping || !r.cork.holds(now) {
 		r.turn(now)
-		r.cork.lastPost = r.d.clock.now() // time spent sending is no gap
+		r.cork.lastPost = r.Now() // time spent sending is no gap
 	}
 }
 
 func (r *reader) kicked() {
-	now := r.d.clock.now()
-	if r.turn(now); r.resting.Load() {
-		if r.resting.Store(false); r.mode == polled && r.open() {
+	now := r.Now()
+	r.turn(now)
+	if r.resting.Load() {
+		r.resting.Store(false)
+		if r.mode == polled && r.open() {
 			r.setMode(sleeping, now)
 		}
 	}
 }
 
+// rest says that the poller is about to sleep.
 func (r *reader) rest() {
 	r.wanted.Store(false)
 	r.resting.Store(true)
@@ -93,14 +93,15 @@ func (r *reader) poll() {
 	if d.gate.TryLock() {
 		r.polls++
 		r.cork.endBurst()
-		if work = r.open() && (r.socket.Read() || d.runnable.Len() > 0); work || r.open() && r.polls%pollsPerClockRead == 0 {
-			r.pollTurn(d.clock.now())
+		work = r.open() && (r.socket.Read() || d.runnable.Len() > 0)
+		if work || r.open() && r.polls%pollsPerClockRead == 0 {
+			r.pollTurn(r.Now())
 		}
 		d.gate.Unlock()
 	} else if !r.wanted.Load() {
 		r.wanted.Store(true)
 	}
-	r.yielder.after(work, d.clock, r.socket)
+	r.yielder.after(work, r)
 }
 
 func (r *reader) pollTurn(now Instant) {
@@ -117,15 +118,14 @@ func (r *reader) pollTurn(now Instant) {
 func (r *reader) turn(now Instant) {
 	r.cork.held = 0
 	if r.d.turn(now) > fewPackets && r.mode == polled {
-		r.lastPoll = r.lastPoll.Add(r.d.clock.now().Sub(now)) // time spent here is not time away
+		r.lastPoll = r.lastPoll.Add(r.Now().Sub(now)) // time spent here is not time away
 	}
 }
 
-func (r *reader) plan(now Instant) {
-	if r.mode == sleeping {
-		if at := r.d.due(now); at < r.alarm {
-			r.setAlarm(at)
-		}
+// SetAlarm does nothing while somebody is sure to look again.
+func (r *reader) SetAlarm(_, due Instant) {
+	if r.mode == sleeping && due < r.alarm {
+		r.setAlarm(due)
 	}
 }
 
@@ -137,7 +137,7 @@ func (r *reader) keepPolling(now Instant) {
 
 func (r *reader) setAlarm(at Instant) {
 	r.alarm = at
-	r.socket.SetAlarm(r.d.clock.deadline(at))
+	r.socket.SetAlarm(r.deadline(at))
 }
 
 // setMode also sets the alarm that goes with the mode.
@@ -157,7 +157,8 @@ func (r *reader) serve() {
 		r.socket.Sleep()
 		var awakeUntil Instant
 		for i, awake := 0, true; awake; i++ {
-			if d.gate.Lock(); !r.open() {
+			d.gate.Lock()
+			if !r.open() {
 				d.gate.Unlock()
 				return
 			}
@@ -166,8 +167,9 @@ func (r *reader) serve() {
 			}
 			before := d.activity.Load()
 			awake = r.serveTurn(&awakeUntil)
-			if d.gate.Unlock(); awake {
-				r.yielder.after(d.activity.Load() != before, d.clock, r.socket)
+			d.gate.Unlock()
+			if awake {
+				r.yielder.after(d.activity.Load() != before, r)
 			}
 			if awake && i%64 == 0 {
 				runtime.Gosched() // to a goroutine that a completion has woken
@@ -178,9 +180,10 @@ func (r *reader) serve() {
 
 // serveTurn is one pass of the goroutine. It reports whether to stay awake.
 func (r *reader) serveTurn(awakeUntil *Instant) bool {
-	now := r.d.clock.now()
+	now := r.Now()
 	if r.wanted.Swap(false) && r.mode == spinning {
-		if r.lastPoll = now; now >= r.backOffUntil {
+		r.lastPoll = now
+		if now >= r.backOffUntil {
 			r.mode = polled
 		}
 	}
@@ -196,8 +199,9 @@ func (r *reader) serveTurn(awakeUntil *Instant) bool {
 		r.backOffUntil = now.Add(time.Duration(r.misses) * tick)
 		r.misses = min(r.misses+penalty, worst)
 	}
-	if r.turn(now); got > 0 || r.d.runnable.Len() > 0 {
-		now = r.d.clock.now()
+	r.turn(now)
+	if got > 0 || r.d.runnable.Len() > 0 {
+		now = r.Now()
 		*awakeUntil = now.Add(min(linger+time.Duration(got)*lingerPerPacket, longestLinger))
 	}
 	if now < *awakeUntil && away > linger {

@@ -39,26 +39,28 @@ const (
 )
 
 // after follows a poll. No lock is held.
-func (y *yielder) after(work bool, clock clock, socket Socket) {
+func (y *yielder) after(work bool, r *reader) {
 	if work {
 		if y.empties.Load() != 0 {
 			y.empties.Store(0)
 		}
 	} else if n := y.empties.Add(1); y.credit.Load() > 0 || n >= trialAfter || n >= waitAfter && y.backingOff.Load() {
-		y.yield(clock, socket)
+		y.yield(r)
 	}
 }
 
-func (y *yielder) yield(clock clock, socket Socket) {
+func (y *yielder) yield(r *reader) {
 	y.empties.Store(0)
-	start := clock.now()
-	if y.backingOff.Store(int64(start) < y.backOffUntil.Load()); y.backingOff.Load() {
-		socket.Wait(longestWait)
+	start := r.Now()
+	backingOff := int64(start) < y.backOffUntil.Load()
+	y.backingOff.Store(backingOff)
+	if backingOff {
+		r.socket.Wait(longestWait)
 		return
 	}
 	_, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
 	const mostCredit = 4
-	switch took := clock.now().Sub(start); {
+	switch took := r.Now().Sub(start); {
 	case took < shortYield:
 		y.credit.Store(max(y.credit.Load()-1, 0))
 	case took < longYield || confined():

@@ -5,4 +5,4 @@ package link
 // Only Linux has sockets that are polled.
 type yielder struct{}
 
-func (*yielder) after(bool, clock, Socket) {}
+func (*yielder) after(bool, *reader) {}

@@ -7,12 +7,13 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/fifo"
+	"github.com/goroce/goroce/internal/link"
 )
 
 // A Box is safe for concurrent use. Its lock is taken last.
 type Box[T any, K comparable] struct {
 	obsolete func(T) bool
-	wake     Signal
+	ready    link.Flag
 
 	mu      sync.Mutex
 	notices fifo.Queue[notice[T, K]]
@@ -29,7 +30,7 @@ type notice[T any, K comparable] struct {
 // New returns an empty box. It discards the notices for which obsolete, which must
 // not block, comes to report true; so a box that nobody reads stays small.
 func New[T any, K comparable](obsolete func(T) bool) *Box[T, K] {
-	return &Box[T, K]{obsolete: obsolete, keys: map[K]int{}, wake: NewSignal()}
+	return &Box[T, K]{obsolete: obsolete, keys: map[K]int{}, ready: link.NewFlag()}
 }
 
 // Put adds a notice.
@@ -52,7 +53,7 @@ func (b *Box[T, K]) Replace(key K, v T) {
 		b.sweepAt = 16 + 2*b.notices.Len()
 	}
 	b.push(notice[T, K]{v, key})
-	b.wake.Raise()
+	b.ready.Set(true)
 }
 
 func (b *Box[T, K]) push(n notice[T, K]) {
@@ -75,7 +76,7 @@ func (b *Box[T, K]) pop() (n notice[T, K], wanted bool) {
 
 // Take returns the oldest notice, waiting for one until ctx ends or b is closed.
 // A notice that is ready wins over a context that is done.
-func (b *Box[T, K]) Take(ctx context.Context, link Sleeper) (T, error) {
+func (b *Box[T, K]) Take(ctx context.Context, l *link.Link) (T, error) {
 	if ctx == nil {
 		return *new(T), errs.NilContext
 	}
@@ -87,7 +88,7 @@ func (b *Box[T, K]) Take(ctx context.Context, link Sleeper) (T, error) {
 		if err := ctx.Err(); err != nil {
 			return v, err
 		}
-		b.wake.Wait(link, ctx.Done(), nil)
+		l.Sleep(ctx, &b.ready)
 	}
 }
 
@@ -99,9 +100,7 @@ func (b *Box[T, K]) poll() (v T, ok bool, err error) {
 			v, ok = next.value, true
 		}
 	}
-	if b.notices.Len() > 0 || b.err != nil {
-		b.wake.Raise()
-	}
+	b.ready.Set(b.notices.Len() > 0 || b.err != nil)
 	return v, ok, b.err
 }
 
@@ -110,5 +109,5 @@ func (b *Box[T, K]) Close(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.notices, b.keys, b.err = fifo.Queue[notice[T, K]]{}, nil, err
-	b.wake.Raise()
+	b.ready.Set(true)
 }

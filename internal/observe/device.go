@@ -9,6 +9,7 @@ import (
 
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/observe/jitter"
 	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/qp"
 )
@@ -23,15 +24,16 @@ type Device struct {
 	OnSend func() *qp.Fault
 
 	protocol *qp.Device
-	holding  bool // guarded by the gate
+	jitter   *jitter.Device // or nil
+	holding  bool           // guarded by the gate
 }
 
 // New returns the observer of a device. The tracer and the record may be nil.
 func New(protocol *qp.Device, tracer *trace.Tracer, record *audit.Device) *Device {
-	return &Device{Tracer: tracer, Audit: record, protocol: protocol}
+	return &Device{Tracer: tracer, Audit: record, protocol: protocol, jitter: link.LayerOf[*jitter.Device](protocol.Link())}
 }
 
-func (d *Device) wanted() bool { return d.Tracer != nil || d.Audit != nil }
+func (d *Device) wanted() bool { return d.Tracer != nil || d.Audit != nil || d.jitter != nil }
 
 // wantsPosts reports whether anyone wants to know of each post.
 func (d *Device) wantsPosts() bool { return d.Audit != nil || d.Tracer.On(trace.Data) }
@@ -45,7 +47,14 @@ func (d *Device) SetHolding(holding bool) {
 			l.Schedule()
 		}
 	})
-	d.protocol.Link().Kick()
+	d.withGate(func() {})
+}
+
+// Arming comes before the program arms a CQ.
+func (d *Device) Arming() {
+	if d.jitter != nil {
+		d.jitter.Arming()
+	}
 }
 
 // SetDown sets whether the device's cable is pulled, and reports whether that is a change.

@@ -62,7 +62,7 @@ func (o *QP) Starting(r qp.Request) (fault *qp.Fault, hold bool) {
 	switch {
 	case r.Recv != nil:
 		about = requestID{cq.RecvQueue, r.Recv.ID}
-	case o.dev.holding && o.permits == 0:
+	case o.dev.holding && o.permits == 0, o.jitter != nil && !o.jitter.Fetch(o.q):
 		return nil, true
 	default:
 		about, o.permits = requestID{cq.SendQueue, r.Send.ID}, max(0, o.permits-1)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/qp"
@@ -16,10 +17,10 @@ func (d *Device) Outstanding() (lines []string) {
 		for _, q := range qps {
 			o := Of(q.QP())
 			for _, line := range slices.Concat(o.explainSends(), o.explainRest()) {
-				lines = append(lines, fmt.Sprintf("%v %v in %v: %s", o.Type, o, q.QP().State(), line))
+				lines = append(lines, fmt.Sprintf("%v %v in %v: %s", o.cfg.Type, o, q.QP().State(), line))
 			}
-			if !seen[o.SRQ] && o.SRQ.explain() != "" {
-				seen[o.SRQ], lines = true, append(lines, fmt.Sprintf("%v: %s", o.SRQ.name, o.SRQ.explain()))
+			if !seen[o.srq] && o.srq.explain() != "" {
+				seen[o.srq], lines = true, append(lines, fmt.Sprintf("%v: %s", o.srq.name, o.srq.explain()))
 			}
 		}
 		if n := datagramError; n.Err != nil {
@@ -57,6 +58,11 @@ func (o *QP) explainSends() (lines []string) {
 	var i, start int
 	var last, line string
 	for w, why := range o.q.Sends() {
+		if why == qp.Unfetched && o.jitter != nil {
+			why = "has not been fetched, because of jitter or because the test holds it back"
+		} else if why == qp.Unfetched {
+			why = "is held back by the test"
+		}
 		if why != last {
 			start, last, line = i, why, fmt.Sprintf("%v%s %s", w, postedAt(o.sends, i), why)
 			lines = append(lines, "")
@@ -65,6 +71,14 @@ func (o *QP) explainSends() (lines []string) {
 		i++
 	}
 	return lines
+}
+
+// unpolled returns zero for a sink that cannot tell.
+func unpolled(sink cq.Sink, source *cq.Source) int {
+	if ring, ok := sink.(*cq.Ring); ok {
+		return ring.Unpolled(source)
+	}
+	return 0
 }
 
 func (o *QP) explainRest() (lines []string) {
@@ -79,7 +93,7 @@ func (o *QP) explainRest() (lines []string) {
 		lines = append(lines, line)
 	}
 	send, recv := o.q.QP().Sources()
-	if n := o.SendCQ.Unpolled(send) + o.RecvCQ.Unpolled(recv); n > 0 {
+	if n := unpolled(o.cfg.SendCQ, send) + unpolled(o.cfg.RecvCQ, recv); n > 0 {
 		lines = append(lines, fmt.Sprintf("%d completions are in its CQs, unpolled", n))
 	}
 	if cause := o.q.Failure(); cause != nil {

@@ -8,39 +8,41 @@ import (
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/observe/jitter"
 	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport/wire"
 )
 
-// QPConfig is what an observer needs to know of how its QP was created.
-type QPConfig struct {
-	Type           qp.Type
-	SendWR         int
-	SendCQ, RecvCQ *cq.Ring
-	SRQ            *Receives // or nil
-}
-
 // A QP observes one QP.
 type QP struct {
-	QPConfig
 	dev      *Device
+	cfg      qp.Config  // as the program gave it
+	srq      *Receives  // or nil
+	jitter   *jitter.QP // or nil
 	q        qp.Locked
 	sends    *audit.Queue
 	receives *Receives // the QP's own
 	faults
 }
 
-// NewQP returns the observer of a QP, or nil if none is wanted.
-func (d *Device) NewQP(q qp.Locked, cfg QPConfig) qp.Observer {
+// ObserveQP changes cfg so that its QP is observed, if that is wanted. srq is the observer of its SRQ, or nil.
+func (d *Device) ObserveQP(cfg *qp.Config, srq *Receives) {
 	if !d.wanted() {
-		return nil
+		return
 	}
-	o := &QP{QPConfig: cfg, dev: d, q: q}
+	o := &QP{dev: d, cfg: *cfg, srq: srq}
+	if d.jitter != nil {
+		o.jitter = d.jitter.NewQP(cfg)
+	}
+	cfg.Observe = o.start
+}
+
+func (o *QP) start(q qp.Locked) qp.Observer {
 	send, _ := q.QP().Sources()
-	o.sends, o.receives = d.Audit.NewQueue(o, send.Freed), d.newReceives(o, o.label, q.QP().RecvQueue())
-	if cfg.Type == qp.UD {
+	o.q, o.sends, o.receives = q, o.dev.Audit.NewQueue(o, send.Freed), o.dev.newReceives(o, o.label, q.QP().RecvQueue())
+	if o.cfg.Type == qp.UD {
 		o.receives.header = qp.GRHSize
 	}
 	o.addUser(1)
@@ -54,8 +56,8 @@ func (o *QP) String() string   { return fmt.Sprint("QP ", o.q.QP().Num()) }
 func (o *QP) label() slog.Attr { return hex("qpn", uint64(o.q.QP().Num())) }
 
 func (o *QP) addUser(n int) {
-	if o.sends.AddUsers(n); o.SRQ != nil {
-		o.SRQ.mirror.AddUsers(n)
+	if o.sends.AddUsers(n); o.srq != nil {
+		o.srq.mirror.AddUsers(n)
 	} else {
 		o.receives.mirror.AddUsers(n)
 	}
@@ -77,7 +79,7 @@ func (o *QP) Posted(posted qp.Request) {
 		return
 	}
 	record := audit.Request{Op: w.Op, ID: w.ID, Unsignaled: !w.Signaled, To: o.q.Attr().Dest}
-	if o.Type == qp.UD {
+	if o.cfg.Type == qp.UD {
 		record.To = w.To.Path.Dst
 	}
 	record.Keys, record.Reads = describe(w.SGL, func(s *mr.SGE) (*mr.Region, error) {
@@ -103,7 +105,7 @@ func (o *QP) Posted(posted qp.Request) {
 // PostFailed implements [qp.Observer].
 func (o *QP) PostFailed(queue cq.Queue, index int, err error) {
 	if queue == cq.SendQueue && errors.Is(err, errs.QueueFull) {
-		o.sends.Full(o.SendWR)
+		o.sends.Full(o.cfg.SendWR)
 	}
 	o.receives.PostFailed(queue, index, err) // the event is the same for both queues
 }
@@ -112,7 +114,7 @@ func (o *QP) PostFailed(queue cq.Queue, index int, err error) {
 func (o *QP) Finished(queue cq.Queue, c *cq.Completion) {
 	if queue == cq.SendQueue {
 		o.sends.Finish()
-	} else if o.SRQ == nil {
+	} else if o.srq == nil {
 		o.receives.Finished(queue, c)
 	}
 	if c == nil {
@@ -175,6 +177,16 @@ func (o *QP) Retrying(reason string, id uint64, psn wire.PSN, retriesLeft int) {
 	}
 }
 
+// Answering implements [qp.Observer].
+func (o *QP) Answering() (hold bool) { return o.jitter != nil && o.jitter.HoldReplies(o.q) }
+
+// Publishing implements [qp.Observer].
+func (o *QP) Publishing() {
+	if o.jitter != nil {
+		o.jitter.ShowAll()
+	}
+}
+
 // Modifying implements [qp.Observer].
 func (o *QP) Modifying() error { return o.dev.Audit.Call(audit.Modify) }
 
@@ -192,15 +204,18 @@ func (o *QP) Modified(from qp.State, cause error) {
 		o.receives.mirror.Reset()
 		o.faults = faults{}
 	}
+	if o.jitter != nil && (to == qp.Reset || to >= qp.SQE) {
+		o.jitter.ForgetFetches()
+	}
 	if closed {
 		o.addUser(-1)
 	}
 	switch a := o.q.Attr(); {
 	case to == qp.Reset, to == qp.Error:
 		o.dev.Audit.Disconnected(qpn)
-	case to >= qp.RTR && o.Type != qp.UD:
+	case to >= qp.RTR && o.cfg.Type != qp.UD:
 		o.dev.Audit.Connected(qpn, audit.Terms{
-			Peer: audit.End{Addr: a.Dest, QPN: a.DestQPN}, Reliable: o.Type == qp.RC, MTU: int(a.PathMTU),
+			Peer: audit.End{Addr: a.Dest, QPN: a.DestQPN}, Reliable: o.cfg.Type == qp.RC, MTU: int(a.PathMTU),
 			RecvPSN: uint32(a.RecvPSN & 0xffffff), TakesReads: a.MaxDestReadAtomic,
 			Sends: to > qp.RTR, SendPSN: uint32(a.SendPSN & 0xffffff), AsksReads: a.MaxReadAtomic,
 		})

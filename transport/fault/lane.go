@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/internal/link"
-	"github.com/goroce/goroce/internal/timers"
 )
 
 // A fate is what all the rules together do to one packet.
@@ -22,17 +21,16 @@ type fate struct {
 // A lane is the packets held back in one direction of one device. Those that are
 // delayed wait first, and are reordered afterwards.
 type lane struct {
-	delayed   timers.Heap[*heldPacket]
-	overtaken []*heldPacket // oldest first
+	delayed   link.DelayLine
+	overtaken []*stalledPacket // oldest first
 	held      int
 	passed    []link.Packet // those that have got through, for the filter to take
 	// freeAt is when each rate limit will have sent what waits for it.
 	freeAt map[*Handle]link.Instant
 }
 
-type heldPacket struct {
+type stalledPacket struct {
 	link.Packet
-	timer  timers.Timer[*heldPacket]
 	behind int          // packets that have yet to overtake it
 	until  link.Instant // or when it goes without them
 }
@@ -49,23 +47,26 @@ func (l *lane) enter(now link.Instant, p *link.Packet, f fate) {
 		l.pass(now, p)
 		return
 	}
-	h := &heldPacket{Packet: *p, behind: f.behind}
-	if h.timer.Owner = h; h.Detach() != nil {
-		return
+	err := l.delayed.Hold(now.Add(f.delay), p, func(now link.Instant, one []link.Packet) {
+		if f.behind > 0 {
+			l.stall(now, &one[0], f.behind)
+		} else {
+			l.held--
+			l.pass(now, &one[0])
+		}
+	})
+	if err == nil {
+		l.held++
 	}
-	l.held++
-	if f.delay > 0 {
-		l.delayed.Advance(&h.timer, now.Add(f.delay))
-	} else {
-		l.stall(now, h)
+	if f.delay == 0 {
+		l.delayed.Release(now, now)
 	}
 }
 
 // stall counts as overtaking too, or packets that all stall would keep their order.
-func (l *lane) stall(now link.Instant, h *heldPacket) {
+func (l *lane) stall(now link.Instant, p *link.Packet, behind int) {
 	l.overtake(now)
-	h.until = now.Add(longestHold)
-	l.overtaken = append(l.overtaken, h)
+	l.overtaken = append(l.overtaken, &stalledPacket{*p, behind, now.Add(longestHold)})
 }
 
 func (l *lane) pass(now link.Instant, p *link.Packet) {
@@ -82,20 +83,13 @@ func (l *lane) overtake(now link.Instant) {
 
 // release lets go of the packets whose time has come.
 func (l *lane) release(now link.Instant) {
-	for l.delayed.Next() <= now {
-		if h := l.delayed.Pop(); h.behind > 0 {
-			l.stall(now, h)
-		} else {
-			l.held--
-			l.pass(now, &h.Packet)
-		}
-	}
+	l.delayed.Release(now, now)
 	l.releaseOvertaken(now)
 }
 
 // releaseOvertaken lets the newest go first, of those that are due together.
 func (l *lane) releaseOvertaken(now link.Instant) {
-	due := func(h *heldPacket) bool { return h.behind <= 0 || h.until <= now }
+	due := func(h *stalledPacket) bool { return h.behind <= 0 || h.until <= now }
 	for _, h := range slices.Backward(l.overtaken) {
 		if due(h) {
 			l.held--
@@ -107,9 +101,9 @@ func (l *lane) releaseOvertaken(now link.Instant) {
 
 func (l *lane) deadline() link.Instant {
 	if len(l.overtaken) == 0 {
-		return l.delayed.Next()
+		return l.delayed.Deadline()
 	}
-	return min(l.delayed.Next(), l.overtaken[0].until)
+	return min(l.delayed.Deadline(), l.overtaken[0].until)
 }
 
 // queue returns how long a rate limit holds a packet, or false if it has no room.

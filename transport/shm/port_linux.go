@@ -12,6 +12,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport/internal/epoll"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -58,7 +59,7 @@ func newSocket() (int, error) {
 }
 
 func open(network string, req link.Request) (*link.Link, error) {
-	if link.VirtualTime() {
+	if timers.InBubble() {
 		return nil, errs.Invalid.Errorf("other processes cannot keep the clock of a synctest bubble: use package sim there")
 	}
 	set, err := epoll.New()

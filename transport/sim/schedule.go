@@ -6,7 +6,7 @@ import (
 	"github.com/goroce/goroce/internal/link"
 )
 
-// A schedule decides which egress runs next, and is the fabric's link.Model.
+// A schedule decides which egress runs next.
 //
 // What one egress does reaches no other sooner than the shortest delay of a link. So the one with the
 // earliest event may go on for that long, ahead of the rest. That keeps a model with many hosts from
@@ -18,7 +18,9 @@ type schedule struct {
 	until     link.Instant
 }
 
-func (s *schedule) Next(ahead link.Instant) link.Instant {
+// next returns the time of the event that step will run. That is the earliest, or else one no later than
+// ahead which nothing earlier can affect.
+func (s *schedule) next(ahead link.Instant) link.Instant {
 	if e := s.running; e != nil {
 		if at := e.next(); at < s.until && at <= ahead {
 			return at
@@ -29,7 +31,7 @@ func (s *schedule) Next(ahead link.Instant) link.Instant {
 	return s.due.next()
 }
 
-func (s *schedule) Step(now link.Instant) {
+func (s *schedule) step(now link.Instant) {
 	if s.running == nil {
 		at := s.due.next()
 		e := s.due.pop()

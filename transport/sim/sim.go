@@ -29,6 +29,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -54,7 +55,9 @@ type Network struct {
 	driver   *link.Driver               // one for all the devices
 	groups   map[netip.AddrPort][]*port // guarded by its gate
 	topology *topology                  // nil without a model
-	stepped  bool
+	model    *modelClock                // as is this
+	stepped  *steppedClock              // or nil
+	inBubble bool
 	badModel error
 
 	mu    sync.Mutex // taken after the gate; guards what follows
@@ -69,33 +72,35 @@ type Network struct {
 func New(cfg *Config) *Network {
 	cfg = cmp.Or(cfg, &Config{})
 	f := &Network{
-		seed: cfg.Seed, stepped: cfg.Stepped, badModel: cfg.Model.Check(),
+		seed: cfg.Seed, inBubble: timers.InBubble(), badModel: cfg.Model.Check(),
 		ports: map[netip.AddrPort]*port{}, groups: map[netip.AddrPort][]*port{}, lives: map[netip.AddrPort]uint64{},
+	}
+	if cfg.Stepped {
+		f.stepped = new(steppedClock)
 	}
 	if cfg.Stepped && cfg.Model == nil {
 		f.badModel = errs.Invalid.Errorf("the fabric is Stepped, and has no Model")
 	}
-	if cfg.Model == nil || f.badModel != nil {
-		f.driver = link.NewDriver(link.FabricBatches)
-	} else if f.topology = newTopology(cfg.Model, cfg.Seed, f.groups); cfg.Stepped {
-		f.driver = link.NewSteppedDriver(f.topology)
-	} else {
-		f.driver = link.NewModelDriver(f.topology, min(max(f.topology.lookahead, 100*time.Nanosecond), time.Microsecond))
+	if cfg.Model != nil && f.badModel == nil {
+		f.topology = newTopology(cfg.Model, cfg.Seed, f.groups)
 	}
+	f.driver = link.NewDriver(f.newClock(), link.FabricBatches)
 	return f
 }
 
 // Advance moves the clock of a stepped fabric by up to a day, and runs all that happens meanwhile.
 func (f *Network) Advance(by time.Duration) error {
 	switch {
-	case f == nil || !f.stepped:
+	case f == nil || f.stepped == nil:
 		return errs.Invalid.Errorf("the fabric was not made with Config.Stepped")
 	case f.badModel != nil:
 		return f.badModel
 	case by < 0 || by > 24*time.Hour:
 		return errs.Invalid.Errorf("the step is %v, not from zero to a day", by)
 	}
-	f.driver.Advance(by)
+	f.driver.Wake() // for what was posted before the step
+	f.stepped.now.Add(int64(by))
+	f.driver.Wake()
 	return nil
 }
 
@@ -107,7 +112,7 @@ func (f *Network) Attach(req transport.Request) (*transport.Link, error) {
 	if f.badModel != nil {
 		return nil, f.badModel
 	}
-	if f.driver.Virtual() != link.VirtualTime() {
+	if f.inBubble != timers.InBubble() {
 		return nil, errs.Invalid.Errorf("the fabric has another clock: call sim.New in the synctest bubble that uses it, " +
 			"and use it nowhere else")
 	}
@@ -129,6 +134,7 @@ func (f *Network) Attach(req transport.Request) (*transport.Link, error) {
 	fmt.Fprint(hash, addr, f.lives[addr])
 	p, info := &port{f: f}, link.Info{
 		Addr: addr, MoreAddrs: more, MTU: wire.MaxPayload, Seed: f.seed ^ hash.Sum64(), Spin: 32, LoopsBack: true, Resolve: f.resolve,
+		SpinStopsClock: f.inBubble, Stepped: f.stepped != nil,
 		// There is no buffer to overflow: a turn of a third fills a batch.
 		Window: 3 * link.BatchSize * link.Cost(1, wire.MaxPayload), LongWindow: 1 << 29,
 	}
@@ -138,7 +144,8 @@ func (f *Network) Attach(req transport.Request) (*transport.Link, error) {
 		}
 		info.Egress = &p.host.Egress
 	}
-	if p.link = f.driver.NewLink(p, info); p.host != nil {
+	p.link = f.driver.NewLink(p, info)
+	if p.host != nil {
 		p.host.link = p.link
 	}
 	f.lives[addr]++

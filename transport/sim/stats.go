@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/timers"
 )
 
 // PortStats is the counters of the port that sends on one direction of a link. Bytes include all that
@@ -66,10 +67,14 @@ func (f *Network) Ports() (all []PortStats) {
 // inspect calls read with both locks held, if there is a model.
 func (f *Network) inspect(read func(now link.Instant)) {
 	if f != nil && f.topology != nil {
-		f.driver.Inspect(func(now link.Instant) {
+		f.driver.Inspect(func() {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			read(now)
+			if f.inBubble == timers.InBubble() {
+				read(f.model.Now())
+			} else {
+				read(f.model.reached)
+			}
 		})
 	}
 }
@@ -79,7 +84,7 @@ func (f *Network) Lag() time.Duration {
 	if f == nil || f.topology == nil {
 		return 0
 	}
-	return f.driver.Slip()
+	return time.Duration(f.model.lag.Load())
 }
 
 // Var returns a variable for package expvar, which shows [Network.Ports] as they are when it is read:

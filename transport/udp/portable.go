@@ -36,7 +36,7 @@ func attachPortable(req link.Request, cfg Config) (*link.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := all.start(link.NewDriver(link.SocketBatches).NewLink(all, all.info()))
+	l := all.start(link.NewDriver(new(link.WallClock), link.SocketBatches).NewLink(all, all.info()))
 	for _, p := range all {
 		p.serving.Go(func() { p.serve(p.conn, p.info.Addr, 1<<16) }) // Windows fails a read that would truncate
 	}

@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/timers"
 )
 
 // Explore runs test once for each seed from 1 to seeds, in virtual time. The networks that it makes
@@ -34,7 +34,7 @@ func Explore(t *testing.T, seeds int, test func(t *testing.T)) {
 		t.Fatalf("verbstest: Explore: seeds is %d, not positive", seeds)
 	case test == nil:
 		t.Fatalf("verbstest: Explore: test is nil")
-	case link.VirtualTime():
+	case timers.InBubble():
 		t.Fatalf("verbstest: Explore makes its own synctest bubbles: call it outside one")
 	case getenv("GOROCE_SEED") != "" && getenv("GOROCE_SEED") != "random":
 		seeds = 1

@@ -12,8 +12,9 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/internal/audit"
-	"github.com/goroce/goroce/internal/jitter"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/observe/jitter"
+	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/capture"
 	"github.com/goroce/goroce/transport/fault"
@@ -99,7 +100,7 @@ type Net struct {
 // NewNet returns a network without devices, which ends with the test. cfg may be nil.
 func NewNet(t TB, cfg *Config) *Net {
 	given(t).Helper()
-	n := &Net{t: t, opts: *cmp.Or(cfg, &Config{}), virtual: link.VirtualTime(), owned: map[*audit.Device]bool{}}
+	n := &Net{t: t, opts: *cmp.Or(cfg, &Config{}), virtual: timers.InBubble(), owned: map[*audit.Device]bool{}}
 	n.must(n.configure())
 	o := &n.opts
 	n.recorder = capture.New(o.Network, &capture.Config{To: o.Capture, StandardPort: true})

@@ -1,12 +1,11 @@
 // Package jitter wraps a network so that its devices take seeded times over each step, in any way
-// that the specification allows. It delays the packets that arrive; package qp draws from it to
-// delay the fetching of requests and the showing of completions.
+// that the specification allows. A layer delays the packets that arrive, a sink the showing of
+// completions, and a QP's observer the fetching of requests and the answering of READs.
 package jitter
 
 import (
 	"fmt"
 	"hash/fnv"
-	"math"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
@@ -52,19 +51,8 @@ func (n *network) Attach(req link.Request) (*link.Link, error) {
 	}
 	hash := fnv.New64a()
 	fmt.Fprint(hash, n.seed, n.devices.Add(1)) // not the address, whose port the system may choose
-	l.Jitter, l.LongestJitter = n.delays(rand.New(rand.NewPCG(n.seed, hash.Sum64()))), n.longest
-	a := &arrivals{byQP: map[uint32]*arrivalQueue{}}
-	l.Wrap(n, a, &a.Layer)
+	d := &Device{random: rand.New(rand.NewPCG(n.seed, hash.Sum64())), longest: n.longest, lastArrival: map[uint32]link.Instant{}}
+	l.AckDelay = 3 * n.longest // for a request, the fetching of its answer, and that answer
+	l.Wrap(n, d, &d.Layer)
 	return l, nil
-}
-
-// delays returns a device's source of them. Some bugs need one step to be far slower than all the
-// others, so half are zero, and the rest spread evenly over three orders of magnitude.
-func (n *network) delays(r *rand.Rand) func() time.Duration {
-	return func() time.Duration {
-		if r.IntN(2) == 0 {
-			return 0
-		}
-		return time.Duration(float64(n.longest) * math.Pow(1000, -r.Float64()))
-	}
 }
