@@ -92,10 +92,10 @@ func (c *Conn) Close() error {
 func (c *Conn) beginDeviceClose() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed || c.err != nil {
+	c.deviceClosing = true
+	if c.link == nil || c.closed || c.err != nil { // start ends one that is half-open
 		return
 	}
-	c.deviceClosing = true
 	if c.writeClosed == (c.said == msgShutdown) && c.delivered() {
 		c.end(errDeviceClosed)
 	}
@@ -110,7 +110,7 @@ func (c *Conn) delivered() bool {
 func (c *Conn) awaitEnd() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.err == nil {
+	for c.link != nil && c.err == nil {
 		c.await()
 	}
 }
@@ -186,14 +186,11 @@ func (c *Conn) end(err error) {
 	}
 	c.err = err
 	_ = c.link.Close() // never fails
-	c.ep.watcher.remove(c)
 	ring := c.ep.in.buf
 	c.ep.close()
 	if !c.closed && c.rx.read < c.rx.arrived {
 		c.ep.in.buf = ring
 	}
-	if c.ticker != nil {
-		c.ticker.Stop()
-	}
+	c.timer.Stop()
 	c.wake()
 }

@@ -3,6 +3,7 @@ package rsocket
 import (
 	"net"
 	"sync"
+	"time"
 
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
@@ -51,11 +52,11 @@ func (c *Conn) start(link *cm.Conn, peer hello) {
 	c.link, c.peer, c.ep.out = link, peer, make([]byte, c.sendBuffer)
 	c.tx = sender{limit: peer.credits, targets: [tableSize]span{peer.buffer}}
 	c.rx = receiver{limit: credits, offered: 1}
-	if !c.ep.watcher.add(c) {
+	c.timer = time.AfterFunc(tick, c.pollIfIdle)
+	if c.deviceClosing {
 		c.end(errDeviceClosed)
 	}
 	c.advance()
-	c.tend()
 }
 
 // LocalAddr returns a *net.TCPAddr with the device's IP address and the

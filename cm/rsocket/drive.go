@@ -7,18 +7,16 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// A driver says who takes a connection's completions. A call that has to wait
-// does so itself, since CQ.Wait reads the socket and a hand-off from another
-// goroutine would cost more than a round trip. When no call has done so for a
-// tick, the CQ is armed and the device's watcher takes over.
+// A driver says who takes a connection's completions. A call that has to wait does so itself, in
+// CQ.Wait, since a hand-off from another goroutine would cost more than a round trip. When no call
+// has done so for a tick, the CQ is armed and the device's watcher takes over. Arming it at once
+// would wake the watcher for every message, and double the latency.
 //
-// Until the connection ends, one of driving, ticking and armed always holds.
+// Until the connection ends, a call is waiting, the timer is running or the CQ is armed.
 type driver struct {
-	driving bool // a call is in CQ.Wait, without the lock
-	drove   bool // one has been since the last tick
-	ticking bool
-	armed   bool
-	ticker  *time.Timer
+	waiting bool // a call is in CQ.Wait, without the lock
+	waited  bool // one has been since pollIfIdle last ran, and so the timer is running
+	timer   *time.Timer
 
 	waitCtx   context.Context // for CQ.Wait and AwaitSent; replaced once it is spent
 	interrupt context.CancelFunc
@@ -34,23 +32,26 @@ const (
 
 // await lets go of the lock until something may have changed.
 func (c *Conn) await() {
-	if c.driving {
+	if c.waiting {
 		c.changed.Wait()
 		return
 	}
 	var wcs [batch]verbs.WC
 	ctx, cq := c.interruptible(), c.ep.cq
-	c.driving = true
+	c.waiting = true
 	c.mu.Unlock()
 	n, err := cq.Wait(ctx, wcs[:])
 	c.mu.Lock()
-	c.driving, c.drove = false, true
+	c.waiting = false
+	if !c.waited && c.err == nil {
+		c.waited = true
+		c.timer.Reset(tick)
+	}
 	if err != nil && ctx.Err() == nil {
 		c.end(translate(err))
 	}
 	c.complete(wcs[:n])
 	c.advance()
-	c.startTick()
 	c.changed.Broadcast()
 }
 
@@ -64,37 +65,11 @@ func (c *Conn) interruptible() context.Context {
 
 // wake has every waiting call look again, after a change that no completion brought.
 func (c *Conn) wake() {
-	if (c.driving || c.tx.writing) && c.waitCtx != nil {
+	if (c.waiting || c.tx.writing) && c.waitCtx != nil {
 		c.interrupt()
 		c.waitCtx = nil
 	}
 	c.changed.Broadcast()
-}
-
-func (c *Conn) startTick() {
-	if c.ticking || c.armed || c.err != nil {
-		return
-	}
-	c.ticking = true
-	if c.ticker == nil {
-		c.ticker = time.AfterFunc(tick, c.onTick)
-	} else {
-		c.ticker.Reset(tick)
-	}
-}
-
-func (c *Conn) onTick() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.ticking = false
-	c.tend()
-}
-
-func (c *Conn) onFired() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.armed = false
-	c.tend()
 }
 
 // noWait makes CQ.Wait take only what is there. Unlike CQ.Poll it then leaves the
@@ -105,21 +80,27 @@ var noWait = func() context.Context {
 	return ctx
 }()
 
-// tend does the work of a connection that no call drives. It never waits.
-func (c *Conn) tend() {
-	if c.err != nil || c.driving {
-		return
+// pollIfIdle follows the timer and the CQ's firing. It takes the completions of a connection on which
+// no call has waited lately, and never waits itself.
+func (c *Conn) pollIfIdle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	waited := c.waited
+	c.waited = false
+	switch {
+	case c.err != nil, c.waiting:
+	case waited:
+		c.timer.Reset(tick)
+	default:
+		c.armAndPoll()
 	}
-	if c.drove {
-		c.drove = false
-		c.startTick()
-		return
-	}
+}
+
+func (c *Conn) armAndPoll() {
 	if err := c.ep.cq.Arm(false); err != nil {
 		c.end(translate(err))
 		return
 	}
-	c.armed = true
 	// This loop ends, as nothing is posted until it has.
 	var wcs [batch]verbs.WC
 	for n := batch; n == batch && c.err == nil; {

@@ -29,10 +29,9 @@ var tableOrder = binary.LittleEndian
 // An endpoint is the verbs objects of one connection. It has a PD to itself, so
 // its peer can reach no other's memory even with the right key.
 type endpoint struct {
-	shared  *sharedDevice // nil on a device of the caller's
-	watcher *watcher
-	cq      *verbs.CQ
-	qp      *verbs.QP
+	shared *sharedDevice // nil on a device of the caller's
+	cq     *verbs.CQ
+	qp     *verbs.QP
 	// The peer can write in and table at any time.
 	in, table region
 	// out is not registered, as each key costs its device some bytes long after. A
@@ -55,11 +54,11 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
 			e.close()
 		}
 	}()
-	w, err := acquireWatcher(dev)
+	channel, w, err := watch(dev, c)
 	if err != nil {
 		return err
 	}
-	e.watcher, e.owned = w, append(e.owned, w)
+	e.owned = append(e.owned, w)
 	pd, err := dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true})
 	if err != nil {
 		return err
@@ -73,7 +72,7 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
 		return err
 	}
 
-	if e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: w.channel, UserData: c}); err != nil {
+	if e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: channel, UserData: c}); err != nil {
 		return err
 	}
 	e.owned = append(e.owned, e.cq)

@@ -2,6 +2,7 @@ package rsocket
 
 import (
 	"context"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -11,15 +12,14 @@ import (
 
 // A watcher is the goroutine that serves those connections of a device on which
 // the program is not waiting. One for each would double their memory. It also has
-// the device's Close finish them.
+// the device's Close finish them. It lasts as long as they do.
 type watcher struct {
 	dev     *verbs.Device
 	channel *verbs.CompChannel
 	unhook  func()
 
 	// Guarded by watchersMu.
-	users   int
-	conns   map[*Conn]struct{} // those that have started and not ended
+	conns   map[*Conn]struct{} // half-open ones too
 	closing bool
 }
 
@@ -28,54 +28,38 @@ var (
 	watchers   = map[*verbs.Device]*watcher{}
 )
 
-// acquireWatcher returns dev's watcher, which runs until each user has closed it
-// or the device is closed.
-func acquireWatcher(dev *verbs.Device) (*watcher, error) {
+// watch gives c to the watcher of dev, and returns the channel for its CQ. Close that CQ before
+// the watch.
+func watch(dev *verbs.Device, c *Conn) (*verbs.CompChannel, io.Closer, error) {
 	watchersMu.Lock()
 	defer watchersMu.Unlock()
 	w := watchers[dev]
 	if w == nil {
 		channel, err := dev.CreateCompChannel()
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		w = &watcher{dev: dev, channel: channel, conns: map[*Conn]struct{}{}}
-		if w.unhook, err = dev.BeforeClose(w.finish); err != nil {
+		w.unhook, err = dev.BeforeClose(w.finish)
+		if err != nil {
 			_ = channel.Close() // nothing uses it
-			return nil, err
+			return nil, nil, err
 		}
 		watchers[dev] = w
 		go w.run()
 	}
-	w.users++
-	return w, nil
+	w.conns[c], c.deviceClosing = struct{}{}, w.closing
+	return w.channel, watched{w, c}, nil
 }
 
 func (w *watcher) run() {
 	for {
 		cq, err := w.channel.Next(context.Background())
 		if err != nil {
-			break
+			return
 		}
-		cq.UserData().(*Conn).onFired()
+		cq.UserData().(*Conn).pollIfIdle()
 	}
-	watchersMu.Lock()
-	defer watchersMu.Unlock()
-	w.retire()
-}
-
-// add reports false if the device has begun to close.
-func (w *watcher) add(c *Conn) bool {
-	watchersMu.Lock()
-	defer watchersMu.Unlock()
-	w.conns[c] = struct{}{}
-	return !w.closing
-}
-
-func (w *watcher) remove(c *Conn) {
-	watchersMu.Lock()
-	defer watchersMu.Unlock()
-	delete(w.conns, c)
 }
 
 // finish has all connections deliver what was written, and waits until they have ended.
@@ -92,20 +76,20 @@ func (w *watcher) finish() {
 	}
 }
 
-// Close ends one use, whose CQ must be closed already.
-func (w *watcher) Close() error {
-	watchersMu.Lock()
-	defer watchersMu.Unlock()
-	if w.users--; w.users > 0 {
-		return nil
-	}
-	w.retire()
-	w.unhook()
-	return w.channel.Close()
+// A watched is a connection's use of its watcher.
+type watched struct {
+	*watcher
+	conn *Conn
 }
 
-func (w *watcher) retire() {
-	if watchers[w.dev] == w {
-		delete(watchers, w.dev)
+func (w watched) Close() error {
+	watchersMu.Lock()
+	defer watchersMu.Unlock()
+	delete(w.conns, w.conn)
+	if len(w.conns) > 0 {
+		return nil
 	}
+	delete(watchers, w.dev)
+	w.unhook()
+	return w.channel.Close()
 }
