@@ -36,7 +36,8 @@ func Connect(ctx context.Context, qp *verbs.QP, to Addr, params *Params) (*Conn,
 	if err == nil {
 		c, err = call(ctx, o, to, (*connection).sendREQ)
 	}
-	if no := (*RejectError)(nil); errors.As(err, &no) && no.Reason == ReasonStale { // and has now ended
+	var no *RejectError
+	if errors.As(err, &no) && no.Reason == ReasonStale { // and has now ended
 		c, err = call(ctx, o, to, (*connection).sendREQ)
 	}
 	if err != nil {
@@ -61,7 +62,8 @@ func call(ctx context.Context, o *offer, to Addr, start func(*connection, *offer
 	}
 	c, own := newConnection(o.dev), *o // the caller may use o again
 	err := c.do(func() (err error) {
-		if c.id, err = o.dev.ConnectionManager().NewID(netip.AddrPortFrom(source, o.SourcePort), ibcm.Addr(to), c.onEvent); err != nil {
+		c.id, err = o.dev.ConnectionManager().NewID(netip.AddrPortFrom(source, o.SourcePort), ibcm.Addr(to), c.onEvent)
+		if err != nil {
 			return err
 		}
 		if err = start(c, &own); err != nil {

@@ -129,7 +129,8 @@ func (c *connection) QPLost(cause error) {
 	// peer's request fails with its real status and is not merely flushed.
 	const dreqDelay = 5 * time.Millisecond
 
-	if c.claimed = false; !c.connected {
+	c.claimed = false
+	if !c.connected {
 		c.id.Abandon(cause)
 		return
 	}
@@ -142,13 +143,15 @@ func (c *connection) stop(cause error) {
 	if c.cause != nil {
 		return
 	}
-	if c.cause = cause; c.claimed && c.connected {
+	c.cause = cause
+	if c.claimed && c.connected {
 		c.offer.qp.Disconnect(fmt.Errorf("its connection has ended: %w", cause))
 	} else if c.claimed {
 		c.offer.qp.Release()
 	}
 	c.setTimer(link.Never)
-	if c.cancel(cause); !c.confirmed {
+	c.cancel(cause)
+	if !c.confirmed {
 		close(c.settled)
 	}
 }

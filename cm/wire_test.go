@@ -37,9 +37,9 @@ func encode(m mad.Message) []byte {
 	return b[:]
 }
 
-func (s stranger) say(m mad.Message) { s.Send(datagram(encode(m))) }
+func (s stranger) sendMAD(m mad.Message) { s.Send(datagram(encode(m))) }
 
-func (s stranger) hear(kind mad.Kind) (m mad.Message) {
+func (s stranger) receiveMAD(kind mad.Kind) (m mad.Message) {
 	s.l.t.Helper()
 	require.NoError(s.l.t, m.Parse(s.Next().Payload))
 	require.Equal(s.l.t, kind, m.Kind)
@@ -57,10 +57,10 @@ func (s stranger) req(id uint32) mad.Message {
 }
 
 func (s stranger) connect(params *cm.Params) (c *cm.Conn, rep mad.Message) {
-	s.say(s.req(5))
+	s.sendMAD(s.req(5))
 	c = must(s.l.next().Accept(s.l.server.QP, params))
-	rep = s.hear(mad.REP)
-	s.say(mad.Message{Kind: mad.RTU, LocalID: 5, RemoteID: rep.LocalID})
+	rep = s.receiveMAD(mad.REP)
+	s.sendMAD(mad.Message{Kind: mad.RTU, LocalID: 5, RemoteID: rep.LocalID})
 	require.NoError(s.l.t, c.Established(s.l.t.Context()))
 	return c, rep
 }
@@ -76,14 +76,16 @@ func TestPassiveSideOnTheWire(t *testing.T) {
 		assert.Equal(t, []int{1024, 5, 0}, []int{int(attr.PathMTU), int(attr.RetryCount), int(attr.RNRRetry)})
 
 		dreq := mad.Message{Kind: mad.DREQ, TID: 88, LocalID: 5, RemoteID: rep.LocalID, QPN: rep.QPN + 1}
-		s.say(s.req(5))
-		s.say(dreq)
+		s.sendMAD(s.req(5))
+		s.sendMAD(dreq)
 		s.ExpectSilence("a duplicate REQ, and a DREQ for another QP", time.Minute)
 		require.NoError(t, c.Context().Err())
-		for dreq.QPN = rep.QPN; counter(t, l.server, "cm_rcvd_dreq") < 4; time.Sleep(400 * time.Millisecond) {
-			s.say(dreq) // when established, in timewait, and when forgotten
-			drep := s.hear(mad.DREP)
+		dreq.QPN = rep.QPN
+		for counter(t, l.server, "cm_rcvd_dreq") < 4 {
+			s.sendMAD(dreq) // when established, in timewait, and when forgotten
+			drep := s.receiveMAD(mad.DREP)
 			assert.Equal(t, []uint64{88, uint64(rep.LocalID), 5}, []uint64{drep.TID, uint64(drep.LocalID), uint64(drep.RemoteID)})
+			time.Sleep(400 * time.Millisecond)
 		}
 		assert.Equal(t, 1, counter(t, l.server, "cm_timewait_exits"))
 	})
@@ -125,8 +127,8 @@ func TestBadRequestsAreRejected(t *testing.T) {
 		} {
 			m := s.req(uint32(i + 1))
 			c.spoil(&m)
-			s.say(m)
-			rej := s.hear(mad.REJ)
+			s.sendMAD(m)
+			rej := s.receiveMAD(mad.REJ)
 			assert.Equal(t, []uint32{uint32(c.want), 0, m.LocalID}, []uint32{uint32(rej.Reason), rej.LocalID, rej.RemoteID}, i)
 		}
 		assert.Zero(t, counter(t, l.server, "cm_ids_opened"))
@@ -135,15 +137,15 @@ func TestBadRequestsAreRejected(t *testing.T) {
 
 func TestBadMADsAreCountedAndHarmless(t *testing.T) {
 	virtually(t, rc, func(t *testing.T, l *lab) {
-		var heard []mad.Message
+		var seen []mad.Message
 		l.Faults.Add(fault.Rule{Match: fault.Match{Kind: fault.CM, Func: func(_ wire.Flow, p wire.Packet) bool {
 			var m mad.Message
 			_ = m.Parse(p.Payload)
-			heard = append(heard, m)
+			seen = append(seen, m)
 			return true
 		}}})
 		_, server := l.connect(nil, nil)
-		s, req, rep := l.stranger(), heard[0], heard[1]
+		s, req, rep := l.stranger(), seen[0], seen[1]
 		spoiled := func(at int, v byte) wire.Packet {
 			b := encode(s.req(1))
 			b[at] = v
@@ -184,12 +186,12 @@ func TestBadMADsAreCountedAndHarmless(t *testing.T) {
 func TestRequestWhoseREPsAreLost(t *testing.T) {
 	virtually(t, rc, func(t *testing.T, l *lab) {
 		s := l.stranger()
-		s.say(s.req(5))
+		s.sendMAD(s.req(5))
 		l.lose(fault.REP, 0)
 		require.ErrorIs(t, must(l.next().Accept(l.server.QP, nil)).Established(t.Context()), cm.ErrTimeout)
-		first := s.hear(mad.REJ)
+		first := s.receiveMAD(mad.REJ)
 		assert.Equal(t, []int{4, 8}, []int{int(first.Reason), int(first.InfoLength)})
-		s.say(s.req(5))
-		assert.EqualValues(t, cm.ReasonUnknownID, s.hear(mad.REJ).Reason)
+		s.sendMAD(s.req(5))
+		assert.EqualValues(t, cm.ReasonUnknownID, s.receiveMAD(mad.REJ).Reason)
 	})
 }

@@ -24,7 +24,7 @@ type MADRequest struct {
 	place      *list.Element
 	waiting    bool
 	charged    bool
-	answers    uint32 // the peer's, when Heard last looked
+	answers    uint32 // the peer's, when OthersAnswered last looked
 	sendErrors sendErrorMark
 }
 
@@ -134,9 +134,9 @@ func (r *MADRequest) Lost(now link.Instant) {
 	}
 }
 
-// Heard reports whether the peer has answered other requests since this one was posted or
+// OthersAnswered reports whether the peer has answered other requests since this one was posted or
 // sent, or since the last call. One that has not is paused or gone.
-func (r *MADRequest) Heard() bool {
+func (r *MADRequest) OthersAnswered() bool {
 	before := r.answers
 	r.answers = r.peer.mads.answers
 	return r.answers != before

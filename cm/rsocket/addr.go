@@ -18,11 +18,15 @@ import (
 // suit the network.
 func resolve(ctx context.Context, dev *verbs.Device, suiting, addr string, udpPort uint16) (peers []cm.Addr, err error) {
 	local := dev.Addr().Addr()
-	if dev == nil {
-		local = netip.MustParseAddr(map[bool]string{false: "127.0.0.1", true: "::1"}[suiting == "tcp6"])
-	}
-	if len(dev.Addrs()) == 1 {
-		suiting = map[bool]string{true: "tcp4", false: "tcp6"}[local.Is4()]
+	switch one := len(dev.Addrs()) == 1; {
+	case dev == nil && suiting == "tcp6":
+		local = netip.IPv6Loopback()
+	case dev == nil:
+		local = netip.MustParseAddr("127.0.0.1")
+	case one && local.Is4():
+		suiting = "tcp4"
+	case one:
+		suiting = "tcp6"
 	}
 	ips, port, udpPort, err := split(ctx, local, suiting, addr, udpPort)
 	if err == nil && port == 0 {

@@ -12,7 +12,7 @@ type closing struct {
 	closed, writeClosed bool // by the program
 	peerClosed          bool // the peer reads no more
 	deviceClosing       bool
-	said                message // the last of msgShutdown and msgDisconnect to be posted
+	lastEnd             message // the last of msgShutdown and msgDisconnect to be posted
 	peerSilent          bool    // for so long that Close returns
 }
 
@@ -42,7 +42,7 @@ func (c *Conn) CloseWrite() error {
 		c.changed.Wait()
 	}
 	c.tx.writing = true
-	for c.said != msgShutdown && c.err == nil && !c.peerClosed && c.checkInterrupted() == nil {
+	for c.lastEnd != msgShutdown && c.err == nil && !c.peerClosed && c.checkInterrupted() == nil {
 		c.await()
 	}
 	left := c.err == nil && (c.checkInterrupted() != nil || c.awaitSent() == nil)
@@ -96,7 +96,7 @@ func (c *Conn) beginDeviceClose() {
 	if c.link == nil || c.closed || c.err != nil { // start ends one that is half-open
 		return
 	}
-	if c.writeClosed == (c.said == msgShutdown) && c.delivered() {
+	if c.writeClosed == (c.lastEnd == msgShutdown) && c.delivered() {
 		c.end(errDeviceClosed)
 	}
 	c.beginLinger(closeWait)
@@ -146,10 +146,10 @@ func (c *Conn) advanceClose() {
 	case c.peerClosed && (c.closed || c.deviceClosing):
 		c.end(c.closedError())
 	case c.peerClosed, c.tx.slots == sendSlots:
-	case c.closed && c.said != msgDisconnect:
-		c.say(msgDisconnect)
-	case c.writeClosed && c.said != msgShutdown && !c.closed:
-		c.say(msgShutdown)
+	case c.closed && c.lastEnd != msgDisconnect:
+		c.postEnd(msgDisconnect)
+	case c.writeClosed && c.lastEnd != msgShutdown && !c.closed:
+		c.postEnd(msgShutdown)
 	case !c.closed && !c.deviceClosing:
 	case c.tx.owed == 0:
 		c.end(c.closedError())
@@ -158,8 +158,8 @@ func (c *Conn) advanceClose() {
 	}
 }
 
-func (c *Conn) say(m message) {
-	c.said = m
+func (c *Conn) postEnd(m message) {
+	c.lastEnd = m
 	c.postEmpty(m, verbs.SendSignaled)
 }
 

@@ -159,7 +159,7 @@ func TestBothCloseAtOnce(t *testing.T) {
 
 // The connection manager refers to a connection until its timewait is over, and
 // the program may for longer.
-func TestEndedConnectionLetsGoOfItsBuffers(t *testing.T) {
+func TestEndedConnectionFreesItsBuffers(t *testing.T) {
 	for name, end := range map[string]func(t *testing.T, s *site) []net.Conn{
 		"closed unread": func(t *testing.T, s *site) []net.Conn {
 			a, b := s.pair()

@@ -23,7 +23,8 @@ func TestNettest(t *testing.T) {
 	withAndWithoutLoss(t, func(t *testing.T, n rig.Net) {
 		s := newSite(t, n, nil)
 		nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {
-			if c1, err = s.dial(); err == nil {
+			c1, err = s.dial()
+			if err == nil {
 				c2, err = s.l.Accept()
 			}
 			return c1, c2, func() { _, _ = c1.Close(), c2.Close() }, err // some tests close them

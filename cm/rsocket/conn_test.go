@@ -58,7 +58,8 @@ func TestBothWaysAtOnceWithAwkwardBuffers(t *testing.T) {
 		sent := begin(func() error {
 			for rest, n := data, 1; len(rest) > 0; n = n*3%7919 + 1 {
 				n, err := a.Write(rest[:min(n, len(rest))])
-				if rest = rest[n:]; err != nil {
+				rest = rest[n:]
+				if err != nil {
 					return err
 				}
 			}

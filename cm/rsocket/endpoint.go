@@ -65,14 +65,17 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
 	}
 	e.owned = append(e.owned, pd)
 
-	if e.in, err = e.expose(pd, cfg.ReceiveBuffer/tableSize*tableSize); err != nil {
+	e.in, err = e.expose(pd, cfg.ReceiveBuffer/tableSize*tableSize)
+	if err != nil {
 		return err
 	}
-	if e.table, err = e.expose(pd, tableSize*spanSize); err != nil {
+	e.table, err = e.expose(pd, tableSize*spanSize)
+	if err != nil {
 		return err
 	}
 
-	if e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: channel, UserData: c}); err != nil {
+	e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: channel, UserData: c})
+	if err != nil {
 		return err
 	}
 	e.owned = append(e.owned, e.cq)

@@ -38,7 +38,8 @@ func Listen(dev *verbs.Device, port uint16, cfg *Config) (*Listener, error) {
 //
 // It needs no device: the process opens one at each address, and closes it after its last
 // listener and connection. A device has UDP port 4791, so only one process at a time can listen
-// at an address, and none while another process is connected from it to another host. With port 0 another UDP port will do, and [Listener.Addr] then names that.
+// at an address, and none while another process is connected from it to another host. With port 0
+// another UDP port will do, and [Listener.Addr] then names that.
 func ListenAddr(network, addr string) (net.Listener, error) {
 	var ips []netip.Addr
 	var port uint16
@@ -74,7 +75,8 @@ func listenShared(suiting string, ip netip.Addr, port uint16, cfg Config) (*List
 	}
 	for tries := 1; err == nil || port == 0 && errors.Is(err, verbs.ErrAddrInUse) && tries <= mostTries; tries++ {
 		var bindings []binding
-		if bindings, err = bindAll(ips, port); err == nil {
+		bindings, err = bindAll(ips, port)
+		if err == nil {
 			return newListener(bindings, cfg), nil
 		}
 	}
@@ -98,11 +100,13 @@ func bindAll(ips []netip.Addr, port uint16) (all []binding, err error) {
 		b.shared, err = acquire(ip, udpPorts...)
 		if errors.Is(err, verbs.ErrAddrNotLocal) && (len(all) > 0 || i < len(ips)-1) { // as while its link is down
 			continue
-		} else if err == nil {
+		}
+		if err == nil {
 			b.dev = b.shared.Device
 			b.requests, err = cm.Listen(b.dev, port, nil)
 		}
-		if all = append(all, b); err != nil {
+		all = append(all, b)
+		if err != nil {
 			for _, b := range all {
 				_ = b.requests.Close() // the last has none
 			}

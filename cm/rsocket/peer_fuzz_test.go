@@ -105,7 +105,8 @@ func startDuel(t *testing.T, n rig.Net, s *site, garble []byte) *duel {
 
 func (d *duel) step(action, a byte, b uint16) {
 	size := 1 + int(b)%[]int{4, 64, 300, 3 * half}[a%4]
-	switch action %= 64; {
+	action %= 64
+	switch {
 	case action == 63:
 		d.cheat(a, b)
 	case action == 62 && a < 128:
@@ -147,7 +148,8 @@ func (d *duel) send(wr verbs.SendWR) (posted bool) {
 
 func (d *duel) sendData(n int) {
 	at := len(d.sent)
-	if n = min(n, d.halves*half-at, half-at%half); n > 0 && d.count != d.limit {
+	n = min(n, d.halves*half-at, half-at%half)
+	if n > 0 && d.count != d.limit {
 		d.count++
 		wr := d.data(uint32(n), at%(2*half), n)
 		from := outgoingAt + at%(8*kib)
@@ -201,7 +203,8 @@ func (d *duel) cheat(a byte, b uint16) {
 }
 
 func (d *duel) end(how byte) {
-	switch d.ended = true; how % 5 {
+	d.ended = true
+	switch how % 5 {
 	case 0:
 		d.send(bare(shutdown))
 	case 1:
@@ -270,7 +273,8 @@ func (d *duel) settle() {
 		if wc.Status != verbs.StatusSuccess || wc.Queue != verbs.RecvQueue {
 			continue
 		}
-		switch d.Recv(0); wc.Imm >> 29 << 29 {
+		d.Recv(0)
+		switch wc.Imm >> 29 << 29 {
 		case update:
 			d.limit, d.halves = uint16(wc.Imm), d.halves+int(wc.ByteLen)/16
 		case 0:

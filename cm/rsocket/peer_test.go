@@ -85,7 +85,8 @@ func (p *peer) params() *cm.Params { return &cm.Params{Data: encode(p.T, binary.
 
 func (p *peer) connect(s *site) (err error) {
 	to := cm.Addr{Device: s.server.Addr(), Port: uint16(s.l.Addr().(*net.TCPAddr).Port)}
-	if p.link, err = cm.Connect(p.T.Context(), p.QP, to, p.params()); err == nil {
+	p.link, err = cm.Connect(p.T.Context(), p.QP, to, p.params())
+	if err == nil {
 		_, err = binary.Decode(p.link.PeerParams().Data, binary.BigEndian, &p.theirs)
 	}
 	return err
@@ -311,7 +312,8 @@ func TestPeerThatKeepsWritingItsOffer(t *testing.T) {
 		written := begin(func() error { return writeError(conn, 300) })
 		wr := p.offer(8, 1, p.span(buffersAt+100, 200))
 		p.Post(wr)
-		for wr.Op = verbs.OpWrite; p.QP.PostSend(wr) == nil; {
+		wr.Op = verbs.OpWrite
+		for p.QP.PostSend(wr) == nil {
 			continue // until the queue is full
 		}
 		require.NoError(t, written())

@@ -59,7 +59,8 @@ func (c *Conn) write(b []byte) (n int, err error) {
 			return n, err
 		}
 		sent := c.send(b[n:])
-		if n += sent; n == len(b) {
+		n += sent
+		if n == len(b) {
 			return n, c.awaitSent()
 		}
 		if sent == 0 && c.err == nil {
@@ -145,7 +146,8 @@ func (c *Conn) send(b []byte) int {
 	}
 	s.count++
 	target.addr += uint64(n)
-	if target.length -= uint32(n); target.length == 0 {
+	target.length -= uint32(n)
+	if target.length == 0 {
 		s.current = (s.current + 1) % tableSize
 	}
 	return n

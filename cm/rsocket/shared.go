@@ -87,7 +87,8 @@ func (d *sharedDevice) release() <-chan struct{} {
 	}
 	shared.mu.Lock()
 	defer shared.mu.Unlock()
-	if d.users--; d.users == 0 {
+	d.users--
+	if d.users == 0 {
 		d.closed = make(chan struct{})
 		go func() {
 			defer close(d.closed)

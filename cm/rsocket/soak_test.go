@@ -74,7 +74,8 @@ func TestSoak(t *testing.T) {
 // goroutinesDownTo counts the goroutines, once those that are ending have had their time.
 func goroutinesDownTo(want int) (n int) {
 	for start := time.Now(); ; time.Sleep(time.Millisecond) {
-		if n = runtime.NumGoroutine(); n <= want || time.Since(start) > 10*time.Second {
+		n = runtime.NumGoroutine()
+		if n <= want || time.Since(start) > 10*time.Second {
 			return n
 		}
 	}

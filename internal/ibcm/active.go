@@ -94,10 +94,11 @@ func (c *ID) onREP(m *mad.Message) bool {
 	case a.endStale(c.flow(), m):
 		c.end(Event{Kind: Rejected, Reason: ReasonStale})
 	default:
-		c.learn(m)
+		c.recordPeer(m)
 		c.state = repRcvd
 		// The REQ is withdrawn last: with no other user, the peer's record would be dropped.
-		if c.handler(Event{Kind: Replied}); c.state == repRcvd {
+		c.handler(Event{Kind: Replied})
+		if c.state == repRcvd {
 			c.answered()
 		}
 	}
@@ -122,7 +123,8 @@ func (c *ID) onSIDRRep(m *mad.Message) bool {
 		return true
 	}
 	c.answered()
-	if c.learn(m); m.Reason != 0 {
+	c.recordPeer(m)
+	if m.Reason != 0 {
 		c.end(Event{Kind: Rejected, Reason: sidrReasons[min(int(m.Reason), len(sidrReasons)-1)], Data: c.Heard.Data})
 	} else {
 		c.handler(Event{Kind: Established})

@@ -12,7 +12,8 @@ import (
 // Disconnect sends a DREQ, or the DREP that the peer waits for. Before the RTU it waits for
 // that: the client may think itself connected, or not know our ID yet.
 func (c *ID) Disconnect() {
-	switch c.leaving = true; c.state {
+	c.leaving = true
+	switch c.state {
 	case established:
 		c.sendDREQ()
 	case dreqRcvd:
@@ -24,7 +25,8 @@ func (c *ID) Disconnect() {
 
 // DisconnectAfter is Disconnect with the DREQ delayed, unless the QP is connected again first.
 func (c *ID) DisconnectAfter(delay time.Duration) {
-	if c.leaving = true; c.state == established {
+	c.leaving = true
+	if c.state == established {
 		c.a.leaving[c.localQPN] = c
 		c.withdraw()
 		c.setTimer(c.a.link.Now().Add(delay))
@@ -48,7 +50,8 @@ func (a *Manager) endStale(back wire.Flow, m *mad.Message) bool {
 	}
 	a.traceStray("icm_staleconn_err", m)
 	a.rejectStray(back, m, ReasonStale)
-	if delete(a.remoteQPs, remote{from, m.QPN}); old.state.awaitsAnswer() {
+	delete(a.remoteQPs, remote{from, m.QPN})
+	if old.state.awaitsAnswer() {
 		old.rejectRequest(ReasonStale, nil, clientLeft)
 	} else {
 		old.interrupt(errs.Disconnected.Errorf("the connection is stale: the peer has used its QP %#x for another", m.QPN))
@@ -66,7 +69,8 @@ func (c *ID) sendDREQ() {
 	if c.state != dreqSent {
 		c.Trace("icm_send_dreq")
 	}
-	if c.state = dreqSent; c.a.leaving[c.localQPN] == c {
+	c.state = dreqSent
+	if c.a.leaving[c.localQPN] == c {
 		delete(c.a.leaving, c.localQPN)
 	}
 	c.ask(c.dreq())
@@ -83,7 +87,8 @@ func (c *ID) onDREQ(m *mad.Message) bool {
 		c.Trace("icm_dreq_unknown_err")
 		return false
 	}
-	switch c.tid = m.TID; c.state {
+	c.tid = m.TID
+	switch c.state {
 	case timewait:
 		c.a.sendAgain(c.flow(), c.message(mad.DREP))
 	case dreqRcvd:

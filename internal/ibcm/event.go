@@ -23,7 +23,7 @@ const (
 	Closed
 )
 
-// An Event is news of one ID.
+// An Event is a change in one ID.
 type Event struct {
 	Kind  EventKind
 	Cause error // from Disconnected on, but for Rejected and an orderly Closed

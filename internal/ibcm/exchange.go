@@ -51,7 +51,8 @@ func (c *ID) withdraw() {
 
 func (c *ID) onSent(now link.Instant) {
 	run := stats.CMRetried
-	if c.transmissions++; c.transmissions == 1 {
+	c.transmissions++
+	if c.transmissions == 1 {
 		run, c.giveUpAt = stats.CMSent, now.Add(c.timeout)
 	}
 	c.a.counters.Inc(run.Of(c.asking))
@@ -61,7 +62,7 @@ func (c *ID) onSent(now link.Instant) {
 
 func (c *ID) onSilence(now link.Instant) {
 	switch {
-	case c.transmissions == 0 && c.request.Heard(): // the queue is long, but moves
+	case c.transmissions == 0 && c.request.OthersAnswered(): // the queue is long, but moves
 		c.setTimer(now.Add(c.timeout))
 	case now >= c.giveUpAt:
 		c.giveUp()
@@ -69,7 +70,7 @@ func (c *ID) onSilence(now link.Instant) {
 		c.a.qp1.Post(&c.request, c.flow(), true)
 		c.setTimer(c.giveUpAt)
 	case now < c.sentAt.Add(qp.FirstRetry):
-		if c.request.Heard() {
+		if c.request.OthersAnswered() {
 			c.request.Lost(now)
 		}
 		c.setTimer(min(c.sentAt.Add(qp.FirstRetry), c.retryAt, c.giveUpAt))
@@ -117,12 +118,12 @@ func (c *ID) WithSendError(cause error) error { return c.request.WithSendError(c
 func (c *ID) giveUp() {
 	c.a.counters.Inc(stats.CMFailed.Of(c.asking))
 	c.traceSendError()
-	kind, news := errs.TimedOut, "timed out"
+	kind, summary := errs.TimedOut, "timed out"
 	if c.state == reqSent || c.state == sidrReqSent {
-		kind, news = errs.Unreachable, "unreachable"
+		kind, summary = errs.Unreachable, "unreachable"
 	}
 	cause := c.WithSendError(kind.Errorf("%s: %v did not answer %v, sent %d times (in state %s, with a Timeout of %v)",
-		news, c.Peer.Device, c.asking, c.transmissions, c.state, c.timeout))
+		summary, c.Peer.Device, c.asking, c.transmissions, c.state, c.timeout))
 	last := Event{Kind: TimedOut, Cause: cause, Unanswered: cmp.Or(c.a.stopped, cause)}
 	if c.state == dreqSent {
 		c.enterTimewait(last)

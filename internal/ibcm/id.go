@@ -84,7 +84,8 @@ type ID struct {
 }
 
 func (a *Manager) newID(local, peer Addr) *ID {
-	for a.lastID++; a.lastID == 0 || a.ids[a.lastID] != nil; {
+	a.lastID++
+	for a.lastID == 0 || a.ids[a.lastID] != nil {
 		a.lastID++
 	}
 	c := &ID{Local: local, Peer: peer, a: a, state: idle, localID: a.lastID}
@@ -147,10 +148,11 @@ func (c *ID) onTimer(now link.Instant) {
 	}
 }
 
-// learn keeps the peer's request or reply.
-func (c *ID) learn(m *mad.Message) {
+// recordPeer keeps the peer's request or reply.
+func (c *ID) recordPeer(m *mad.Message) {
 	c.Heard, c.remoteID, c.remoteKnown = *m, m.LocalID, true
-	if c.Heard.Data = slices.Clone(m.Data); m.Kind == mad.REQ || m.Kind == mad.REP {
+	c.Heard.Data = slices.Clone(m.Data)
+	if m.Kind == mad.REQ || m.Kind == mad.REP {
 		c.a.remoteQPs[remote{c.Peer.Device, m.QPN}] = c
 	}
 }
@@ -158,7 +160,8 @@ func (c *ID) learn(m *mad.Message) {
 // establish follows the end of the handshake.
 func (c *ID) establish() {
 	c.answered()
-	if c.state = established; c.leaving {
+	c.state = established
+	if c.leaving {
 		c.sendDREQ()
 	} else {
 		c.handler(Event{Kind: Established})
@@ -166,7 +169,8 @@ func (c *ID) establish() {
 }
 
 func (c *ID) interrupt(cause error) {
-	if c.leaving = true; c.handler != nil {
+	c.leaving = true
+	if c.handler != nil {
 		c.handler(Event{Kind: Interrupted, Cause: cause})
 	}
 }
@@ -205,7 +209,8 @@ func (c *ID) end(last Event) {
 
 // enterTimewait finishes c, and keeps it for a while to recognise late messages.
 func (c *ID) enterTimewait(last Event) {
-	if c.finish(last); c.a.stopped != nil {
+	c.finish(last)
+	if c.a.stopped != nil {
 		c.free()
 		return
 	}

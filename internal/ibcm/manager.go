@@ -207,7 +207,8 @@ func (a *Manager) stop(cause error) {
 }
 
 func (a *Manager) endWait() {
-	if a.awaited--; a.awaited == 0 {
+	a.awaited--
+	if a.awaited == 0 {
 		close(a.over)
 	}
 }

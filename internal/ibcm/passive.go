@@ -53,11 +53,12 @@ func (a *Manager) onRequest(now link.Instant, back wire.Flow, m *mad.Message) {
 	}
 	space, port := m.Service()
 	c := a.newID(Addr{back.Src, port}, Addr{from, header.Src.Port()})
-	if c.passive, c.tid, c.state = true, m.TID, sidrReqRcvd; m.Kind == mad.REQ {
+	c.passive, c.tid, c.state = true, m.TID, sidrReqRcvd
+	if m.Kind == mad.REQ {
 		c.state = reqRcvd
 	}
 	c.Space, c.Header, m.Data = space, header, m.Data[mad.AddressSize:]
-	c.learn(m)
+	c.recordPeer(m)
 	c.setTimer(now.Add(requestLife))
 	a.requests[remote{from, m.LocalID}] = c
 	c.listener, c.place = l, l.backlog.PushBack(c)
@@ -100,7 +101,8 @@ func (c *ID) onDuplicateRequest(now link.Instant) {
 		c.a.sendAgain(c.flow(), c.mra())
 		return
 	}
-	if c.a.counters.Inc(stats.CMDuplicates); c.state == reqRcvd {
+	c.a.counters.Inc(stats.CMDuplicates)
+	if c.state == reqRcvd {
 		c.handler(Event{Kind: RequestRepeated})
 	}
 }

@@ -70,7 +70,8 @@ func (c *ID) Reject(reason Reason, data []byte, cause error) {
 
 func (c *ID) rejectRequest(reason Reason, data []byte, last Event) {
 	no := rejection(&c.Heard, reason)
-	if no.Data = data; c.state == mraReqSent {
+	no.Data = data
+	if c.state == mraReqSent {
 		no.LocalID = c.localID
 	}
 	if no.Kind == mad.REJ {

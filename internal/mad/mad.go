@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/bits"
 	"net/netip"
 
 	"github.com/goroce/goroce/transport/wire"
@@ -135,12 +136,8 @@ type Message struct {
 // MTUBytes returns the MTU that m names.
 func (m *Message) MTUBytes() int { return 128 << m.MTU }
 
-// SetMTU makes m name an MTU.
-func (m *Message) SetMTU(bytes int) {
-	for m.MTU = 0; m.MTUBytes() < bytes; {
-		m.MTU++
-	}
-}
+// SetMTU makes m name an MTU, which is a power of two.
+func (m *Message) SetMTU(bytes int) { m.MTU = uint8(bits.Len(uint(bytes) >> 8)) }
 
 // A codec copies fields between a message and the bytes after its header.
 type codec struct {

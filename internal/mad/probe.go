@@ -29,7 +29,8 @@ const (
 // Encode writes m over b.
 func (m *Probe) Encode(b *[Size]byte) {
 	clear(b[:])
-	if binary.BigEndian.PutUint32(b[:], get); m.Answer {
+	binary.BigEndian.PutUint32(b[:], get)
+	if m.Answer {
 		binary.BigEndian.PutUint32(b[:], getResponse)
 	}
 	binary.BigEndian.PutUint64(b[8:], m.TID)
