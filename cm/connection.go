@@ -41,7 +41,7 @@ func newConnection(dev *verbs.Device) *connection {
 	return c
 }
 
-func linkOf(dev *verbs.Device) *link.Link { return dev.ConnectionManager().Device().Link() }
+func linkOf(dev *verbs.Device) *link.Link { return dev.Link() }
 
 func (c *connection) do(f func() error) error  { return c.dev.ConnectionManager().Do(f) }
 func (c *connection) qp1() *qp.QP1             { return c.dev.ConnectionManager().Device().QP1() }

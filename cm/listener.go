@@ -66,7 +66,7 @@ func Listen(dev *verbs.Device, port uint16, cfg *ListenConfig) (*Listener, error
 func (l *Listener) bind() error {
 	err := l.dev.ConnectionManager().Listen(&l.port)
 	if err == nil {
-		l.dev.Observer().Audit.Opened(l)
+		l.dev.Observer().Opened(l)
 	}
 	return err
 }
@@ -81,7 +81,7 @@ func (l *Listener) onRequest(id *ibcm.ID) func(ibcm.Event) {
 
 func (l *Listener) onClose(cause error) {
 	l.err = cause
-	l.dev.Observer().Audit.Closed(l)
+	l.dev.Observer().Closed(l)
 	l.requests.Close(cause)
 }
 

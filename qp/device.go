@@ -67,7 +67,6 @@ type Device struct {
 	word       [wordSize]byte
 	grh        [GRHSize]byte
 
-	// datagramError is the last failure to send to an address that is no peer.
 	datagramError link.Notice
 }
 
@@ -115,15 +114,17 @@ func (d *Device) QPs() []*QP {
 	return slices.Collect(maps.Values(d.qps))
 }
 
-// Inspect calls f with the gate held, and with the QPs in the order of their numbers.
-func (d *Device) Inspect(f func(qps []Locked, datagramError link.Notice)) {
-	d.link.Lock()
-	defer d.link.Unlock()
-	var all []Locked
+// LockedQPs returns those that are open, in the order of their numbers. It needs the gate.
+func (d *Device) LockedQPs() (all []Locked) {
 	for _, qpn := range slices.Sorted(maps.Keys(d.qps)) {
 		all = append(all, d.qps[qpn].Locked())
 	}
-	f(all, d.datagramError)
+	return all
+}
+
+// DatagramError returns the last failure to send to an address that is no peer. It needs the gate.
+func (d *Device) DatagramError() (to netip.AddrPort, err error) {
+	return d.datagramError.Flow.Dst, d.datagramError.Err
 }
 
 // A qpnAllocator goes round the whole space, so that late packets for a closed QP do not

@@ -49,8 +49,8 @@ func (q *QP) withPeersCause(cause error) error {
 	if q.dev.link.Down() {
 		cause = fmt.Errorf("%w; this device's port is down", cause)
 	}
-	if q.dev.link.Auditor.Outdated(q.dev.link.Addr, q.num) {
-		cause = fmt.Errorf("%w; they disagree on the PSN, since this QP was reset and connected again and that one was not", cause)
+	if q.observer != nil {
+		cause = q.observer.Explain(cause)
 	}
 	cause = q.Locked().WithSendError(cause)
 	if theirs := q.respondersCause(); theirs != nil {

@@ -28,6 +28,8 @@ type Observer interface {
 	KeyChanged(op cq.Op, id uint64, key mr.Key, err error)
 	// Retrying comes before the requester goes back to psn, in the request with that ID.
 	Retrying(reason string, id uint64, psn wire.PSN, retriesLeft int)
+	// Explain adds to the cause of a failure what the observer knows of the peer.
+	Explain(cause error) error
 	// Modifying comes before a change of attributes, and can fail it. Modified follows each
 	// step of one, and each failure of the QP.
 	Modifying() error

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/verbs"
 )
@@ -23,7 +23,7 @@ type Host struct {
 	dir       string
 	dirLock   *os.File
 	report    func(line string)
-	auditor   *audit.Auditor
+	auditor   *observe.Auditor
 	stop      int // an eventfd that ends the serving
 	closed    chan struct{}
 	serving   sync.WaitGroup
@@ -71,13 +71,12 @@ func NewHost(report func(line string)) (*Host, error) {
 	}
 	dir := lock.Name()
 	h := &Host{
-		dir: dir, dirLock: lock, closed: make(chan struct{}), report: report, auditor: audit.New(audit.Disagreements | audit.ClosedRegions),
+		dir: dir, dirLock: lock, closed: make(chan struct{}), report: report, auditor: observe.NewAuditor(observe.Disagreements | observe.ClosedRegions),
 		contexts: map[uint64]*deviceContext{},
 	}
 	if h.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir), lock.Close())
 	}
-	h.auditor.NoSites = true
 	h.cm.init(h)
 	return h, nil
 }
@@ -90,8 +89,8 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 	if len(h.devices) == MaxDevices {
 		return nil, fmt.Errorf("a host has at most %d devices", MaxDevices)
 	}
-	if _, audited := cfg.Network.(link.Audited); !audited { // as that of a test is
-		cfg.Network = link.Audited{Network: cfg.Network, Auditor: h.auditor}
+	if _, audited := cfg.Network.(observe.Audited); !audited { // as that of a test is
+		cfg.Network = observe.Audited{Network: cfg.Network, Auditor: h.auditor}
 	}
 	cfg.Limits, cfg.DeferKeyErrors = limits, true
 	dev, err := verbs.Open(addr, &cfg)
@@ -99,7 +98,8 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 		return nil, err
 	}
 	dev.ConnectionManager().Device().AllowReserved()
-	d := &device{Device: dev, link: dev.ConnectionManager().Device().Link()}
+	dev.Observer().OtherProcess = true
+	d := &device{Device: dev, link: dev.Link()}
 	if err := h.publish(d); err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/goroce/goroce/cq"
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/observe"
 )
 
 // CQConfig holds the options of a completion queue.
@@ -38,7 +38,6 @@ type CQ struct {
 	object object
 	dev    *Device
 	ring   *cq.Ring
-	audit  *audit.Device
 	cfg    CQConfig
 	fired  atomic.Bool // it is on its channel
 }
@@ -47,7 +46,7 @@ type CQ struct {
 // [ErrInvalid] or [ErrLimit] for a bad depth, and as [Device.AllocPD] does.
 func (d *Device) CreateCQ(depth int, cfg *CQConfig) (*CQ, error) {
 	return get(d, "create CQ", func() (*CQ, error) {
-		c := &CQ{dev: d, audit: d.observer.Audit, cfg: *cmp.Or(cfg, &CQConfig{})}
+		c := &CQ{dev: d, cfg: *cmp.Or(cfg, &CQConfig{})}
 		err := d.checkDepth(depth)
 		var uses []*object
 		if ch := c.cfg.Channel; ch != nil {
@@ -114,7 +113,7 @@ func (c *CQ) checkPoll(wcs []WC) error {
 	if len(wcs) == 0 {
 		return errs.Invalid.Errorf("wcs is empty, so no completion fits")
 	}
-	return c.audit.Call(audit.Poll)
+	return c.dev.observer.Call(observe.Poll)
 }
 
 // Poll moves the oldest completions into wcs and returns their number, which
@@ -154,11 +153,10 @@ func (c *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 
 // observe comes before the program sees wcs.
 func (c *CQ) observe(wcs []WC) {
-	if c.audit != nil && len(wcs) > 0 {
-		c.audit.Polled(bringNews(wcs))
+	if o := c.dev.observer; o.Auditor != nil && len(wcs) > 0 {
+		o.Polled(slices.ContainsFunc(wcs, hasData))
 	}
 }
 
-func bringNews(wcs []WC) bool {
-	return slices.ContainsFunc(wcs, func(wc WC) bool { return wc.Queue == RecvQueue || wc.Op.Fetches() })
-}
+// hasData reports whether wc shows what a peer has done.
+func hasData(wc WC) bool { return wc.Queue == RecvQueue || wc.Op.Fetches() }

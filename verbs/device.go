@@ -15,7 +15,6 @@ import (
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mailbox"
 	"github.com/goroce/goroce/internal/observe"
-	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport"
@@ -115,15 +114,11 @@ func open(local netip.AddrPort, cfg *Config) (d *Device, err error) {
 	limits := &d.cfg.Limits
 	d.keys, d.poller = mr.NewTable(d.link.Seed), cq.NewPoller(d.link)
 	d.protocol = qp.NewDevice(d.link, qp.DeviceConfig{Keys: d.keys, MaxMTU: limits.MaxMTU, MaxReadDepth: limits.MaxReadDepth})
-	var tracer *trace.Tracer
-	if logger := d.cfg.Logger; logger != nil {
-		tracer = trace.New(logger.With("device", d.link.Addr.String()), &d.link.Counters)
-	}
-	record := d.link.Auditor.Watch(d.link.Addr, d)
-	d.observer, d.cm = observe.New(d.protocol, tracer, record), ibcm.New(d.protocol, tracer)
-	d.objects.init(limits, record)
+	d.observer = observe.New(d.protocol, d, d.cfg.Logger)
+	d.cm = ibcm.New(d.protocol, d.observer.Tracer)
+	d.objects.init(limits, d.observer)
 	d.groups.members = map[netip.AddrPort]map[*QP]*attachment{}
-	record.Publish()
+	d.observer.Publish()
 	return d, nil
 }
 
@@ -133,7 +128,7 @@ func (d *Device) shutDown() error {
 	defer d.observer.Tracer.Sync(context.Background())
 	d.cm.Stop(errDeviceClosed)
 	d.objects.closeAll(errDeviceClosed)
-	d.observer.Audit.Closed(d.observer.Audit)
+	d.observer.Closed(d.observer)
 	d.events.Close(errDeviceClosed)
 	if s := d.set; s != nil {
 		// Under the set's lock, the name and the address come free together.

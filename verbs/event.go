@@ -132,7 +132,7 @@ func (d *Device) NextEvent(ctx context.Context) (Event, error) {
 	return get(d, "next event", func() (Event, error) {
 		e, err := d.events.Take(ctx, d.link)
 		if err == nil {
-			d.observer.Audit.Polled(true)
+			d.observer.Polled(true)
 		}
 		return e, err
 	})

@@ -4,11 +4,15 @@ import (
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/transport"
 )
 
 // ConnectionManager returns the state machine that package cm drives. Programs do not need
 // it, and it may change with any release.
 func (d *Device) ConnectionManager() *ibcm.Manager { return orZero(d).cm }
+
+// Link returns the device's attachment to its network. Programs do not need it.
+func (d *Device) Link() *transport.Link { return orZero(d).link }
 
 // Observer returns the tracer and the hooks that package verbstest uses. Programs do not
 // need it, and it may change with any release.

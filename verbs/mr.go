@@ -177,7 +177,7 @@ func (m *MR) Do(f func()) {
 	}
 	l.Lock()
 	defer l.Unlock()
-	m.dev.observer.Audit.Looked()
+	m.dev.observer.Looked()
 	f()
 }
 
@@ -195,7 +195,7 @@ func (m *MR) Close() error {
 func (m *MR) deregister() error {
 	r, _ := m.current()
 	if m.dev.keys.Deregister(r) == nil {
-		m.dev.observer.Audit.Deregistered(uint32(r.Key()))
+		m.dev.observer.Deregistered(r.Key())
 		return nil
 	}
 	r, _ = m.current()

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/observe"
 )
 
 // A resource is a handle that a device owns.
@@ -25,7 +25,7 @@ type resource interface {
 // A kind is what a device counts against one limit.
 type kind struct {
 	name  string // such as "QP", whose limit is MaxQP
-	verb  audit.Verb
+	verb  observe.Verb
 	limit int
 	open  int
 	made  int
@@ -45,9 +45,9 @@ type object struct {
 // A registry knows what is open on a device, and what uses what. The data path
 // never takes its lock.
 type registry struct {
-	audit *audit.Device
-	mu    sync.Mutex
-	open  list.List // of *object, oldest first
+	observer *observe.Device
+	mu       sync.Mutex
+	open     list.List // of *object, oldest first
 	// stopped is why nothing more may be added.
 	stopped error
 	closing bool
@@ -55,17 +55,17 @@ type registry struct {
 	pds, mrs, mws, cqs, qps, srqs, ahs, channels, attachments kind
 }
 
-func (g *registry) init(limits *Limits, record *audit.Device) {
-	g.audit = record
-	g.pds = kind{name: "PD", verb: audit.AllocPD, limit: limits.MaxPD}
-	g.cqs = kind{name: "CQ", verb: audit.CreateCQ, limit: limits.MaxCQ}
-	g.mrs = kind{name: "MR", verb: audit.RegMR, limit: limits.MaxMR}
-	g.mws = kind{name: "MW", verb: audit.AllocMW, limit: limits.MaxMW}
-	g.qps = kind{name: "QP", verb: audit.CreateQP, limit: limits.MaxQP}
-	g.srqs = kind{name: "SRQ", verb: audit.CreateSRQ, limit: limits.MaxSRQ}
-	g.ahs = kind{name: "AH", verb: audit.CreateAH, limit: limits.MaxAH}
-	g.channels = kind{verb: audit.CreateCompChannel, limit: math.MaxInt}
-	g.attachments = kind{verb: audit.Attach, limit: math.MaxInt}
+func (g *registry) init(limits *Limits, observer *observe.Device) {
+	g.observer = observer
+	g.pds = kind{name: "PD", verb: observe.AllocPD, limit: limits.MaxPD}
+	g.cqs = kind{name: "CQ", verb: observe.CreateCQ, limit: limits.MaxCQ}
+	g.mrs = kind{name: "MR", verb: observe.RegMR, limit: limits.MaxMR}
+	g.mws = kind{name: "MW", verb: observe.AllocMW, limit: limits.MaxMW}
+	g.qps = kind{name: "QP", verb: observe.CreateQP, limit: limits.MaxQP}
+	g.srqs = kind{name: "SRQ", verb: observe.CreateSRQ, limit: limits.MaxSRQ}
+	g.ahs = kind{name: "AH", verb: observe.CreateAH, limit: limits.MaxAH}
+	g.channels = kind{verb: observe.CreateCompChannel, limit: math.MaxInt}
+	g.attachments = kind{verb: observe.Attach, limit: math.MaxInt}
 }
 
 func (k *kind) checkRoom() error {
@@ -80,7 +80,7 @@ func (g *registry) admits(k *kind, uses ...*object) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if err := cmp.Or(g.checkOpen(uses), k.checkRoom()); err != nil {
-		return cmp.Or(g.audit.Call(k.verb), err) // a refused call counts too
+		return cmp.Or(g.observer.Call(k.verb), err) // a refused call counts too
 	}
 	return nil
 }
@@ -89,13 +89,13 @@ func (g *registry) admits(k *kind, uses ...*object) error {
 // releases r instead.
 func (g *registry) add(o *object, r resource, k *kind, uses ...*object) error {
 	g.mu.Lock()
-	err := cmp.Or(g.checkOpen(uses), g.audit.Call(k.verb), k.checkRoom())
+	err := cmp.Or(g.checkOpen(uses), g.observer.Call(k.verb), k.checkRoom())
 	if err == nil {
 		k.open++
 		k.made++
 		o.resource, o.kind, o.serial, o.entry = r, k, k.made, g.open.PushBack(o)
 		o.use(uses)
-		g.audit.Opened(r)
+		g.observer.Opened(r)
 	}
 	g.mu.Unlock()
 	if err != nil {
@@ -134,18 +134,18 @@ func (o *object) use(uses []*object) {
 	}
 }
 
-// close releases o's resource unless something uses it. If letGo is not nil, it
-// has the last word on that, under the lock.
-func (g *registry) close(o *object, letGo func() error) error {
-	if err := g.remove(o, letGo); err != nil {
-		g.audit.Refused(o.resource, err)
+// close releases o's resource unless something uses it. If check is not nil, it
+// runs under the lock just before, and can refuse too.
+func (g *registry) close(o *object, check func() error) error {
+	if err := g.remove(o, check); err != nil {
+		g.observer.Refused(o.resource, err)
 		return err
 	}
 	o.resource.release()
 	return nil
 }
 
-func (g *registry) remove(o *object, letGo func() error) error {
+func (g *registry) remove(o *object, check func() error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch {
@@ -154,15 +154,15 @@ func (g *registry) remove(o *object, letGo func() error) error {
 	case g.closing:
 	case o.users > 0:
 		return g.busy(o, func(user *object) bool { return slices.Contains(user.uses, o) })
-	case letGo != nil:
-		if err := letGo(); err != nil {
+	case check != nil:
+		if err := check(); err != nil {
 			return err
 		}
 	}
 	g.open.Remove(o.entry)
 	o.entry = nil
 	o.closed.Store(true)
-	g.audit.Closed(o.resource)
+	g.observer.Closed(o.resource)
 	o.kind.open--
 	o.use(nil)
 	return nil

@@ -3,8 +3,8 @@ package verbs
 import (
 	"fmt"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/qp"
 )
@@ -29,7 +29,7 @@ func (q *QP) postSend(wrs []SendWR, bind mr.Kind) error {
 		return &PostError{Err: err}
 	}
 	err := q.protocol.BeginSend()
-	if injected := q.audit.Call(audit.PostSend); injected != nil {
+	if injected := q.observer.Call(observe.PostSend); injected != nil {
 		err = injected
 	}
 	n := 0
@@ -141,7 +141,7 @@ func (q *QP) PostRecv(wrs ...RecvWR) error {
 // postRecv returns the number of receives posted. limit names the most SGEs in one.
 func (pd *PD) postRecv(queue *qp.RecvQueue, wrs []RecvWR, limit string) (n int, err error) {
 	err = queue.Begin()
-	if injected := pd.dev.observer.Audit.Call(audit.PostRecv); injected != nil {
+	if injected := pd.dev.observer.Call(observe.PostRecv); injected != nil {
 		err = injected
 	}
 	for err == nil && n < len(wrs) {

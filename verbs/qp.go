@@ -6,8 +6,8 @@ import (
 	"errors"
 	"net/netip"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -73,8 +73,7 @@ type QP struct {
 	pd       *PD
 	cfg      QPConfig // with the defaults filled in
 	protocol *qp.QP
-
-	audit *audit.Device
+	observer *observe.Device
 
 	sendFull, recvFull fullErrors
 }
@@ -101,7 +100,7 @@ func (pd *PD) createQP(cfg QPConfig) (*QP, error) {
 	if flow := d.protocol.FlowTo(cfg.Source, d.Addr()); !d.link.Has(flow.Src) {
 		return nil, errs.AddrNotLocal.Errorf("Source is %v, which is not an address of the device at %v", cfg.Source, d.Addr())
 	}
-	q := &QP{pd: pd, cfg: cfg, audit: d.observer.Audit}
+	q := &QP{pd: pd, cfg: cfg, observer: d.observer}
 	q.sendFull.describe, q.recvFull.describe = q.errSendQueueFull, q.errRecvQueueFull
 	protocol := qp.Config{
 		Type: cfg.Type, PD: pd.id, SendCQ: cfg.SendCQ.sink(), RecvCQ: cfg.RecvCQ.sink(),

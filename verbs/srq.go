@@ -58,18 +58,11 @@ func (pd *PD) createSRQ(cfg SRQConfig) (*SRQ, error) {
 		return nil, err
 	}
 	s.full.describe = s.errFull
-	s.protocol = d.protocol.NewSRQ(qp.SRQConfig{
-		Name: s, PD: pd.id, MaxWR: cfg.MaxWR, MaxSGE: cfg.MaxSGE, Raise: d.raiser(Event{SRQ: s}), Observe: s.observe,
-	})
+	protocol := qp.SRQConfig{Name: s, PD: pd.id, MaxWR: cfg.MaxWR, MaxSGE: cfg.MaxSGE, Raise: d.raiser(Event{SRQ: s})}
+	s.observer = d.observer.ObserveSRQ(&protocol)
+	s.protocol = d.protocol.NewSRQ(protocol)
 	s.protocol.SetLimit(cfg.Limit)
 	return s, d.objects.add(&s.object, s, &d.objects.srqs, &pd.object)
-}
-
-func (s *SRQ) observe(queue *qp.SRQ) qp.QueueObserver {
-	if s.observer = s.pd.dev.observer.NewSRQ(s, queue); s.observer == nil {
-		return nil
-	}
-	return s.observer
 }
 
 func (s *SRQ) checkLimit(n int) error {

@@ -35,7 +35,7 @@ func resolve(ctx context.Context, dev *verbs.Device, suiting, addr string, udpPo
 	for _, ip := range ips {
 		if dev != nil {
 			ip = ip.WithZone("") // the device's own zone decides the link
-			local = dev.ConnectionManager().Device().Link().Source(ip).Addr()
+			local = dev.Link().Source(ip).Addr()
 		} else if ip.IsUnspecified() { // as for net.Dial
 			ip = local
 		} else if suits(suiting, ip) {

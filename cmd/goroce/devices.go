@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/internal/observe/jitter"
-	"github.com/goroce/goroce/internal/trace"
+	"github.com/goroce/goroce/internal/observe/trace"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/fault"
@@ -129,7 +129,7 @@ func (m *machine) onSend(dev *verbs.Device) *qp.Fault {
 }
 
 func setPort(dev *verbs.Device, event verbs.EventType) {
-	dev.ConnectionManager().Device().Link().SetDown(event == verbs.EventPortError)
+	dev.Link().SetDown(event == verbs.EventPortError)
 	_ = dev.Raise(verbs.Event{Type: event}) // it has no object to be wrong
 }
 

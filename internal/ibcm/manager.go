@@ -19,8 +19,8 @@ import (
 
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/internal/observe/trace"
 	"github.com/goroce/goroce/internal/stats"
-	"github.com/goroce/goroce/internal/trace"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport/wire"
 )

@@ -4,7 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/goroce/goroce/internal/mad"
-	"github.com/goroce/goroce/internal/trace"
+	"github.com/goroce/goroce/internal/observe/trace"
 )
 
 // The events have the names and fields of the tracepoints in Linux's ib_cm. As

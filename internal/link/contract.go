@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -159,18 +158,3 @@ type Egress struct {
 // Cost returns the room that a message takes in a peer's receive buffer. Linux
 // charges about a kilobyte for a datagram besides its bytes.
 func Cost(packets, bytes int) int { return 1024*packets + bytes }
-
-// Audited is a network that tells the devices opened on it of their auditor.
-type Audited struct {
-	Network
-	Auditor *audit.Auditor
-}
-
-// Attach implements [Network].
-func (n Audited) Attach(req Request) (*Link, error) {
-	l, err := n.Network.Attach(req)
-	if err == nil {
-		l.Auditor = n.Auditor
-	}
-	return l, err
-}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/stats"
 	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport/wire"
@@ -17,8 +16,6 @@ type Link struct {
 	Info
 	// Counters is those of the device, which its engine and its network share.
 	Counters stats.Set
-	// Auditor watches the devices of a test's network, and is otherwise nil.
-	Auditor *audit.Auditor
 
 	driver *Driver
 	port   Port

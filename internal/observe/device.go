@@ -1,53 +1,89 @@
-// Package observe is the one implementation of [qp.Observer]. It turns what a QP does into
-// trace events and into records for the misuse checks, and gives the QP the faults that a
-// test has asked for.
+// Package observe is what watches a device, and the one implementation of [qp.Observer]. It traces, checks
+// for misuse, and gives the device the faults and the jitter that a test has asked for. The other packages
+// only tell it what happens. Package verbstest is its public face.
 package observe
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
+	"net/netip"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/observe/jitter"
-	"github.com/goroce/goroce/internal/trace"
+	"github.com/goroce/goroce/internal/observe/trace"
 	"github.com/goroce/goroce/qp"
 )
 
-// A Device observes the QPs and SRQs of one device. It is safe for concurrent use.
+// A Device observes one device. It is safe for concurrent use.
 type Device struct {
-	Tracer *trace.Tracer // nil without a logger
-	Audit  *audit.Device // nil outside package verbstest
+	*Auditor               // nil unless the network is [Audited]
+	Tracer   *trace.Tracer // nil without a logger
+	Addr     netip.AddrPort
+	Handle   io.Closer // the *verbs.Device
 
-	// OnSend, if set, sees each send of an observed QP as it starts, with the gate held, and
-	// may fail it. Set it before the first QP is made.
-	OnSend func() *qp.Fault
+	// Set these before the device is used. OnSend sees each send of an observed QP as it starts, with the
+	// gate held, and may fail it. OtherProcess says that the program is not in this one, so that its
+	// lines of code, its memory and the posts that its library refuses cannot be seen.
+	OnSend       func() *qp.Fault
+	OtherProcess bool
 
 	protocol *qp.Device
 	jitter   *jitter.Device // or nil
 	holding  bool           // guarded by the gate
+
+	// Guarded by the auditor's lock.
+	objects  map[fmt.Stringer]Object
+	queues   map[*mirror]bool // those with requests
+	keyUses  map[uint32]int   // by the key's index
+	failures map[Verb][]failure
+	polls    int  // since the last other verb
+	storedTo bool // by a peer, since the program last looked at memory
 }
 
-// New returns the observer of a device. The tracer and the record may be nil.
-func New(protocol *qp.Device, tracer *trace.Tracer, record *audit.Device) *Device {
-	return &Device{Tracer: tracer, Audit: record, protocol: protocol, jitter: link.LayerOf[*jitter.Device](protocol.Link())}
+// New returns the observer of a device. logger may be nil.
+func New(protocol *qp.Device, handle io.Closer, logger *slog.Logger) *Device {
+	l := protocol.Link()
+	d := &Device{Addr: l.Addr, Handle: handle, protocol: protocol, jitter: link.LayerOf[*jitter.Device](l)}
+	if logger != nil {
+		d.Tracer = trace.New(logger.With("device", l.Addr.String()), &l.Counters)
+	}
+	if y := link.LayerOf[*auditorLayer](l); y != nil {
+		d.Auditor = y.auditor
+		d.objects, d.queues, d.keyUses, d.failures = map[fmt.Stringer]Object{}, map[*mirror]bool{}, map[uint32]int{}, map[Verb][]failure{}
+	}
+	return d
 }
 
-func (d *Device) wanted() bool { return d.Tracer != nil || d.Audit != nil || d.jitter != nil }
+// Publish lists a device that has finished opening. It is itself its first open object.
+func (d *Device) Publish() {
+	d.Opened(d)
+	d.audit(func() { d.devices = append(d.devices, d) })
+}
+
+func (d *Device) String() string { return "the device" }
+
+// audit calls f with the auditor's lock held, if there is an auditor.
+func (d *Device) audit(f func()) {
+	if d.Auditor != nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		f()
+	}
+}
 
 // wantsPosts reports whether anyone wants to know of each post.
-func (d *Device) wantsPosts() bool { return d.Audit != nil || d.Tracer.On(trace.Data) }
+func (d *Device) wantsPosts() bool { return d.Auditor != nil || d.Tracer.On(trace.Data) }
 
 // SetHolding sets whether posted requests are kept back until [QP.Permit].
 func (d *Device) SetHolding(holding bool) {
-	d.protocol.Inspect(func(qps []qp.Locked, _ link.Notice) {
+	d.withGate(func() {
 		d.holding = holding
-		for _, l := range qps {
-			Of(l.QP()).permits = 0
-			l.Schedule()
+		for _, q := range d.protocol.LockedQPs() {
+			Of(q.QP()).permits = 0
+			q.Schedule()
 		}
 	})
-	d.withGate(func() {})
 }
 
 // Arming comes before the program arms a CQ.

@@ -5,28 +5,27 @@ import (
 	"slices"
 
 	"github.com/goroce/goroce/cq"
-	"github.com/goroce/goroce/internal/audit"
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/qp"
 )
 
 // Outstanding says, a line each, what an audited device's requests are waiting for.
 func (d *Device) Outstanding() (lines []string) {
-	d.protocol.Inspect(func(qps []qp.Locked, datagramError link.Notice) {
-		seen := map[*Receives]bool{nil: true}
-		for _, q := range qps {
-			o := Of(q.QP())
-			for _, line := range slices.Concat(o.explainSends(), o.explainRest()) {
-				lines = append(lines, fmt.Sprintf("%v %v in %v: %s", o.cfg.Type, o, q.QP().State(), line))
-			}
-			if !seen[o.srq] && o.srq.explain() != "" {
-				seen[o.srq], lines = true, append(lines, fmt.Sprintf("%v: %s", o.srq.name, o.srq.explain()))
-			}
+	l := d.protocol.Link()
+	l.Lock()
+	defer l.Unlock()
+	seen := map[*Receives]bool{nil: true}
+	for _, q := range d.protocol.LockedQPs() {
+		o := Of(q.QP())
+		for _, line := range slices.Concat(o.explainSends(), o.explainRest()) {
+			lines = append(lines, fmt.Sprintf("%v %v in %v: %s", o.cfg.Type, o, q.QP().State(), line))
 		}
-		if n := datagramError; n.Err != nil {
-			lines = append(lines, fmt.Sprintf("the last packet that the network refused was for %v: %v", n.Flow.Dst, n.Err))
+		if !seen[o.srq] && o.srq.explain() != "" {
+			seen[o.srq], lines = true, append(lines, fmt.Sprintf("%v: %s", o.srq.mirror.owner, o.srq.explain()))
 		}
-	})
+	}
+	if to, err := d.protocol.DatagramError(); err != nil {
+		lines = append(lines, fmt.Sprintf("the last packet that the network refused was for %v: %v", to, err))
+	}
 	return lines
 }
 
@@ -36,14 +35,17 @@ func (r *Receives) explain() string {
 	if n == 0 {
 		return ""
 	}
-	return fmt.Sprintf("RECV %d%s is waiting for a message%s", oldest.ID, postedAt(r.mirror, 0), andThoseAfter(n-1))
+	return fmt.Sprintf("RECV %d%s is waiting for a message%s", oldest.ID, r.mirror.postedAt(0), andThoseAfter(n-1))
 }
 
-func postedAt(queue *audit.Queue, i int) string {
-	if site := queue.Site(i); site != "" {
-		return " (posted at " + site + ")"
-	}
-	return ""
+// postedAt says where the i-th oldest request was posted, if that is known.
+func (q *mirror) postedAt(i int) (text string) {
+	q.d.audit(func() {
+		if i < len(q.requests) {
+			text = q.requests[i].posted.format(" (posted at %v)")
+		}
+	})
+	return text
 }
 
 func andThoseAfter(n int) string {
@@ -64,7 +66,7 @@ func (o *QP) explainSends() (lines []string) {
 			why = "is held back by the test"
 		}
 		if why != last {
-			start, last, line = i, why, fmt.Sprintf("%v%s %s", w, postedAt(o.sends, i), why)
+			start, last, line = i, why, fmt.Sprintf("%v%s %s", w, o.sends.postedAt(i), why)
 			lines = append(lines, "")
 		}
 		lines[len(lines)-1] = line + andThoseAfter(i-start)

@@ -1,15 +1,15 @@
 package observe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 
 	"github.com/goroce/goroce/cq"
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/observe/jitter"
-	"github.com/goroce/goroce/internal/trace"
+	"github.com/goroce/goroce/internal/observe/trace"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport/wire"
@@ -22,14 +22,14 @@ type QP struct {
 	srq      *Receives  // or nil
 	jitter   *jitter.QP // or nil
 	q        qp.Locked
-	sends    *audit.Queue
-	receives *Receives // the QP's own
+	sends    mirror
+	receives Receives // the QP's own
 	faults
 }
 
 // ObserveQP changes cfg so that its QP is observed, if that is wanted. srq is the observer of its SRQ, or nil.
 func (d *Device) ObserveQP(cfg *qp.Config, srq *Receives) {
-	if !d.wanted() {
+	if d.Tracer == nil && d.Auditor == nil && d.jitter == nil {
 		return
 	}
 	o := &QP{dev: d, cfg: *cfg, srq: srq}
@@ -41,11 +41,12 @@ func (d *Device) ObserveQP(cfg *qp.Config, srq *Receives) {
 
 func (o *QP) start(q qp.Locked) qp.Observer {
 	send, _ := q.QP().Sources()
-	o.q, o.sends, o.receives = q, o.dev.Audit.NewQueue(o, send.Freed), o.dev.newReceives(o, o.label, q.QP().RecvQueue())
+	o.q, o.sends = q, mirror{d: o.dev, owner: o, freed: send.Freed}
+	o.receives.start(o.dev, o, o.label, q.QP().RecvQueue())
 	if o.cfg.Type == qp.UD {
 		o.receives.header = qp.GRHSize
 	}
-	o.addUser(1)
+	o.dev.audit(func() { o.addUser(1) })
 	return o
 }
 
@@ -56,11 +57,8 @@ func (o *QP) String() string   { return fmt.Sprint("QP ", o.q.QP().Num()) }
 func (o *QP) label() slog.Attr { return hex("qpn", uint64(o.q.QP().Num())) }
 
 func (o *QP) addUser(n int) {
-	if o.sends.AddUsers(n); o.srq != nil {
-		o.srq.mirror.AddUsers(n)
-	} else {
-		o.receives.mirror.AddUsers(n)
-	}
+	o.sends.users += n
+	cmp.Or(o.srq, &o.receives).mirror.users += n
 }
 
 func (o *QP) tracing(level slog.Level) bool { return o.dev.Tracer.On(level) }
@@ -78,22 +76,28 @@ func (o *QP) Posted(posted qp.Request) {
 	if w == nil || !o.dev.wantsPosts() {
 		return
 	}
-	record := audit.Request{Op: w.Op, ID: w.ID, Unsignaled: !w.Signaled, To: o.q.Attr().Dest}
+	record := &request{op: w.Op, id: w.ID, unsignaled: !w.Signaled, to: o.q.Attr().Dest}
 	if o.cfg.Type == qp.UD {
-		record.To = w.To.Path.Dst
+		record.to = w.To.Path.Dst
 	}
-	record.Keys, record.Reads = describe(w.SGL, func(s *mr.SGE) (*mr.Region, error) {
+	record.keys, record.reads = describe(w.SGL, func(s *mr.SGE) (*mr.Region, error) {
 		region, err := o.q.QP().View().Check(s.Key, w.LocalAccess(), s.Addr, s.Length)
 		o.traceKeyCheck("lkey", s.Key, s.Addr, s.Length, err)
 		return region, err
 	})
 	if w.Op.Fetches() {
-		record.Reads = nil
+		record.reads = nil
 	}
 	if w.Region != nil {
-		record.Keys = append(record.Keys, uint32(w.Region.Backing()))
+		record.keys = append(record.keys, w.Region.Backing())
 	}
-	if o.sends.Post(record); o.tracing(trace.Data) {
+	o.dev.audit(func() {
+		o.sends.post(record)
+		if o.dev.OtherProcess {
+			o.sends.checkFull(o.cfg.SendWR)
+		}
+	})
+	if o.tracing(trace.Data) {
 		attrs := []slog.Attr{slog.Uint64("wr_id", w.ID), slog.String("op", w.Op.String()), slog.Uint64("length", uint64(w.Length)), slog.Bool("signaled", w.Signaled)}
 		if !w.Op.Sends() && !w.Op.Local() {
 			attrs = append(attrs, hex("rkey", uint64(w.RKey)), hex("remote_addr", w.RemoteAddr))
@@ -105,7 +109,7 @@ func (o *QP) Posted(posted qp.Request) {
 // PostFailed implements [qp.Observer].
 func (o *QP) PostFailed(queue cq.Queue, index int, err error) {
 	if queue == cq.SendQueue && errors.Is(err, errs.QueueFull) {
-		o.sends.Full(o.cfg.SendWR)
+		o.dev.audit(func() { o.sends.checkFull(o.cfg.SendWR) })
 	}
 	o.receives.PostFailed(queue, index, err) // the event is the same for both queues
 }
@@ -113,7 +117,7 @@ func (o *QP) PostFailed(queue cq.Queue, index int, err error) {
 // Finished implements [qp.Observer].
 func (o *QP) Finished(queue cq.Queue, c *cq.Completion) {
 	if queue == cq.SendQueue {
-		o.sends.Finish()
+		o.dev.audit(o.sends.finish)
 	} else if o.srq == nil {
 		o.receives.Finished(queue, c)
 	}
@@ -132,25 +136,26 @@ func levelFor(failure bool) slog.Level {
 	return trace.Data
 }
 
-// Sent implements [qp.Observer].
-func (o *QP) Sent(index int) { o.sends.Sent(index) }
+// Sent implements [qp.Observer]. A program may now learn from its peer that the request has arrived.
+func (o *QP) Sent(index int) { o.dev.audit(func() { o.dev.done(o.sends.requests[index]) }) }
 
 // Accessing implements [qp.Observer].
 func (o *QP) Accessing(a qp.Access) {
 	if a.User == nil {
 		o.traceKeyCheck("rkey", a.Key, a.Addr, a.Length, a.Err)
 	}
-	switch record := o.dev.Audit; {
-	case record == nil:
-	case a.User != nil:
-		for b := range a.User.Pieces(a.List, a.Offset, int(a.Length)) {
-			record.Stores(b)
+	o.dev.audit(func() {
+		switch {
+		case a.User != nil:
+			for b := range a.User.Pieces(a.List, a.Offset, int(a.Length)) {
+				o.dev.stores(b)
+			}
+		case a.Err == nil && a.Need&(mr.RemoteWrite|mr.RemoteAtomic) != 0:
+			for _, b := range appendPieces(nil, a.Region, a.Addr, int(min(a.Length, wire.MaxPayload))) {
+				o.dev.stores(b)
+			}
 		}
-	case a.Err == nil && a.Need&(mr.RemoteWrite|mr.RemoteAtomic) != 0:
-		for _, b := range appendPieces(nil, a.Region, a.Addr, int(min(a.Length, wire.MaxPayload))) {
-			record.Stores(b)
-		}
-	}
+	})
 }
 
 func (o *QP) traceKeyCheck(role string, key mr.Key, addr uint64, length uint32, err error) {
@@ -162,7 +167,7 @@ func (o *QP) traceKeyCheck(role string, key mr.Key, addr uint64, length uint32, 
 // KeyChanged implements [qp.Observer].
 func (o *QP) KeyChanged(op cq.Op, id uint64, key mr.Key, err error) {
 	if err == nil && (op == cq.OpLocalInv || op == cq.OpSendInv) {
-		o.dev.Audit.Invalidated(uint32(key))
+		o.dev.audit(func() { o.dev.invalidated(key) })
 	}
 	if o.tracing(trace.Data) {
 		o.trace(trace.Data, "key_change", withError(err, slog.Uint64("wr_id", id), slog.String("op", op.String()), hex("key", uint64(key)))...)
@@ -188,36 +193,37 @@ func (o *QP) Publishing() {
 }
 
 // Modifying implements [qp.Observer].
-func (o *QP) Modifying() error { return o.dev.Audit.Call(audit.Modify) }
+func (o *QP) Modifying() error { return o.dev.Call(Modify) }
 
 // Modified implements [qp.Observer].
 func (o *QP) Modified(from qp.State, cause error) {
-	to, qpn := o.q.QP().State(), o.q.QP().Num()
-	closed := to == qp.Reset && cause != nil
+	to := o.q.QP().State()
 	if from != to && o.tracing(trace.Control) {
 		o.trace(trace.Control, "qp_state", withError(cause, slog.String("from", from.String()), slog.String("to", to.String()))...)
 	}
-	o.sends.SetFlushing(to >= qp.SQE)
-	o.receives.mirror.SetFlushing(to == qp.Error)
 	if to == qp.Reset {
-		o.sends.Reset()
-		o.receives.mirror.Reset()
 		o.faults = faults{}
 	}
 	if o.jitter != nil && (to == qp.Reset || to >= qp.SQE) {
 		o.jitter.ForgetFetches()
 	}
+	o.dev.audit(func() { o.recordState(to, to == qp.Reset && cause != nil) })
+}
+
+func (o *QP) recordState(to qp.State, closed bool) {
+	o.sends.setFlushing(to >= qp.SQE)
+	o.receives.mirror.setFlushing(to == qp.Error)
+	if to == qp.Reset {
+		o.sends.reset()
+		o.receives.mirror.reset()
+	}
 	if closed {
 		o.addUser(-1)
 	}
-	switch a := o.q.Attr(); {
+	switch {
 	case to == qp.Reset, to == qp.Error:
-		o.dev.Audit.Disconnected(qpn)
-	case to >= qp.RTR && o.cfg.Type != qp.UD:
-		o.dev.Audit.Connected(qpn, audit.Terms{
-			Peer: audit.End{Addr: a.Dest, QPN: a.DestQPN}, Reliable: o.cfg.Type == qp.RC, MTU: int(a.PathMTU),
-			RecvPSN: uint32(a.RecvPSN & 0xffffff), TakesReads: a.MaxDestReadAtomic,
-			Sends: to > qp.RTR, SendPSN: uint32(a.SendPSN & 0xffffff), AsksReads: a.MaxReadAtomic,
-		})
+		o.disconnected()
+	case to >= qp.RTR && o.cfg.Type != qp.UD && o.dev.checks&Disagreements != 0:
+		o.connected()
 	}
 }

@@ -6,9 +6,8 @@ import (
 	"log/slog"
 
 	"github.com/goroce/goroce/cq"
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/trace"
+	"github.com/goroce/goroce/internal/observe/trace"
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/qp"
 )
@@ -16,40 +15,62 @@ import (
 // Receives observes the receive queue of a QP or an SRQ.
 type Receives struct {
 	dev    *Device
-	name   fmt.Stringer
 	label  func() slog.Attr // names the owner in trace events
 	queue  *qp.RecvQueue
-	mirror *audit.Queue
-	header int // bytes at the start of a receive, which receives may share
+	mirror mirror
+	header int    // bytes at the start of a receive, which receives may share
+	last   mr.SGE // of the newest receive, in another process
 }
 
-// NewSRQ returns the observer of an SRQ, or nil if none is wanted.
-func (d *Device) NewSRQ(name fmt.Stringer, s *qp.SRQ) *Receives {
-	if !d.wanted() {
+// ObserveSRQ changes cfg so that its SRQ is observed, if that is wanted. It returns the observer, or nil.
+func (d *Device) ObserveSRQ(cfg *qp.SRQConfig) *Receives {
+	if d.Tracer == nil && d.Auditor == nil {
 		return nil
 	}
-	return d.newReceives(name, func() slog.Attr { return slog.String("srq", name.String()) }, &s.RecvQueue)
+	r, name := new(Receives), cfg.Name
+	cfg.Observe = func(s *qp.SRQ) qp.QueueObserver {
+		r.start(d, name, func() slog.Attr { return slog.String("srq", name.String()) }, &s.RecvQueue)
+		return r
+	}
+	return r
 }
 
-func (d *Device) newReceives(name fmt.Stringer, label func() slog.Attr, queue *qp.RecvQueue) *Receives {
-	return &Receives{dev: d, name: name, label: label, queue: queue, mirror: d.Audit.NewQueue(name, queue.Freed())}
+func (r *Receives) start(d *Device, name fmt.Stringer, label func() slog.Attr, queue *qp.RecvQueue) {
+	*r = Receives{dev: d, label: label, queue: queue, mirror: mirror{d: d, owner: name, freed: queue.Freed()}}
 }
 
 // Posted implements [qp.QueueObserver].
 func (r *Receives) Posted(posted qp.Request) {
-	if !r.dev.wantsPosts() {
-		return
-	}
 	w, keys := posted.Recv, r.queue.Keys()
-	record := audit.Request{Op: cq.OpRecv, ID: w.ID}
-	record.Keys, record.Takes = describe(w.SGL, func(s *mr.SGE) (*mr.Region, error) {
-		return keys.Table.Check(s.Key, keys.PD, mr.LocalWrite, s.Addr, s.Length)
+	r.dev.audit(func() {
+		record := &request{op: cq.OpRecv, id: w.ID}
+		record.keys, record.takes = describe(w.SGL, func(s *mr.SGE) (*mr.Region, error) {
+			return keys.Table.Check(s.Key, keys.PD, mr.LocalWrite, s.Addr, s.Length)
+		})
+		if len(record.takes) > 1 && len(record.takes[0]) <= r.header {
+			record.takes = record.takes[1:]
+		}
+		r.mirror.post(record)
+		if r.dev.OtherProcess && r.header == 0 {
+			r.compareWithLast(w.SGL)
+		}
 	})
-	if len(record.Takes) > 1 && len(record.Takes[0]) <= r.header {
-		record.Takes = record.Takes[1:]
-	}
-	if r.mirror.Post(record); r.dev.Tracer.On(trace.Data) {
+	if r.dev.Tracer.On(trace.Data) {
 		r.dev.Tracer.Emit(trace.Data, "post_recv", r.label(), slog.Uint64("wr_id", w.ID), slog.Uint64("length", w.SGL.Len()))
+	}
+}
+
+// compareWithLast looks for overlap in memory that is known only by its key and address. Test programs post
+// one buffer many times on purpose, so that is let pass.
+func (r *Receives) compareWithLast(list mr.List) {
+	a, b, posted := r.last, mr.SGE{}, r.mirror.requests
+	if len(list) > 0 {
+		b = list[len(list)-1]
+	}
+	r.last = b
+	start, end := max(a.Addr, b.Addr), min(a.Addr+uint64(a.Length), b.Addr+uint64(b.Length))
+	if n := len(posted); n > 1 && a.Key == b.Key && a.Addr != b.Addr && start < end && r.dev.checks&OverlappingReceives != 0 {
+		r.dev.reportOverlap(posted[n-1], posted[n-2], int(end-start))
 	}
 }
 
@@ -61,7 +82,7 @@ func (r *Receives) PostFailed(queue cq.Queue, index int, err error) {
 }
 
 // Finished implements [qp.QueueObserver].
-func (r *Receives) Finished(cq.Queue, *cq.Completion) { r.mirror.Finish() }
+func (r *Receives) Finished(cq.Queue, *cq.Completion) { r.dev.audit(r.mirror.finish) }
 
 // Stopped says that an SRQ's receives will never be taken. r may be nil.
 func (r *Receives) Stopped(closed bool) {
@@ -69,19 +90,22 @@ func (r *Receives) Stopped(closed bool) {
 		return
 	}
 	r.dev.withGate(func() {
-		if r.mirror.SetFlushing(true); closed {
-			r.mirror.Reset()
-		}
+		r.dev.audit(func() {
+			r.mirror.setFlushing(true)
+			if closed {
+				r.mirror.reset()
+			}
+		})
 	})
 }
 
 // describe returns the keys of a list, and its memory as far as that is valid.
-func describe(list mr.List, check func(*mr.SGE) (*mr.Region, error)) (keys []uint32, memory [][]byte) {
+func describe(list mr.List, check func(*mr.SGE) (*mr.Region, error)) (keys []mr.Key, memory [][]byte) {
 	for i := range list {
 		if s := &list[i]; s.Data != nil {
 			memory = append(memory, s.Data)
 		} else if region, err := check(s); err == nil {
-			keys, memory = append(keys, uint32(s.Key)), appendPieces(memory, region, s.Addr, int(s.Length))
+			keys, memory = append(keys, s.Key), appendPieces(memory, region, s.Addr, int(s.Length))
 		}
 	}
 	return keys, memory

@@ -29,7 +29,7 @@ func config(name string) *verbstest.Config {
 	return &verbstest.Config{Network: New(&Config{Name: name}), Addr: "10.0.0.1:0", BufSize: 3 * lap}
 }
 
-func portOf(dev *verbs.Device) *port { return dev.ConnectionManager().Device().Link().Port().(*port) }
+func portOf(dev *verbs.Device) *port { return dev.Link().Port().(*port) }
 
 func transfer(t *testing.T, from, to *verbstest.End, op verbs.Op) {
 	_, _ = rand.Read(from.Buf)

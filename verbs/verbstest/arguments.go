@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goroce/goroce/internal/audit"
+	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/transport/wire"
 	"github.com/goroce/goroce/verbs"
 )
@@ -59,10 +59,10 @@ func (e *End) checkPeer(peer *End) {
 }
 
 // live returns the record of a device of n that is still open.
-func (n *Net) live(dev *verbs.Device) *audit.Device {
+func (n *Net) live(dev *verbs.Device) *observe.Device {
 	n.t.Helper()
-	record := n.record(dev)
-	open := slices.ContainsFunc(record.Open(), func(o audit.Object) bool { return o.Name == record })
+	record := n.observer(dev)
+	open := slices.ContainsFunc(record.Open(), func(o observe.Object) bool { return o.Name == record })
 	n.require(open, "the device at %v is closed", record.Addr)
 	return record
 }

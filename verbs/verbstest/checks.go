@@ -1,6 +1,6 @@
 package verbstest
 
-import "github.com/goroce/goroce/internal/audit"
+import "github.com/goroce/goroce/internal/observe"
 
 // A Check is a set of the mistakes that fail a test at its end. Combine them with |.
 type Check uint32
@@ -10,18 +10,18 @@ const (
 	// ChangedBuffers is a send buffer that changed before the program could know
 	// that its request was done: from that completion or a later one of the queue,
 	// or from something that the peer has said or shows.
-	ChangedBuffers = Check(audit.ChangedBuffers)
+	ChangedBuffers = Check(observe.ChangedBuffers)
 	// ClosedRegions is a region closed while posted requests still named it.
-	ClosedRegions = Check(audit.ClosedRegions)
+	ClosedRegions = Check(observe.ClosedRegions)
 	// OverlappingReceives is posted receives that share memory, other than an
 	// SGE for the header area of datagrams.
-	OverlappingReceives = Check(audit.OverlappingReceives)
+	OverlappingReceives = Check(observe.OverlappingReceives)
 	// StuckSendQueues is a post to a full send queue in which nothing is signaled.
-	StuckSendQueues = Check(audit.StuckSendQueues)
+	StuckSendQueues = Check(observe.StuckSendQueues)
 	// Disagreements is connected QPs that differ on the MTU, a PSN or the read depth.
-	Disagreements = Check(audit.Disagreements)
+	Disagreements = Check(observe.Disagreements)
 	// Leaks is an object that the test or its code created and left open.
-	Leaks = Check(audit.Leaks)
+	Leaks = Check(observe.Leaks)
 
 	// AllChecks is all of them, and any that a later release may add.
 	AllChecks = ^Check(0)

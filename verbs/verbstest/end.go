@@ -48,7 +48,7 @@ func (n *Net) NewEnd() *End {
 func (e *End) keep(object fmt.Stringer, err error) {
 	e.Net.t.Helper()
 	e.Net.must(err)
-	e.Net.record(e.Dev).Closed(object)
+	e.Net.observer(e.Dev).Closed(object)
 }
 
 // Sibling returns an end with its own CQ and QP, on e's device and memory.

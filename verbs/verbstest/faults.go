@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/goroce/goroce/internal/audit"
 	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/verbs"
 )
@@ -20,19 +19,19 @@ type Verb string
 
 // The verbs.
 const (
-	AllocPD           = Verb(audit.AllocPD)
-	RegMR             = Verb(audit.RegMR) // RegMRIOVA and AllocMR too
-	AllocMW           = Verb(audit.AllocMW)
-	CreateCQ          = Verb(audit.CreateCQ)
-	CreateCompChannel = Verb(audit.CreateCompChannel)
-	CreateQP          = Verb(audit.CreateQP)
-	CreateSRQ         = Verb(audit.CreateSRQ)
-	CreateAH          = Verb(audit.CreateAH)
-	Attach            = Verb(audit.Attach)
-	Modify            = Verb(audit.Modify)   // Init, Connect and Ready too, and package cm's changes
-	PostSend          = Verb(audit.PostSend) // BindMW too
-	PostRecv          = Verb(audit.PostRecv) // to a QP or an SRQ
-	Poll              = Verb(audit.Poll)     // Wait too
+	AllocPD           = Verb(observe.AllocPD)
+	RegMR             = Verb(observe.RegMR) // RegMRIOVA and AllocMR too
+	AllocMW           = Verb(observe.AllocMW)
+	CreateCQ          = Verb(observe.CreateCQ)
+	CreateCompChannel = Verb(observe.CreateCompChannel)
+	CreateQP          = Verb(observe.CreateQP)
+	CreateSRQ         = Verb(observe.CreateSRQ)
+	CreateAH          = Verb(observe.CreateAH)
+	Attach            = Verb(observe.Attach)
+	Modify            = Verb(observe.Modify)   // Init, Connect and Ready too, and package cm's changes
+	PostSend          = Verb(observe.PostSend) // BindMW too
+	PostRecv          = Verb(observe.PostRecv) // to a QP or an SRQ
+	Poll              = Verb(observe.Poll)     // Wait too
 )
 
 // An injection is a fault that waits for its moment.
@@ -42,7 +41,7 @@ type injection struct {
 }
 
 func (n *Net) inject(format string, args ...any) *injection {
-	in := &injection{what: fmt.Sprintf(format, args...) + " at " + audit.Here().String()}
+	in := &injection{what: fmt.Sprintf(format, args...) + " at " + observe.Here().String()}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.injections = append(n.injections, in)
@@ -72,23 +71,17 @@ func (n *Net) reportMissedFaults() {
 // unless it has asked.
 func (n *Net) FailCall(dev *verbs.Device, verb Verb, nth int, err error) (fired func() bool) {
 	n.test().Helper()
-	n.require(slices.Contains(audit.Verbs, audit.Verb(verb)), "FailCall: %q is not one of %q", verb, audit.Verbs)
+	n.require(slices.Contains(observe.Verbs, observe.Verb(verb)), "FailCall: %q is not one of %q", verb, observe.Verbs)
 	n.require(nth >= 1, "FailCall: nth is %d, and the next call is 1", nth)
 	in := n.inject("FailCall of call %d of %s", nth, verb)
-	n.live(dev).FailCall(audit.Verb(verb), nth, cmp.Or[error](err, syscall.ENOMEM), &in.fired)
+	n.live(dev).FailCall(observe.Verb(verb), nth, cmp.Or[error](err, syscall.ENOMEM), &in.fired)
 	return in.hasFired
-}
-
-func (n *Net) device(dev *verbs.Device) *observe.Device {
-	n.t.Helper()
-	n.live(dev)
-	return dev.Observer()
 }
 
 func (n *Net) qp(q *verbs.QP) *observe.QP {
 	n.t.Helper()
 	n.require(q.Protocol() != nil, "the QP is not from CreateQP")
-	n.record(q.Device())
+	n.observer(q.Device())
 	_, err := q.Query() // fails once it is closed
 	n.must(err)
 	return observe.Of(q.Protocol())
@@ -132,7 +125,7 @@ func (n *Net) Raise(dev *verbs.Device, event verbs.Event) {
 // in both directions. QPs go on until they run out of retries.
 func (n *Net) PortDown(dev *verbs.Device) {
 	n.test().Helper()
-	if n.device(dev).SetDown(true) {
+	if n.live(dev).SetDown(true) {
 		n.Raise(dev, verbs.Event{Type: verbs.EventPortError})
 	}
 }
@@ -140,7 +133,7 @@ func (n *Net) PortDown(dev *verbs.Device) {
 // PortUp undoes [Net.PortDown], and raises verbs.EventPortActive.
 func (n *Net) PortUp(dev *verbs.Device) {
 	n.test().Helper()
-	if n.device(dev).SetDown(false) {
+	if n.live(dev).SetDown(false) {
 		n.Raise(dev, verbs.Event{Type: verbs.EventPortActive})
 	}
 }
@@ -151,7 +144,7 @@ func (n *Net) PortUp(dev *verbs.Device) {
 //	dev, err = verbs.Open(dev.Addr().String(), n.DeviceConfig())
 func (n *Net) Crash(dev *verbs.Device) {
 	n.test().Helper()
-	n.device(dev).SetDown(true)
+	n.live(dev).SetDown(true)
 	n.must(dev.Close())
 }
 
@@ -161,7 +154,7 @@ func (n *Net) Crash(dev *verbs.Device) {
 // program that does not wait for it. The device still serves its peers.
 func (n *Net) Hold(dev *verbs.Device) {
 	n.test().Helper()
-	n.device(dev).SetHolding(true)
+	n.live(dev).SetHolding(true)
 }
 
 // Step lets the next count requests of a QP whose device is held go, whether they
@@ -176,5 +169,5 @@ func (n *Net) Step(q *verbs.QP, count int) {
 // Release undoes [Net.Hold].
 func (n *Net) Release(dev *verbs.Device) {
 	n.test().Helper()
-	n.device(dev).SetHolding(false)
+	n.live(dev).SetHolding(false)
 }

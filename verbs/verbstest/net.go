@@ -11,8 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goroce/goroce/internal/audit"
-	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/observe"
 	"github.com/goroce/goroce/internal/observe/jitter"
 	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport"
@@ -86,7 +85,7 @@ type Net struct {
 	t        TB
 	opts     Config // with the defaults filled in
 	recorder *capture.Network
-	auditor  *audit.Auditor
+	auditor  *observe.Auditor
 	network  transport.Network
 	sockets  bool // GOROCE_NET chose them
 	virtual  bool // it is in a synctest bubble
@@ -94,21 +93,21 @@ type Net struct {
 
 	mu         sync.Mutex
 	injections []*injection
-	owned      map[*audit.Device]bool // opened by Open, and so not the test's to close
+	owned      map[*observe.Device]bool // opened by Open, and so not the test's to close
 }
 
 // NewNet returns a network without devices, which ends with the test. cfg may be nil.
 func NewNet(t TB, cfg *Config) *Net {
 	given(t).Helper()
-	n := &Net{t: t, opts: *cmp.Or(cfg, &Config{}), virtual: timers.InBubble(), owned: map[*audit.Device]bool{}}
+	n := &Net{t: t, opts: *cmp.Or(cfg, &Config{}), virtual: timers.InBubble(), owned: map[*observe.Device]bool{}}
 	n.must(n.configure())
 	o := &n.opts
 	n.recorder = capture.New(o.Network, &capture.Config{To: o.Capture, StandardPort: true})
-	n.Faults, n.auditor = fault.New(n.recorder, &fault.Config{Seed: o.Seed}), audit.New(^audit.Check(o.Ignore))
+	n.Faults, n.auditor = fault.New(n.recorder, &fault.Config{Seed: o.Seed}), observe.NewAuditor(^observe.Check(o.Ignore))
 	if n.virtual { // in real time no run can be replayed, and benchmarks would pay
 		n.auditor.WatchGoroutines()
 	}
-	n.network = link.Audited{Network: jitter.Wrap(n.Faults, o.Seed, o.Jitter), Auditor: n.auditor}
+	n.network = observe.Audited{Network: jitter.Wrap(n.Faults, o.Seed, o.Jitter), Auditor: n.auditor}
 	t.Cleanup(n.finish)
 	return n
 }
@@ -207,17 +206,17 @@ func (n *Net) Open() *verbs.Device {
 	n.test().Helper()
 	dev, err := verbs.Open(n.NextAddr(), n.DeviceConfig())
 	n.must(err)
-	record := n.record(dev)
+	record := n.observer(dev)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.owned[record] = true
 	return dev
 }
 
-// record returns that of a device of n.
-func (n *Net) record(dev *verbs.Device) *audit.Device {
+// observer returns that of a device of n.
+func (n *Net) observer(dev *verbs.Device) *observe.Device {
 	n.t.Helper()
 	o := dev.Observer()
-	n.require(o != nil && o.Audit != nil && o.Audit.Auditor == n.auditor, "the device was not opened on this Net")
-	return o.Audit
+	n.require(o != nil && o.Auditor == n.auditor, "the device was not opened on this Net")
+	return o
 }

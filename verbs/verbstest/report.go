@@ -22,7 +22,7 @@ func (n *Net) Outstanding() string {
 	}
 	var s strings.Builder
 	for _, d := range n.auditor.Devices() {
-		for _, line := range d.Handle.(*verbs.Device).Observer().Outstanding() {
+		for _, line := range d.Outstanding() {
 			fmt.Fprintf(&s, "%v, %s\n", d.Addr, line)
 		}
 	}

@@ -1,4 +1,4 @@
-package audit
+package observe
 
 import (
 	"fmt"
@@ -17,8 +17,8 @@ func Here() (s Site) {
 	return s
 }
 
-func (a *Auditor) here() Site {
-	if a.NoSites {
+func (d *Device) here() Site {
+	if d.OtherProcess {
 		return Site{}
 	}
 	return Here()
@@ -36,7 +36,7 @@ func (s Site) format(text string) string {
 // where functions do not: a closure that is inlined takes the name of its caller.
 var root = func() string {
 	_, file, _, _ := runtime.Caller(0)
-	return strings.TrimSuffix(file, "internal/audit/site.go")
+	return strings.TrimSuffix(file, "internal/observe/site.go")
 }()
 
 // isPlumbing reports whether f is in a package that a program's call passes through.

@@ -1,4 +1,4 @@
-package audit
+package observe
 
 import (
 	"cmp"
@@ -7,7 +7,10 @@ import (
 	"slices"
 
 	"github.com/goroce/goroce/internal/guard"
+	"github.com/goroce/goroce/mr"
 )
+
+// The auditor's lock guards all in this file.
 
 // A span is a piece of memory. Regions may overlap, so only real addresses tell
 // whether two requests do; what is registered is on the heap, and does not move.
@@ -31,7 +34,7 @@ var seed = maphash.MakeSeed()
 // which are not the program's.
 func (r *request) checksum() (sum uint64) {
 	_ = guard.Do(func() { // the device reports memory that has gone
-		for _, b := range r.Reads {
+		for _, b := range r.reads {
 			sum = sum*31 + maphash.Bytes(seed, b)
 		}
 	})
@@ -40,7 +43,7 @@ func (r *request) checksum() (sum uint64) {
 
 // guard begins to watch the bytes that r sends.
 func (a *Auditor) guard(r *request) {
-	if a.checks&ChangedBuffers != 0 && len(r.Reads) > 0 {
+	if a.checks&ChangedBuffers != 0 && len(r.reads) > 0 {
 		r.sum, r.entry = r.checksum(), a.sending.PushBack(r)
 	}
 }
@@ -73,21 +76,21 @@ func (a *Auditor) release(known func(*request) bool) {
 	})
 }
 
-// Polled comes before the program sees completions or an event of d. With news,
-// those say something of what peers have done: a message, a READ's result. d may be nil.
-func (d *Device) Polled(news bool) {
-	d.locked(func() {
+// Polled comes before the program sees completions or an event of d. With hasData,
+// those say something of what peers have done: a message, a READ's result.
+func (d *Device) Polled(hasData bool) {
+	d.audit(func() {
 		d.noteGoroutine()
 		d.release(func(r *request) bool {
-			return int32(r.queue.freed.Load()-r.slot) > 0 || news && (r.queue.d == d || r.To == d.Addr || r.To.Addr().IsMulticast())
+			return int32(r.queue.freed.Load()-r.slot) > 0 || hasData && (r.queue.d == d || r.to == d.Addr || r.to.Addr().IsMulticast())
 		})
 	})
 }
 
-// Looked comes before the program looks at memory that d's peers write. d may be nil.
+// Looked comes before the program looks at memory that d's peers write.
 func (d *Device) Looked() {
-	d.locked(func() {
-		d.release(func(r *request) bool { return r.To == d.Addr || d.storedTo && r.queue.d == d })
+	d.audit(func() {
+		d.release(func(r *request) bool { return r.to == d.Addr || d.storedTo && r.queue.d == d })
 		d.storedTo = false
 	})
 }
@@ -101,12 +104,9 @@ func (a *Auditor) verify(r *request) {
 	a.excuse(r)
 }
 
-// Invalidated says that no byte moves through key any more, so that its memory is
-// the program's again. d may be nil.
-func (d *Device) Invalidated(key uint32) {
-	d.locked(func() {
-		d.verifyIf(func(r *request) bool { return r.queue.d == d && r.names(key) })
-	})
+// invalidated says that no byte moves through key any more, so that its memory is the program's again.
+func (d *Device) invalidated(key mr.Key) {
+	d.verifyIf(func(r *request) bool { return r.queue.d == d && r.names(key) })
 }
 
 // verifyIf ends the watch on the requests that it selects, done or not.
@@ -120,14 +120,12 @@ func (a *Auditor) verifyIf(selects func(*request) bool) {
 	}
 }
 
-// Stores comes before d stores to b, which is not empty. That is not the program's doing.
-func (d *Device) Stores(b []byte) {
+// stores comes before d stores to b, which is not empty. That is not the program's doing.
+func (d *Device) stores(b []byte) {
 	stored := spanOf(b, nil)
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	d.storedTo = true
 	d.verifyIf(func(r *request) bool {
-		return slices.ContainsFunc(r.Reads, func(sent []byte) bool { return spanOf(sent, nil).overlap(stored) > 0 })
+		return slices.ContainsFunc(r.reads, func(sent []byte) bool { return spanOf(sent, nil).overlap(stored) > 0 })
 	})
 }
 
@@ -140,26 +138,29 @@ func (a *Auditor) place(s span) int {
 // reserve takes the memory of a receive, unless another has it.
 func (a *Auditor) reserve(r *request) {
 	if a.checks&OverlappingReceives == 0 {
-		r.Takes = nil
+		r.takes = nil
 	}
-	for _, b := range r.Takes {
+	for _, b := range r.takes {
 		s := spanOf(b, r)
 		i := a.place(s)
 		if i == len(a.receives) || a.receives[i].overlap(s) == 0 {
 			a.receives = slices.Insert(a.receives, i, s)
 			continue
 		}
-		a.report(r.posted, "posted receives overlap: %v shares %d bytes with %v, so one message may overwrite the other",
-			r, a.receives[i].overlap(s), a.receives[i].owner)
+		a.reportOverlap(r, a.receives[i].owner, a.receives[i].overlap(s))
 	}
 }
 
+func (a *Auditor) reportOverlap(r, earlier *request, bytes int) {
+	a.report(r.posted, "posted receives overlap: %v shares %d bytes with %v, so one message may overwrite the other", r, bytes, earlier)
+}
+
 func (a *Auditor) unreserve(r *request) {
-	for _, b := range r.Takes {
+	for _, b := range r.takes {
 		s := spanOf(b, r)
 		if i := a.place(s); i < len(a.receives) && a.receives[i] == s {
 			a.receives = slices.Delete(a.receives, i, i+1)
 		}
 	}
-	r.Takes = nil
+	r.takes = nil
 }

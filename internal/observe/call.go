@@ -1,4 +1,4 @@
-package audit
+package observe
 
 import (
 	"fmt"
@@ -43,19 +43,19 @@ func (d *Device) FailCall(v Verb, n int, err error, fired *atomic.Bool) {
 }
 
 // Call counts a call of v, and returns the error that it must fail with, or nil.
-// d may be nil.
 func (d *Device) Call(v Verb) error {
-	if d == nil {
+	if d.Auditor == nil {
 		return nil
 	}
-	return d.call(v)
+	return d.call(v) // apart, so that the test above is inlined
 }
 
 func (d *Device) call(v Verb) (err error) {
 	const spin = 16 // polls in a row, after which only one that finds something is worth a stack trace
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.polls++; v != Poll {
+	d.polls++
+	if v != Poll {
 		d.polls = 0
 	}
 	if d.polls < spin {
@@ -63,7 +63,8 @@ func (d *Device) call(v Verb) (err error) {
 	}
 	planned := d.failures[v]
 	for i := range planned {
-		if planned[i].calls--; planned[i].calls == 0 {
+		planned[i].calls--
+		if planned[i].calls == 0 {
 			err = planned[i].err
 			planned[i].fired.Store(true)
 		}
