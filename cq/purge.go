@@ -13,7 +13,8 @@ func (r *Ring) Purge(source *Source) {
 	source.unpolled, source.purged = 0, source.purged+n
 	source.abandoned.Add(1)
 	endWait(source)
-	if r.n, r.purged = r.n-n, r.purged+n; r.purged > r.n {
+	r.n, r.purged = r.n-n, r.purged+n
+	if r.purged > r.n {
 		r.compact()
 	}
 	r.publish()

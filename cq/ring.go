@@ -84,7 +84,8 @@ func (r *Ring) Arm(solicitedOnly bool) error {
 }
 
 func (r *Ring) at(i int) *Completion {
-	if i += r.head; i >= len(r.ring) {
+	i += r.head
+	if i >= len(r.ring) {
 		i -= len(r.ring)
 	}
 	return &r.ring[i]
@@ -165,7 +166,8 @@ func (r *Ring) take(limit int, visit func(i int, c *Completion)) (int, error) {
 		c.Source.Freed.Add(c.Frees)
 		remove(c)
 	}
-	if r.n -= n; r.purged > r.n {
+	r.n -= n
+	if r.purged > r.n {
 		r.compact()
 	}
 	r.publish()
@@ -175,7 +177,8 @@ func (r *Ring) take(limit int, visit func(i int, c *Completion)) (int, error) {
 
 func (r *Ring) pop() *Completion {
 	c := &r.ring[r.head]
-	if r.head++; r.head == len(r.ring) {
+	r.head++
+	if r.head == len(r.ring) {
 		r.head = 0
 	}
 	return c
@@ -184,7 +187,8 @@ func (r *Ring) pop() *Completion {
 // remove accounts for an entry that leaves the ring.
 func remove(c *Completion) {
 	s := c.Source
-	if s.unpolled--; s.unpolled == 0 {
+	s.unpolled--
+	if s.unpolled == 0 {
 		endWait(s)
 	}
 	c.Source, c.Cause = nil, nil // for the garbage collector

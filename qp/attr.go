@@ -169,7 +169,8 @@ var attributes = []attribute{
 // field returns the attribute for a field of Attr. check may be nil.
 func field[T any](mask Mask, name string, of func(*Attr) *T, check check[T]) attribute {
 	return attribute{mask, name, func(d *Device, to, from *Attr) error {
-		if *of(to) = *of(from); check == nil {
+		*of(to) = *of(from)
+		if check == nil {
 			return nil
 		}
 		return check(d, name, *of(from))

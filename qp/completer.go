@@ -50,7 +50,8 @@ func (c *completer) onResponse(now link.Instant, p *link.Packet) {
 		packet++
 	}
 
-	switch q.window.heard = true; {
+	q.window.heard = true
+	switch {
 	case !c.ackUpTo(now, packet):
 		// A READ or atomic before this PSN lacks its answer: an implied NAK.
 		q.count(stats.DropResponseGap)
@@ -119,8 +120,10 @@ func (c *completer) retire(w *Send, end uint32) {
 	cost := r.cost(w, uint32(c.acked-w.first), end)
 	r.share.release(cost)
 	q.window.grow(cost)
-	if c.acked = w.first + uint64(end); end == w.packets {
-		for c.succeed(w); r.hadKeyOps && !r.drained() && q.sq.front().Op.Local(); {
+	c.acked = w.first + uint64(end)
+	if end == w.packets {
+		c.succeed(w)
+		for r.hadKeyOps && !r.drained() && q.sq.front().Op.Local() {
 			c.succeed(q.sq.front())
 		}
 	}
@@ -133,10 +136,11 @@ func (c *completer) retire(w *Send, end uint32) {
 // next doorbell unless the network has had to keep it.
 func (c *completer) retireSent() {
 	q := c.q
-	for ; q.sq.head != q.req.cur; c.succeed(q.sq.front()) {
+	for q.sq.head != q.req.cur {
 		if q.awaitsRoomFor(q.sq.front()) {
 			return
 		}
+		c.succeed(q.sq.front())
 	}
 	c.acked, q.req.badEntry = q.req.next, false
 }

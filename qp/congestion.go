@@ -33,7 +33,8 @@ type notifier struct {
 // onMarked takes note of a packet that a switch has marked. An ACK's mark says little
 // of the data of the QP that sent it.
 func (q *QP) onMarked(now link.Instant, p *link.Packet) {
-	if q.count(stats.MarkedPackets); q.typ == UD || p.Op == wire.Ack {
+	q.count(stats.MarkedPackets)
+	if q.typ == UD || p.Op == wire.Ack {
 		return
 	}
 	n := q.notifier
@@ -44,7 +45,8 @@ func (q *QP) onMarked(now link.Instant, p *link.Packet) {
 	if n.pending {
 		return
 	}
-	if n.pending = true; now >= n.nextAt {
+	n.pending = true
+	if now >= n.nextAt {
 		n.onTimer(now)
 	} else {
 		q.dev.timers.Advance(&n.timer, n.nextAt)
@@ -55,7 +57,8 @@ func (n *notifier) onTimer(link.Instant) { n.q.dev.notifying.Push(n) }
 
 func (n *notifier) sendCNP(now link.Instant, out *link.Batch) {
 	q := n.q
-	if n.pending = false; q.notifier != n || q.State() == Error {
+	n.pending = false
+	if q.notifier != n || q.State() == Error {
 		return
 	}
 	n.path, n.nextAt = link.Path{Flow: q.path.Flow, Marking: link.NewMarking(cnpClass, q.path.HopLimit)}, now.Add(cnpInterval)

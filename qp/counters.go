@@ -23,7 +23,8 @@ func (q *QP) count(c stats.Counter) {
 }
 
 func (q *QP) countRare(c stats.Counter) {
-	if q.dev.counters.Inc(c); q.counters.rare == nil {
+	q.dev.counters.Inc(c)
+	if q.counters.rare == nil {
 		q.counters.rare = map[stats.Counter]uint64{}
 	}
 	q.counters.rare[c]++

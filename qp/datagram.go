@@ -16,7 +16,8 @@ import (
 func (d *Device) address(p *link.Packet, to *Dest, from wire.QPN, ownQKey wire.QKey) {
 	const useOwn = 1 << 31
 	p.Path, p.DestQP, p.QKey, p.SrcQP = &to.Path, uint32(to.QPN), uint32(to.QKey), uint32(from)
-	if p.ReplyToPort = d.link.Addr.Port() != wire.Port; to.QKey&useOwn != 0 {
+	p.ReplyToPort = d.link.Addr.Port() != wire.Port
+	if to.QKey&useOwn != 0 {
 		p.QKey = uint32(ownQKey)
 	}
 }
@@ -103,7 +104,8 @@ func (d *Device) multicast(now link.Instant, p *link.Packet) {
 			q.count(drop)
 			continue
 		}
-		if q.onReceived(p); p.Path.TrafficClass.Congested() {
+		q.onReceived(p)
+		if p.Path.TrafficClass.Congested() {
 			q.onMarked(now, p)
 		}
 		q.resp.onDatagram(p)
@@ -120,7 +122,8 @@ func (q *QP) SetAttached(group netip.AddrPort, attached bool) {
 	if attached {
 		members = append(members, q)
 	}
-	if d.groups[group] = members; len(members) == 0 {
+	d.groups[group] = members
+	if len(members) == 0 {
 		delete(d.groups, group)
 	}
 }

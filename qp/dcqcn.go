@@ -40,7 +40,8 @@ func (d *dcqcn) limiting() bool { return d.current < d.line }
 
 // cut takes a congestion notification.
 func (d *dcqcn) cut(now link.Instant) {
-	if d.advance(now); !d.limiting() {
+	d.advance(now)
+	if !d.limiting() {
 		d.alpha = 1 // a flow that has recovered starts afresh
 	}
 	d.target, d.current = d.current, max(d.current*(1-d.alpha/2), d.line*lowestRate)
@@ -54,7 +55,8 @@ func (d *dcqcn) advance(now link.Instant) {
 		d.alpha *= 1 - dcqcnGain
 		d.timeStages++
 		before := d.current
-		if d.increase(); d.nextAt > d.periodEnd { // the rest of the wait passes at the new rate
+		d.increase()
+		if d.nextAt > d.periodEnd { // the rest of the wait passes at the new rate
 			d.nextAt = d.periodEnd.Add(time.Duration(float64(d.nextAt.Sub(d.periodEnd)) * before / d.current))
 		}
 	}
@@ -70,7 +72,8 @@ func (d *dcqcn) nextChange() link.Instant {
 
 func (d *dcqcn) onSent(bytes int) {
 	d.nextAt = d.nextAt.Add(d.transmission(bytes))
-	if d.bytes += bytes; d.bytes >= dcqcnStageBytes {
+	d.bytes += bytes
+	if d.bytes >= dcqcnStageBytes {
 		d.bytes, d.byteStages = 0, d.byteStages+1
 		d.increase()
 	}
@@ -84,7 +87,8 @@ func (d *dcqcn) increase() {
 		d.target += d.line * additiveStep
 	}
 	d.target = min(d.target, d.line)
-	if d.current = (d.current + d.target) / 2; d.line-d.current < d.line*lowestRate {
+	d.current = (d.current + d.target) / 2
+	if d.line-d.current < d.line*lowestRate {
 		d.current = d.line
 	}
 }

@@ -77,7 +77,8 @@ func NewDevice(l *transport.Link, cfg DeviceConfig) *Device {
 		qps: map[wire.QPN]*QP{}, peers: map[wire.Flow]*peer{}, groups: map[netip.AddrPort][]*QP{},
 	}
 	d.qpns.start(wire.QPN(d.rand.Uint32N(maxQPN)))
-	if d.qp1.init(d); l.Egress != nil {
+	d.qp1.init(d)
+	if l.Egress != nil {
 		d.egress = newEgress(l.Egress)
 	}
 	l.Start(engine{d})
@@ -137,7 +138,8 @@ func (a *qpnAllocator) start(after wire.QPN) { a.first = uint32(max(after+1, min
 
 func (a *qpnAllocator) next() wire.QPN {
 	n := (a.first + a.count) % qpnSpace
-	if a.count++; a.count == 2*qpnSpace {
+	a.count++
+	if a.count == 2*qpnSpace {
 		a.count = qpnSpace
 	}
 	return wire.QPN(minQPN + n)

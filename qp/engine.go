@@ -21,7 +21,8 @@ func (e engine) Receive(now link.Instant, packets []link.Packet) bool {
 	e.countTraffic(stats.ReceivedPackets, stats.ReceivedBytes, packets)
 	for i := range packets {
 		p := &packets[i]
-		if e.next = nil; i+1 < len(packets) {
+		e.next = nil
+		if i+1 < len(packets) {
 			e.next = &packets[i+1]
 		}
 		switch {
@@ -68,7 +69,8 @@ func (d *Device) busy() bool {
 func (d *Device) unicast(now link.Instant, p *link.Packet) {
 	q := d.recent
 	if q == nil || q.num != wire.QPN(p.DestQP) {
-		if q = d.qps[wire.QPN(p.DestQP)]; q == nil {
+		q = d.qps[wire.QPN(p.DestQP)]
+		if q == nil {
 			if p.DestQP == mad.QPN {
 				d.qp1.receive(now, p)
 			} else {
@@ -85,7 +87,8 @@ func (d *Device) unicast(now link.Instant, p *link.Packet) {
 			return
 		}
 	}
-	if q.onReceived(p); p.Path.TrafficClass.Congested() {
+	q.onReceived(p)
+	if p.Path.TrafficClass.Congested() {
 		q.onMarked(now, p)
 	}
 	switch {

@@ -45,11 +45,13 @@ func (r *responder) execute(p *link.Packet) *nak {
 		return n
 	}
 	length := r.done + uint32(len(p.Payload))
-	if r.written, r.expect = p.PSN, p.PSN.Add(1); !p.Op.Last() {
+	r.written, r.expect = p.PSN, p.PSN.Add(1)
+	if !p.Op.Last() {
 		r.kind, r.done = kind, length
 		return nil
 	}
-	if r.kind, r.done, r.msn = 0, 0, r.msn+1; !takesReceive {
+	r.kind, r.done, r.msn = 0, 0, r.msn+1
+	if !takesReceive {
 		return nil
 	}
 	if p.AckReq && q.typ == RC {

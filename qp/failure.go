@@ -26,7 +26,8 @@ func (q *QP) enter(state State, cause error) {
 	q.setState(state, cause)
 	q.stopSending()
 	q.resp.ackNow()
-	if q.updateLiveness(); state == Error {
+	q.updateLiveness()
+	if state == Error {
 		q.lastWQEDue = q.srq != nil
 		q.leaveConnection(failure)
 	}
@@ -36,7 +37,8 @@ func (q *QP) enter(state State, cause error) {
 // that this misses sees the state and rings the doorbell.
 func (q *QP) flush() {
 	cause := *q.failure.Load()
-	if q.comp.flush(cause); q.State() == Error {
+	q.comp.flush(cause)
+	if q.State() == Error {
 		q.resp.flushReceives(cause)
 		q.raiseLastWQE()
 	}
@@ -68,7 +70,8 @@ func (q *QP) failRequest(status cq.Status, cause error) {
 	}
 	c := cq.Completion{Status: status, Cause: fmt.Errorf("%v: %w", w.Op, cause)}
 	q.enter(state, fmt.Errorf("%v failed (%v): %w", w, status.Error(), cause))
-	if q.comp.complete(&c); q.resp.ownNAK != nil {
+	q.comp.complete(&c)
+	if q.resp.ownNAK != nil {
 		q.resp.report(q.resp.ownNAK)
 	}
 	q.flush()

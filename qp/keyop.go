@@ -18,7 +18,8 @@ func (r *requester) keyOpAtFront() bool {
 func (r *requester) runFrontKeyOps() {
 	for q := r.q; r.keyOpAtFront(); r.cur, r.fresh = q.sq.head, q.sq.head {
 		w := q.sq.front()
-		if r.runKeyOp(w); w.Fault != nil {
+		r.runKeyOp(w)
+		if w.Fault != nil {
 			q.failRequest(w.Fault.Status, w.Fault.Cause)
 			return
 		}
@@ -34,7 +35,8 @@ func (r *requester) passKeyOps() {
 			if w.Fence || r.q.State() != RTS {
 				return
 			}
-			if r.runKeyOp(w); w.Fault != nil {
+			r.runKeyOp(w)
+			if w.Fault != nil {
 				return
 			}
 			r.fresh = sq.after(r.fresh)
@@ -49,12 +51,14 @@ func (r *requester) runKeyOp(w *Send) {
 	}
 	var err error
 	q, key := r.q, w.RKey
-	if r.hadKeyOps = true; w.Op == cq.OpLocalInv {
+	r.hadKeyOps = true
+	if w.Op == cq.OpLocalInv {
 		err = q.keys.Table.Invalidate(key, q.keys.PD, w.Origin(q.num))
 	} else {
 		key, err = w.Region.Key(), q.keys.Table.Install(w.Region, q.keys.PD)
 	}
-	if q.leaveView(w); q.observer != nil {
+	q.leaveView(w)
+	if q.observer != nil {
 		q.observer.KeyChanged(w.Op, w.ID, key, err)
 	}
 	if err != nil {

@@ -41,7 +41,8 @@ func (q *QP) modify(silenceLimit time.Duration, steps ...step) error {
 	state, attr := q.State(), q.attr
 	for i := range steps {
 		s := &steps[i]
-		if s.Dest = link.Canonical(s.Dest); s.mask&AttrState == 0 {
+		s.Dest = link.Canonical(s.Dest)
+		if s.mask&AttrState == 0 {
 			s.State = state
 		}
 		if err := q.checkStep(state, s, &attr); err != nil {

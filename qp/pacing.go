@@ -29,7 +29,8 @@ type sender struct {
 }
 
 func (s sender) resume() {
-	if s.q.paused[s.role] = false; s.role == asRequester {
+	s.q.paused[s.role] = false
+	if s.role == asRequester {
 		s.q.req.schedule()
 	} else {
 		s.q.resp.schedule()
@@ -47,14 +48,16 @@ func (q *QP) allowance(now link.Instant, as role, path *link.Path, most int) int
 		size = int(q.mtu())
 	}
 	if p := q.pacer; p != nil {
-		if most = min(most, p.allowance(now, size)); most == 0 {
+		most = min(most, p.allowance(now, size))
+		if most == 0 {
 			q.paused[as], p.waiting = true, append(p.waiting, as)
 			q.dev.timers.Advance(&p.timer, p.nextChange())
 			return 0
 		}
 	}
 	if d, priority := q.dev, path.TrafficClass.Priority(); d.link.Egress != nil {
-		if most = min(most, (d.egress.room(priority)+size-1)/size); most == 0 {
+		most = min(most, (d.egress.room(priority)+size-1)/size)
+		if most == 0 {
 			q.paused[as] = true
 			d.egress.await(priority, sender{q, as})
 		}
@@ -96,7 +99,8 @@ func newPacer(q *QP) *pacer {
 
 func (p *pacer) allowance(now link.Instant, size int) (packets int) {
 	p.advance(now)
-	switch p.nextAt = max(p.nextAt, now.Add(-p.slack)); {
+	p.nextAt = max(p.nextAt, now.Add(-p.slack))
+	switch {
 	case !p.limiting():
 		return link.BatchSize
 	case now < p.nextAt:
@@ -107,7 +111,8 @@ func (p *pacer) allowance(now link.Instant, size int) (packets int) {
 
 // onTimer lets one role go. The other keeps its place until that has moved nextAt.
 func (p *pacer) onTimer(now link.Instant) {
-	if p.advance(now); now >= p.nextAt {
+	p.advance(now)
+	if now >= p.nextAt {
 		p.resumeOne()
 	}
 	if len(p.waiting) > 0 {

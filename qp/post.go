@@ -37,7 +37,8 @@ func (q *QP) AddSend(w *Send) error {
 	if w.Op.Answered() && w.Fault == nil && q.attr.MaxReadAtomic == 0 && q.State() != Error {
 		return errs.Invalid.Errorf("QP %v may have no %v outstanding: its MaxReadAtomic is 0", q.num, w.Op)
 	}
-	if q.sq.add(); q.observer != nil {
+	q.sq.add()
+	if q.observer != nil {
 		q.observer.Posted(Request{Send: w})
 	}
 	return nil
@@ -49,7 +50,8 @@ func (q *QP) EndSend(err error) {
 	if err != nil && q.observer != nil {
 		q.observer.PostFailed(cq.SendQueue, n, err)
 	}
-	if q.sq.mu.Unlock(); n > 0 {
+	q.sq.mu.Unlock()
+	if n > 0 {
 		q.ring()
 	}
 }
@@ -103,7 +105,8 @@ func (r *RecvQueue) Next(withSGEs bool) *Recv {
 
 // Add adds the entry that has been filled.
 func (r *RecvQueue) Add(w *Recv) {
-	if r.add(); r.observer != nil {
+	r.add()
+	if r.observer != nil {
 		r.observer.Posted(Request{Recv: w})
 	}
 }
@@ -114,7 +117,8 @@ func (r *RecvQueue) End(err error) {
 	if err != nil && r.observer != nil {
 		r.observer.PostFailed(cq.RecvQueue, n, err)
 	}
-	if r.mu.Unlock(); n > 0 && r.qp != nil && r.qp.State() == Error {
+	r.mu.Unlock()
+	if n > 0 && r.qp != nil && r.qp.State() == Error {
 		r.qp.ring()
 	}
 }
@@ -131,7 +135,8 @@ func (r *RecvQueue) Freed() *atomic.Uint32 { return &r.freed }
 
 // Waiting returns the oldest receive, or nil, and the number of them. It needs the gate.
 func (r *RecvQueue) Waiting() (oldest *Recv, n int) {
-	if n = r.length(); n > 0 {
+	n = r.length()
+	if n > 0 {
 		oldest = r.front()
 	}
 	return oldest, n

@@ -88,7 +88,8 @@ func (d *Device) NewQP(cfg Config) *QP {
 	q.doorbell.OnRing, q.timer.Owner, q.rq.qp = q.onDoorbell, q.onTimer, q
 	q.sq.entries, q.sq.sink = newSendEntries(&cfg), cfg.SendCQ
 	q.rq.entries, q.rq.maxSGE, q.rq.sink = make([]Recv, cfg.RecvWR), cfg.RecvSGE, cfg.RecvCQ
-	if q.resetRoles(); q.srq != nil {
+	q.resetRoles()
+	if q.srq != nil {
 		q.resp.taken.SGL = make(mr.List, 0, q.srq.cfg.MaxSGE)
 	}
 
@@ -202,7 +203,8 @@ func (q *QP) reset() {
 	if cause == nil {
 		cause = errs.State.Errorf("QP %v was moved to RESET", q.num)
 	}
-	if q.leaveConnection(cause); q.peer != nil {
+	q.leaveConnection(cause)
+	if q.peer != nil {
 		// A peer that is still on the old connection would take the same
 		// PSNs for duplicates, and acknowledge them without executing them.
 		q.drawPSN()

@@ -55,7 +55,8 @@ func (w *workQueue[E]) at(p position) *E {
 }
 
 func (w *workQueue[E]) after(p position) position {
-	if p++; p == position(2*len(w.entries)) {
+	p++
+	if p == position(2*len(w.entries)) {
 		return 0
 	}
 	return p
@@ -89,7 +90,8 @@ func (w *workQueue[E]) add() { w.taken, w.end, w.filled = w.taken+1, w.after(w.e
 
 // publish hands the engine the entries that have been added, and returns their number.
 func (w *workQueue[E]) publish() (n int) {
-	if n, w.filled = w.filled, 0; n > 0 {
+	n, w.filled = w.filled, 0
+	if n > 0 {
 		w.posted.Store(uint32(w.end))
 	}
 	return n

@@ -52,10 +52,12 @@ func (r *responder) deliver(p *link.Packet, c *cq.Completion) error {
 func (r *responder) completeReceive(c *cq.Completion) error {
 	q, w := r.q, r.takeReceive()
 	c.ID, c.Source, c.Frees = w.ID, &q.rq.source, 1
-	if w.SGL.Forget(); q.observer != nil {
+	w.SGL.Forget()
+	if q.observer != nil {
 		q.observeFinished(cq.RecvQueue, c)
 	}
-	if r.hasTaken = false; q.srq == nil {
+	r.hasTaken = false
+	if q.srq == nil {
 		q.rq.head = q.rq.after(q.rq.head)
 	}
 	err := q.push(q.rq.sink, c)
@@ -79,7 +81,8 @@ func (r *responder) discardReceives(cause error) {
 	if q.srq != nil {
 		r.flushReceives(cause)
 	}
-	if q.publishWithheld(); q.srq != nil {
+	q.publishWithheld()
+	if q.srq != nil {
 		q.rq.sink.Abandon(&q.rq.source)
 	} else {
 		q.rq.reset()

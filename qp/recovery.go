@@ -116,7 +116,8 @@ func (c *completer) onProgress(now link.Instant) {
 	c.refillRetries()
 	c.wentBack, c.oneAtATime, c.rnrWait, c.notReady, q.req.badEntry = false, false, false, false, false
 	c.rnrs, c.sendErrors = 0, q.peer.sendErrors.mark
-	if c.stopTimers(); q.req.next != c.acked {
+	c.stopTimers()
+	if q.req.next != c.acked {
 		c.startTimers(now)
 	}
 }

@@ -54,7 +54,8 @@ type replies struct {
 
 // at returns the i-th oldest record.
 func (s *replies) at(i int) *reply {
-	if i += s.oldest; i >= len(s.ring) {
+	i += s.oldest
+	if i >= len(s.ring) {
 		i -= len(s.ring)
 	}
 	return &s.ring[i]
@@ -201,7 +202,8 @@ func (r *responder) sendReplies(now link.Instant, out *link.Batch) {
 		return
 	}
 	if q.limited && s.unsent > 0 {
-		if mostPackets = q.allowance(now, asResponder, q.path, mostPackets); mostPackets == 0 {
+		mostPackets = q.allowance(now, asResponder, q.path, mostPackets)
+		if mostPackets == 0 {
 			return
 		}
 	}
@@ -231,7 +233,8 @@ func (r *responder) sendReplies(now link.Instant, out *link.Batch) {
 			p.Syndrome, p.MSN, reply.next = wire.NAKAccess, reply.msn, reply.packets
 		}
 		if !reply.unsent() {
-			if s.unsent--; !reply.answered {
+			s.unsent--
+			if !reply.answered {
 				reply.answered = true
 				s.owed--
 				r.onReported(reply.msn)
@@ -260,11 +263,13 @@ func (r *responder) answer(out *link.Batch, reply *reply, most int) (err error) 
 	}
 	for {
 		p := q.packet(out, readResponses.pick(reply.next == reply.from, reply.next+1 == reply.packets), reply.psn.Add(int(reply.next)))
-		if p.Payload = data[:min(mtu, len(data))]; p.Op != wire.ReadResponseMiddle {
+		p.Payload = data[:min(mtu, len(data))]
+		if p.Op != wire.ReadResponseMiddle {
 			p.Syndrome, p.MSN = wire.PlainACK, reply.msn
 		}
 		data = data[len(p.Payload):]
-		if reply.next++; !reply.unsent() || len(data) < min(mtu, int(reply.length-reply.next*q.mtu())) {
+		reply.next++
+		if !reply.unsent() || len(data) < min(mtu, int(reply.length-reply.next*q.mtu())) {
 			return nil
 		}
 	}

@@ -17,7 +17,8 @@ func (r *requester) request(out *link.Batch, w *Send, i, end uint32) bool {
 	}
 	payload, fault := r.payload(out, w, offset, int(n))
 	if fault != nil {
-		if r.badEntry = r.next != q.comp.acked; !r.badEntry {
+		r.badEntry = r.next != q.comp.acked
+		if !r.badEntry {
 			q.failRequest(fault.Status, fault.Cause)
 		}
 		return false
@@ -27,7 +28,8 @@ func (r *requester) request(out *link.Batch, w *Send, i, end uint32) bool {
 		return true
 	}
 	p := q.packet(out, requestOpcodes[w.Op].pick(first, last), r.psn(r.next))
-	if p.Payload = payload; first && !w.Op.Sends() {
+	p.Payload = payload
+	if first && !w.Op.Sends() {
 		p.Addr, p.RKey, p.Length = w.RemoteAddr, uint32(w.RKey), w.Length
 	}
 	if !last {

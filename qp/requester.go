@@ -110,7 +110,8 @@ func (r *requester) schedule() {
 
 func (r *requester) scheduleWork() {
 	q := r.q
-	switch r.passKeyOps(); {
+	r.passKeyOps()
+	switch {
 	case !r.sendable():
 		if r.keyOpAtFront() {
 			q.schedule()
@@ -186,13 +187,15 @@ func (r *requester) send(now link.Instant, out *link.Batch, in *windowQueue, bud
 			break
 		}
 		spent, previous = spent+cost, w
-		if r.advance(w, end-i); r.cur == r.tail || out.Full() || !r.sendable() {
+		r.advance(w, end-i)
+		if r.cur == r.tail || out.Full() || !r.sendable() {
 			break
 		}
 		if end+1 < w.packets && !w.Op.Answered() && r.next == r.high {
 			each := link.Cost(1, int(q.mtu()))
 			n := r.middles(out, w, end, min((budget-spent)/each, link.BatchSize-len(out.Packets)))
-			if r.next, r.high, spent = r.next+uint64(n), r.high+uint64(n), spent+n*each; out.Full() {
+			r.next, r.high, spent = r.next+uint64(n), r.high+uint64(n), spent+n*each
+			if out.Full() {
 				break
 			}
 		}
@@ -246,11 +249,13 @@ func (r *requester) advance(w *Send, n uint32) {
 		q.comp.resent = r.next + uint64(n)
 	}
 	r.next += uint64(n)
-	if r.high = max(r.high, r.next); w.Op.Answered() {
+	r.high = max(r.high, r.next)
+	if w.Op.Answered() {
 		r.fetches++
 	}
 	if r.cur == r.fresh {
-		if r.fresh = q.sq.after(r.fresh); q.keys.Resolve(w.SGL, w.LocalAccess()) {
+		r.fresh = q.sq.after(r.fresh)
+		if q.keys.Resolve(w.SGL, w.LocalAccess()) {
 			r.resolved = true
 		}
 	}
@@ -258,7 +263,8 @@ func (r *requester) advance(w *Send, n uint32) {
 		if q.observer != nil {
 			q.observer.Sent(q.sq.between(q.sq.head, r.cur))
 		}
-		if r.cur = q.sq.after(r.cur); r.cur != r.tail {
+		r.cur = q.sq.after(r.cur)
+		if r.cur != r.tail {
 			r.passKeyOps()
 		}
 	}

@@ -77,7 +77,8 @@ func (r *responder) onRequest(now link.Instant, p *link.Packet) {
 		return
 	}
 	if !r.established {
-		if r.established = true; q.State() == RTR {
+		r.established = true
+		if q.State() == RTR {
 			q.raise(CommEstablished, nil)
 		}
 	}
@@ -122,7 +123,8 @@ func (r *responder) onOutOfOrder(p *link.Packet, ahead int) {
 		}
 		return
 	}
-	if r.q.count(stats.DuplicateRequests); p.Op.Kind()&answered != 0 {
+	r.q.count(stats.DuplicateRequests)
+	if p.Op.Kind()&answered != 0 {
 		r.replay(p)
 	} else if !r.ack.due { // whatever is due says at least as much
 		r.acknowledge()
@@ -177,7 +179,8 @@ func (r *responder) onUnreliable(p *link.Packet) {
 	if n == nil {
 		return
 	}
-	switch r.kind, r.done = 0, 0; {
+	r.kind, r.done = 0, 0
+	switch {
 	case n == notReady:
 		q.count(stats.DropNoReceive)
 	case n.status == cq.LocalLength, n.syndrome == wire.NAKOperational, n.forced:

@@ -81,7 +81,8 @@ func (s *windowShare) charge(in *windowQueue, cost int) {
 
 // release takes cost, at most all of it, off the share.
 func (s *windowShare) release(cost int) {
-	if cost = min(cost, s.cost); cost > 0 {
+	cost = min(cost, s.cost)
+	if cost > 0 {
 		s.cost -= cost
 		s.in.inFlight -= cost
 		s.in.window.schedule()
@@ -92,7 +93,8 @@ func (s *windowShare) releaseAll() { s.release(s.cost) }
 
 // enqueue gives an RC QP with something to send its place.
 func (w *window) enqueue(q *QP) {
-	if q.inWindow = &w.regular; q.comp.oneAtATime {
+	q.inWindow = &w.regular
+	if q.comp.oneAtATime {
 		q.inWindow = &w.retrying
 	}
 	q.inWindow.waiting.Push(q)
@@ -126,7 +128,8 @@ func (w *window) serveQueue(now link.Instant, out *link.Batch, in *windowQueue, 
 	if ready && in.inFlight > 0 && room < max(firstWindow, w.quantum()) && room < q.req.worthSending() {
 		return false
 	}
-	if in.waiting.Pop(); q.inWindow == in {
+	in.waiting.Pop()
+	if q.inWindow == in {
 		q.inWindow = nil
 	}
 	budget := min(w.quantum(), room)
@@ -164,14 +167,16 @@ func (w *window) shrink(now link.Instant, floor int) {
 
 // measure takes a round-trip sample, with the gains of TCP's estimator.
 func (w *window) measure(sample time.Duration) {
-	if sample = max(sample, 1); w.rtt == 0 || sample < w.minRTT {
+	sample = max(sample, 1)
+	if w.rtt == 0 || sample < w.minRTT {
 		w.minRTT = sample
 	}
 	if w.minRTT > 1 { // else the network takes no time
 		product := float64(w.peak) * float64(w.minRTT) / float64(sample)
 		w.pathSize = int(min(2*product, float64(w.peer.dev.link.LongWindow)))
 	}
-	if w.peak = w.regular.inFlight; w.shrunk == 0 { // until the first loss, it may double in a round trip
+	w.peak = w.regular.inFlight
+	if w.shrunk == 0 { // until the first loss, it may double in a round trip
 		w.size = max(w.size, w.pathSize)
 	}
 	if w.rtt == 0 {

@@ -58,7 +58,8 @@ func moreAddrs(first netip.Addr, given []netip.Addr) (more []netip.Addr, err err
 		return nil, errs.Limit.Errorf("MoreAddrs has %d addresses, more than %d", len(given), most)
 	}
 	for _, ip := range given {
-		if ip = ip.Unmap(); !ip.IsValid() || ip.WithZone("").IsUnspecified() || ip.IsMulticast() {
+		ip = ip.Unmap()
+		if !ip.IsValid() || ip.WithZone("").IsUnspecified() || ip.IsMulticast() {
 			return nil, errs.Invalid.Errorf("MoreAddrs has %v, which is not the address of one host", ip)
 		}
 		if ip != first && !slices.Contains(more, ip) {

@@ -44,7 +44,8 @@ func BenchmarkPostAndPoll(b *testing.B) {
 				e, peer := rig.NewPair(b, net.Net, rig.Options{Size: c.size})
 				wrs, wcs := make([]verbs.SendWR, c.chain), make([]verbs.WC, 1)
 				for i := range wrs {
-					if wrs[i] = e.WR(1, c.op, c.size, peer); i < c.chain-1 {
+					wrs[i] = e.WR(1, c.op, c.size, peer)
+					if i < c.chain-1 {
 						wrs[i].Flags = 0
 					}
 				}

@@ -113,7 +113,8 @@ func (d *Device) Raise(e Event) error {
 		}
 		var about []*object
 		if o := e.object(); o != nil {
-			if about = append(about, o); !slices.Contains([]*kind{&d.objects.qps, &d.objects.cqs, &d.objects.srqs}, o.kind) {
+			about = append(about, o)
+			if !slices.Contains([]*kind{&d.objects.qps, &d.objects.cqs, &d.objects.srqs}, o.kind) {
 				return errs.Invalid.Errorf("the event's QP, CQ or SRQ belongs to another device than %v", d.Addr())
 			}
 		}

@@ -100,7 +100,8 @@ func (q *QP) writeKeyOp(wr *SendWR, w *qp.Send, bind mr.Kind) (err error) {
 	}
 	// If deferred, the table decides when the turn comes: others may have
 	// changed the key by then.
-	if w.InView = err == nil; !w.InView && !q.defers() {
+	w.InView = err == nil
+	if !w.InView && !q.defers() {
 		return fmt.Errorf("%v: %w", w.Op, err)
 	}
 	return nil

@@ -24,7 +24,8 @@ func chains(a, b *rig.End, m *verbs.MR, n int) {
 		b.Recv(uint64(i), b.MR.SGE(8*i, 8))
 		must(m.Map([][]byte{a.Buf[8*i:][:8]}, iova, 4096))
 		wrs := []verbs.SendWR{register(0, m, key), {Op: verbs.OpSend, SGL: []verbs.SGE{{Addr: iova, Length: 8, LKey: key}}}, invalidate(1, key)}
-		if wrs[0].Flags = 0; i < n-1 {
+		wrs[0].Flags = 0
+		if i < n-1 {
 			wrs[2].Flags = 0
 		}
 		a.Post(wrs...)

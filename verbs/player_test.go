@@ -88,7 +88,8 @@ func (p *modelPlayer) take(wc verbs.WC) error {
 		return fmt.Errorf("a completion too many: %+v", wc)
 	}
 	expected := want[*next]
-	if *next++; wc.Queue == verbs.RecvQueue && p.shared != nil {
+	*next++
+	if wc.Queue == verbs.RecvQueue && p.shared != nil {
 		expected.ID = wc.ID // any receive will do
 	}
 	switch {

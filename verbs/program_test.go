@@ -147,7 +147,8 @@ func newModelKey(e *rig.End, over *modelMemory, window bool) *modelKey {
 // change returns the request that invalidates k, or else the one that makes its
 // next key valid for the given bytes at a new address.
 func (k *modelKey) change(rnd *rand.Rand, offset, length int) programStep {
-	if k.valid = !k.valid; !k.valid {
+	k.valid = !k.valid
+	if !k.valid {
 		return programStep{SendWR: verbs.SendWR{Op: verbs.OpLocalInv, InvalidateKey: k.key}}
 	}
 	k.modelView = modelView{key: k.key.Next(), addr: 8 * rnd.Uint64N(1<<40), offset: offset, length: length}
@@ -156,7 +157,8 @@ func (k *modelKey) change(rnd *rand.Rand, offset, length int) programStep {
 			MW: k.mw, Key: k.key, MR: k.over.mr, Addr: k.over.whole().address(offset), Length: uint64(length),
 			Access: rig.AllAccess &^ verbs.AccessLocalWrite,
 		}
-		if k.addr = b.Addr; rnd.IntN(2) == 0 {
+		k.addr = b.Addr
+		if rnd.IntN(2) == 0 {
 			k.addr, b.Access = 0, b.Access|verbs.AccessZeroBased
 		}
 		return programStep{SendWR: verbs.SendWR{Op: verbs.OpBindMW, Bind: b}}
@@ -211,7 +213,8 @@ func (p *program) write(managed []*modelKey) {
 		} else {
 			step.SendWR = p.request(op)
 		}
-		if step.ID = p.nextID; p.rnd.IntN(2) == 0 || i%4 == 0 || i == roundRequests-1 {
+		step.ID = p.nextID
+		if p.rnd.IntN(2) == 0 || i%4 == 0 || i == roundRequests-1 {
 			step.Flags |= verbs.SendSignaled
 			wc := verbs.WC{ID: step.ID, Queue: verbs.SendQueue, Op: step.Op, QPN: p.from.QP.QPN()}
 			if step.Op == verbs.OpRead || step.Op == verbs.OpFetchAdd || step.Op == verbs.OpCompareSwap {

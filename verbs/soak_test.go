@@ -128,7 +128,8 @@ func (s *soak) connect(hosts ...*soakHost) {
 	var ends [2]*rig.End
 	for i, h := range hosts {
 		e := *h.End
-		if e.Config.MTU, e.Config.ReadDepth = mtu, 1+s.rnd.IntN(8); s.rnd.IntN(2) == 0 {
+		e.Config.MTU, e.Config.ReadDepth = mtu, 1+s.rnd.IntN(8)
+		if s.rnd.IntN(2) == 0 {
 			e.Config.SRQ = h.srq.SRQ
 		}
 		e.QP, ends[i] = e.NewQP(), &e
@@ -148,7 +149,8 @@ func (s *soak) connect(hosts ...*soakHost) {
 	}
 	players := newPlayers(s.rnd, ends[0], ends[1])
 	for i, p := range players {
-		if hosts[i].players[p.QP.QPN()] = p; p.Config.SRQ != nil {
+		hosts[i].players[p.QP.QPN()] = p
+		if p.Config.SRQ != nil {
 			p.shared = hosts[i].srq
 		}
 	}
@@ -191,7 +193,8 @@ func (s *soak) run() {
 }
 
 func (s *soak) pause(d time.Duration) {
-	if time.Sleep(d); s.virtual {
+	time.Sleep(d)
+	if s.virtual {
 		synctest.Wait()
 	}
 }
@@ -270,7 +273,8 @@ func (s *soak) nextRound(p *modelPlayer) error {
 		met.Store(0)
 	}
 	for _, c := range s.partitions {
-		if c.rest--; c.rest < 0 && c.current == nil {
+		c.rest--
+		if c.rest < 0 && c.current == nil {
 			s.cut(c, p)
 		}
 	}

@@ -44,7 +44,8 @@ func TestSRQServesEveryType(t *testing.T) {
 				for id := range uint64(2) {
 					i := (int(id) + round) % 2
 					run(from[i], datagram(from[i], 0, 3000, to[i].QP.Endpoint().Dest()))
-					if to[i].Await("rdma_recvs", uint64(2*round)+id+1); id == 0 {
+					to[i].Await("rdma_recvs", uint64(2*round)+id+1)
+					if id == 0 {
 						requirePostError(t, srq.PostRecv(slot(m, 2)), 0, verbs.ErrQueueFull)
 					}
 					assert.Equal(t, to[i].QP.QPN(), to[i].Done(id).QPN)
@@ -103,7 +104,8 @@ func TestQPHoldsItsReceiveInMidMessage(t *testing.T) {
 			to[1].Done(1)
 
 			to[0].Move(end)
-			switch stall.Remove(); end {
+			stall.Remove()
+			switch end {
 			case verbs.StateRTS:
 				assert.EqualValues(t, 9000, to[0].Done(0).ByteLen)
 			case verbs.StateError:

@@ -345,7 +345,8 @@ func TestUnreliableSendQueueStates(t *testing.T) {
 			a, b := rig.NewEnd(t, net, o), rig.NewEnd(t, net, o)
 			ch := must(b.Dev.CreateCompChannel())
 			b.CQ = must(b.Dev.CreateCQ(8, &verbs.CQConfig{Channel: ch}))
-			if b.QP = b.NewQP(); typ == verbs.UC {
+			b.QP = b.NewQP()
+			if typ == verbs.UC {
 				rig.Connect(t, a.QP, b.QP)
 			} else {
 				require.NoError(t, errors.Join(a.QP.Ready(), b.QP.Ready()))

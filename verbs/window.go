@@ -138,7 +138,8 @@ func (q *QP) bound(window *MW, parent *MR, b *Bind, by mr.Origin) (*mr.Region, e
 	view := q.protocol.View()
 	var parentKey mr.Key
 	if parent != nil {
-		if parentKey = parent.LKey(); parent.handle != nil {
+		parentKey = parent.LKey()
+		if parent.handle != nil {
 			parentKey = view.Key(parentKey)
 		}
 	}

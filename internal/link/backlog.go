@@ -57,7 +57,8 @@ func (b *Backlog) Send(now Instant, packets []Packet) {
 		if free > 0 {
 			done, err = b.Sender.Send(now, packets[:free], false)
 		}
-		if packets = packets[done:]; free == 0 || err != nil {
+		packets = packets[done:]
+		if free == 0 || err != nil {
 			b.keep(now, packets[:1], err)
 			packets = packets[1:]
 		}
@@ -90,7 +91,8 @@ func (b *Backlog) keep(now Instant, one []Packet, err error) {
 		return
 	}
 	b.packets++
-	if q.packets = append(q.packets, p); len(q.packets) == 1 {
+	q.packets = append(q.packets, p)
+	if len(q.packets) == 1 {
 		q.movedAt, q.retryAt, b.deadline = now, now, now
 		b.wait(now, q, Blocked, err)
 	}
@@ -99,7 +101,8 @@ func (b *Backlog) keep(now Instant, one []Packet, err error) {
 func dropped(err error) bool { return errors.Is(err, syscall.ENOBUFS) }
 
 func (b *Backlog) wait(now Instant, q *backlogQueue, kind NoticeKind, err error) {
-	if b.Link.Counters.Inc(stats.SendWaits); dropped(err) {
+	b.Link.Counters.Inc(stats.SendWaits)
+	if dropped(err) {
 		b.Link.Counters.Inc(stats.QueueDrops)
 	}
 	q.err = err
@@ -154,13 +157,15 @@ func (b *Backlog) retryAll(now Instant) {
 // retry reports whether q is still needed.
 func (b *Backlog) retry(now Instant, q *backlogQueue) bool {
 	n, err := b.Sender.Send(now, q.packets, true)
-	if q.packets, b.packets = q.packets[n:], b.packets-n; n > 0 || dropped(err) != dropped(q.err) {
+	q.packets, b.packets = q.packets[n:], b.packets-n
+	if n > 0 || dropped(err) != dropped(q.err) {
 		q.movedAt = now
 	}
 	if err != nil {
 		b.wait(now, q, SendFailed, err)
 		stalled := now.Sub(q.movedAt)
-		if q.retryAt = now.Add(min(max(stalled/8, shortestRetry), longestRetry)); !dropped(err) || stalled < longestDropping {
+		q.retryAt = now.Add(min(max(stalled/8, shortestRetry), longestRetry))
+		if !dropped(err) || stalled < longestDropping {
 			return true
 		}
 		b.Fail(q.packets, err)

@@ -31,7 +31,8 @@ func (c *cork) holds(now Instant) bool {
 		c.endBurst()
 	}
 	c.lastPost = now
-	if c.burst++; c.held == 0 {
+	c.burst++
+	if c.held == 0 {
 		c.since = now
 	}
 	if c.burst == 1 || max(c.burst, c.lastBurst) < longBurst || c.held+1 == mostCorked || now.Sub(c.since) > longestCork {

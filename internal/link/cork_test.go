@@ -10,7 +10,8 @@ import (
 // sends returns which of n posts, gap apart, are sent at once; then the program polls.
 func sends(c *cork, now *Instant, n int, gap time.Duration) (sent []int) {
 	for i := range n {
-		if *now = now.Add(gap); !c.holds(*now) {
+		*now = now.Add(gap)
+		if !c.holds(*now) {
 			sent, c.held = append(sent, i), 0
 		}
 	}

@@ -65,8 +65,10 @@ func (b *Box[T, K]) push(n notice[T, K]) {
 
 // pop removes the oldest notice, and reports whether it is neither replaced nor obsolete.
 func (b *Box[T, K]) pop() (n notice[T, K], wanted bool) {
-	if n = b.notices.Pop(); n.key != *new(K) {
-		if b.keys[n.key]--; b.keys[n.key] > 0 {
+	n = b.notices.Pop()
+	if n.key != *new(K) {
+		b.keys[n.key]--
+		if b.keys[n.key] > 0 {
 			return n, false
 		}
 		delete(b.keys, n.key)

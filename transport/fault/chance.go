@@ -47,7 +47,8 @@ func (d *dice) roll(flow wire.Flow, p *wire.Packet) uint64 {
 }
 
 func (d *dice) find(id streamID, psn wire.PSN) *stream {
-	if d.last = d.streams[id]; d.last != nil {
+	d.last = d.streams[id]
+	if d.last != nil {
 		return d.last
 	}
 	if d.streams == nil || len(d.streams) == generation {

@@ -212,7 +212,8 @@ func TestPartitions(t *testing.T) {
 				for j, to := range ends {
 					before := to.Dev.Counters()["rcvd_pkts"]
 					from.Post(from.WR(1, verbs.OpSend, 0, to))
-					if from.Done(1); to.Dev.Counters()["rcvd_pkts"] == before && i != j {
+					from.Done(1)
+					if to.Dev.Counters()["rcvd_pkts"] == before && i != j {
 						cut += string([]byte{"abc"[i], "abc"[j], ' '})
 					}
 				}

@@ -26,7 +26,8 @@ func (f *filter) Fill(now link.Instant, out *link.Batch) bool {
 		return more
 	}
 	f.backlog.Engine = f.Engine
-	if f.outbound.release(now); now >= f.backlog.Deadline() {
+	f.outbound.release(now)
+	if now >= f.backlog.Deadline() {
 		f.backlog.Retry(now)
 		more = true
 	}
@@ -56,7 +57,8 @@ func (f *filter) Send(now link.Instant, packets []link.Packet, _ bool) (int, err
 // onClose sends what is held back: as the peers see it, that has left already. A device
 // that has crashed takes it along.
 func (f *filter) onClose() {
-	if f.closing = !f.Link.Down(); f.closing && f.outbound.held > 0 {
+	f.closing = !f.Link.Down()
+	if f.closing && f.outbound.held > 0 {
 		f.Link.Flush()
 	}
 }
@@ -143,7 +145,8 @@ func (f *filter) judge(now link.Instant, l *lane, p *link.Packet) (fate fate) {
 			fate.delay, fate.lost = fate.delay+wait, !room
 		case pass:
 		}
-		if fate.delay = min(fate.delay, longestDelay); fate.lost {
+		fate.delay = min(fate.delay, longestDelay)
+		if fate.lost {
 			break
 		}
 	}

@@ -110,7 +110,8 @@ func (l *lane) deadline() link.Instant {
 func (l *lane) queue(now link.Instant, h *Handle, size int) (time.Duration, bool) {
 	free, known := l.freeAt[h]
 	if !known {
-		if maps.DeleteFunc(l.freeAt, func(_ *Handle, at link.Instant) bool { return at <= now }); l.freeAt == nil {
+		maps.DeleteFunc(l.freeAt, func(_ *Handle, at link.Instant) bool { return at <= now })
+		if l.freeAt == nil {
 			l.freeAt = map[*Handle]link.Instant{}
 		}
 	}

@@ -116,7 +116,8 @@ func TestPFCAloneHarmsAVictimFlow(t *testing.T) {
 		for i := range 4 + neighbors {
 			c.flow(c.host(i/4, 2+i), receiver, 0).bulk()
 		}
-		if c.run(10 * ms); policy&sim.ECN != 0 {
+		c.run(10 * ms)
+		if policy&sim.ECN != 0 {
 			c.run(30 * ms)
 		}
 		rates := c.run(10 * ms)

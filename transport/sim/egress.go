@@ -74,7 +74,8 @@ func (e *egress) expect(at link.Instant, f *frame, over *egress) {
 	f.came = over
 	const goldenRatio = 0x9e3779b97f4a7c15
 	tie := (over.id ^ uint64(at)) * goldenRatio
-	if e.inbox.push(at, tie>>40<<40|over.stats.Packets, f); at < e.dueAt {
+	e.inbox.push(at, tie>>40<<40|over.stats.Packets, f)
+	if at < e.dueAt {
 		e.net.file(e)
 	}
 }
@@ -120,7 +121,8 @@ func (e *egress) enqueue(now link.Instant, f *frame) {
 
 func (e *egress) count(p wire.Priority, bytes int) {
 	e.queued[p] += bytes
-	if e.stats.Queued += bytes; e.sender != nil {
+	e.stats.Queued += bytes
+	if e.sender != nil {
 		e.sender.onQueued(p)
 	}
 }
@@ -130,7 +132,8 @@ func (e *egress) start(now link.Instant) bool {
 	if e.waiting == 0 {
 		return false
 	}
-	if e.updatePauses(now); e.waiting&^e.paused == 0 || now < e.freeAt {
+	e.updatePauses(now)
+	if e.waiting&^e.paused == 0 || now < e.freeAt {
 		return false
 	}
 	if now > e.freeAt {
@@ -152,7 +155,8 @@ func (e *egress) send(now link.Instant) {
 	whole := max(math.Ceil(exact), 0)
 	e.freeAt, e.early = now.Add(time.Duration(whole)), whole-exact
 	e.stats.Packets, e.stats.Bytes = e.stats.Packets+1, e.stats.Bytes+uint64(f.size)
-	if e.count(f.priority, -f.size); e.sender == nil && e.marks(f) {
+	e.count(f.priority, -f.size)
+	if e.sender == nil && e.marks(f) {
 		f.path.TrafficClass |= wire.ECNCongestion
 		e.stats.Marks++
 	}

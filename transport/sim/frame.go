@@ -40,7 +40,8 @@ func (s *framePool) copyOf(p *link.Packet, to *host) (*frame, error) {
 	f := s.newFrame(p.Path.TrafficClass.Priority())
 	f.size, f.to, f.packet[0], f.path = p.FrameSize(), to, *p, *p.Path
 	own := &f.packet[0]
-	switch own.Path = &f.path; {
+	own.Path = &f.path
+	switch {
 	case len(p.Payload) == 0:
 		return f, nil
 	case len(p.Payload) <= len(f.short):

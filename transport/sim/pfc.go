@@ -28,7 +28,8 @@ func (t *topology) lossless(f *frame) bool { return t.policies[f.priority]&PFC !
 
 // hold counts bytes into the switch at e's end, or out of it.
 func (e *egress) hold(now link.Instant, p wire.Priority, bytes int) {
-	if e.changes.push(now.Add(e.delay), uint64(bytes), heldChange{p, int32(bytes)}); e.waiting&e.paused != 0 {
+	e.changes.push(now.Add(e.delay), uint64(bytes), heldChange{p, int32(bytes)})
+	if e.waiting&e.paused != 0 {
 		e.net.file(e)
 	}
 }
@@ -42,7 +43,8 @@ func (e *egress) updatePauses(now link.Instant) {
 		threshold, paused := e.limit/4, e.paused&setOf(c.priority) != 0
 		if held := e.held[c.priority]; paused && held <= max(threshold-hysteresis, threshold/2) || !paused && held > threshold {
 			e.stats.Paused, e.pausedSince = e.pausedFor(at), at
-			if e.paused ^= setOf(c.priority); !paused {
+			e.paused ^= setOf(c.priority)
+			if !paused {
 				e.stats.Pauses++
 			}
 		}

@@ -94,7 +94,8 @@ func (p *port) Leave(group netip.AddrPort) {
 
 func (p *port) leave(group netip.AddrPort) {
 	groups := p.f.groups
-	if groups[group] = slices.DeleteFunc(groups[group], func(m *port) bool { return m == p }); len(groups[group]) == 0 {
+	groups[group] = slices.DeleteFunc(groups[group], func(m *port) bool { return m == p })
+	if len(groups[group]) == 0 {
 		delete(groups, group)
 	}
 }

@@ -115,7 +115,8 @@ type spine struct{ net *topology }
 func (spine) String() string { return "spine" }
 
 func (s spine) route(at link.Instant, f *frame, over *egress) {
-	if f.path.HopLimit = f.path.Hops() - routedHops; f.to != nil {
+	f.path.HopLimit = f.path.Hops() - routedHops
+	if f.to != nil {
 		f.to.leaf.up.reverse.expect(at, f, over)
 		return
 	}

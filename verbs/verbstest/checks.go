@@ -78,7 +78,8 @@ func (n *Net) reportLeaks() {
 			if o.CloseError != nil { // as a deferred Close has it, unseen
 				why = "; its Close failed: " + o.CloseError.Error()
 			}
-			if leaks++; leaks <= shown {
+			leaks++
+			if leaks <= shown {
 				n.t.Errorf("verbstest: leak on %v: %v, created at %v, is still open%s", d.Addr, o.Name, o.Created, why)
 			}
 		}

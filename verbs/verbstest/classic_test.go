@@ -125,7 +125,8 @@ var classicBugs = map[string]func(t *testing.T, fixed bool){
 		b.Recv(1, 0, 0)
 		copy(a.Buf, "block")
 		a.Post(a.WR(2, verbs.OpWriteImm, 5, b))
-		if a.Done(2); fixed {
+		a.Done(2)
+		if fixed {
 			b.Done(1)
 		}
 		require.Equal(t, "block", string(b.Buf[:5]))

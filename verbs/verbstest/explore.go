@@ -97,7 +97,8 @@ func (e *exploration) run(t *testing.T, test func(*testing.T)) {
 		}()
 		test(inner)
 	})
-	switch passed = true; {
+	passed = true
+	switch {
 	case skipped:
 		t.SkipNow()
 	case !e.joined.Load():

@@ -114,7 +114,8 @@ func (p *Peer) Expect(why string, want ...wire.Packet) (got wire.Packet) {
 	p.net.require(len(want) > 0, "Expect: want has no packet; for none, call ExpectSilence")
 	for _, w := range want {
 		w.DestQP = cmp.Or(w.DestQP, uint32(p.QPN))
-		switch got = p.next(fmt.Sprintf("%v (%s)", &w, why)); {
+		got = p.next(fmt.Sprintf("%v (%s)", &w, why))
+		switch {
 		case got.String() != w.String():
 			t.Fatalf("verbstest: %s\nwant %v\ngot  %v", why, &w, &got)
 		case !bytes.Equal(got.Payload, w.Payload):

@@ -69,7 +69,8 @@ func (e *End) Quiet() {
 	e.test().Helper()
 	var wcs [1]verbs.WC
 	n, err := e.CQ.Poll(wcs[:])
-	if e.Net.must(err); n > 0 {
+	e.Net.must(err)
+	if n > 0 {
 		e.Net.t.Fatalf("verbstest: want no completion, got %s", describe(wcs[0]))
 	}
 }
