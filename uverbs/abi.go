@@ -2,7 +2,9 @@
 
 package uverbs
 
-// The layouts of Linux's rdma/ib_user_verbs.h, rdma_user_ioctl_cmds.h and rdma_user_rxe.h.
+import "github.com/goroce/goroce/uverbs/internal/abi"
+
+// The layouts of Linux's rdma/ib_user_verbs.h and rdma_user_ioctl_cmds.h.
 // Most classic commands begin with the address of their response, which the ioctl gives again.
 
 type ioctlHeader struct {
@@ -16,40 +18,21 @@ type method struct{ Object, ID uint16 }
 
 var invokeWrite, adviseMR = method{0, 0}, method{7, 2}
 
-// An ioctlAttr's Data is the bytes themselves if they fit and are input, and else their address.
-type ioctlAttr struct {
-	ID, Length uint16
-	_          uint32
-	Data       uint64
-}
-
-// The attributes of the method INVOKE_WRITE.
-const (
-	attrCoreIn, attrCoreOut, attrCommand = 0, 1, 2
-	attrDriverIn, attrDriverOut          = 0x1000, 0x1001
-)
-
 // Those of ADVISE_MR.
 const attrAdvicePD, attrAdvice, attrAdviceFlags, attrAdviceRanges = 0, 1, 2, 3
 
 type (
 	none       struct{}
 	noArgs     struct{ _ uint64 }
-	justHandle struct{ Handle handle }
+	justHandle struct{ Handle abi.Handle }
 	// handleArgs is also that of the commands that have nothing else that matters.
 	handleArgs struct {
 		_      uint64
-		Handle handle
+		Handle abi.Handle
 	}
 	contextResponse struct{ AsyncFD, Vectors uint32 }
 	channelResponse struct{ FD uint32 }
 	eventsRead      struct{ Count uint32 }
-	// mmapInfo tells the provider where a ring is in the context's file.
-	mmapInfo struct {
-		Offset uint64
-		Size   uint32
-		_      uint32
-	}
 )
 
 type deviceAttr struct {
@@ -98,54 +81,40 @@ type portArgs struct {
 	Port uint8
 }
 
-type portAttr struct {
-	Flags, MaxMessage                         uint32
-	_                                         [2]uint32
-	GIDs                                      uint32
-	PKeys                                     uint16
-	_                                         [2]uint16
-	State, MaxMTU, ActiveMTU                  uint8
-	_                                         uint8
-	MaxVLs                                    uint8
-	_                                         [3]uint8
-	Width, Speed, PhysicalState, Layer, Needs uint8
-	_                                         uint8
-}
-
 type regionArgs struct {
 	_                   uint64
 	Start, Length, IOVA uint64
-	PD                  handle
+	PD                  abi.Handle
 	Access              uint32
 }
 
 type regionResponse struct {
-	Handle     handle
+	Handle     abi.Handle
 	LKey, RKey uint32
 }
 
 type windowArgs struct {
 	_    uint64
-	PD   handle
+	PD   abi.Handle
 	Type uint8
 }
 
 type windowResponse struct {
-	Handle handle
+	Handle abi.Handle
 	RKey   uint32
 }
 
 type ahArgs struct {
 	_  uint64
 	_  uint64
-	PD handle
+	PD abi.Handle
 	_  uint32
-	AH ahAttr
+	AH abi.AHAttr
 }
 
 type groupArgs struct {
 	GID [16]byte
-	QP  handle
+	QP  abi.Handle
 	LID uint16
 }
 
@@ -167,31 +136,29 @@ type extendedCQArgs struct {
 }
 
 type cqResponse struct {
-	Handle handle
+	Handle abi.Handle
 	Depth  uint32
 }
 
 type resizeArgs struct {
 	_      uint64
-	Handle handle
+	Handle abi.Handle
 	Depth  uint32
 }
 
 type resizeResponse struct{ Depth, _ uint32 }
 
 type notifyArgs struct {
-	Handle        handle
+	Handle        abi.Handle
 	SolicitedOnly uint32
 }
 
 type cqEventsRead struct{ Completion, Async uint32 }
 
-type queueSizes struct{ SendWR, RecvWR, SendSGE, RecvSGE, Inline uint32 }
-
 type qpArgs struct {
 	UserHandle              uint64
-	PD, SendCQ, RecvCQ, SRQ handle
-	Sizes                   queueSizes
+	PD, SendCQ, RecvCQ, SRQ abi.Handle
+	Sizes                   abi.QueueSizes
 	SignalAll, Type, HasSRQ uint8
 	_                       uint8
 }
@@ -202,9 +169,9 @@ type extendedQPArgs struct {
 }
 
 type qpResponse struct {
-	Handle handle
+	Handle abi.Handle
 	QPN    uint32
-	Sizes  queueSizes
+	Sizes  abi.QueueSizes
 	_      uint32
 }
 
@@ -235,7 +202,7 @@ type qpAttr struct {
 type modifyArgs struct {
 	Dest   qpDest
 	_      qpDest
-	Handle handle
+	Handle abi.Handle
 	Mask   uint32
 	Attr   qpAttr
 }
@@ -243,7 +210,7 @@ type modifyArgs struct {
 type queryResponse struct {
 	Dest      qpDest
 	_         qpDest
-	Sizes     queueSizes
+	Sizes     abi.QueueSizes
 	Attr      qpAttr
 	SignalAll uint8
 	_         [5]uint8
@@ -254,17 +221,17 @@ type srqAttr struct{ MaxWR, MaxSGE, Limit uint32 }
 type srqArgs struct {
 	_          uint64
 	UserHandle uint64
-	PD         handle
+	PD         abi.Handle
 	Attr       srqAttr
 }
 
 type srqResponse struct {
-	Handle        handle
+	Handle        abi.Handle
 	MaxWR, MaxSGE uint32
 	_             uint32
 }
 
 type modifySRQArgs struct {
-	Handle             handle
+	Handle             abi.Handle
 	Mask, MaxWR, Limit uint32
 }

@@ -9,12 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/transport/wire"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/core"
 	"github.com/goroce/goroce/verbs"
 )
-
-// gidCount makes both the indexes work that programs are usually given. Both are the device's address.
-// The rest of the table is empty.
-const gidCount, gidTableSize = 2, 4
 
 func addrOf(gid [16]byte) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(gid).Unmap(), wire.Port)
@@ -23,20 +21,18 @@ func addrOf(gid [16]byte) netip.AddrPort {
 func checkRoute(global, gidIndex, port uint8) error {
 	switch {
 	case global == 0:
-		return failure(unix.EINVAL, "is_global is 0, and RoCE needs a GID: set it, or give the program a GID index, as with -g 0")
+		return abi.Failure(unix.EINVAL, "is_global is 0, and RoCE needs a GID: set it, or give the program a GID index, as with -g 0")
 	case port != 1:
-		return failure(unix.EINVAL, "the address has port_num %d, and the only port is 1", port)
-	case gidIndex >= gidCount:
+		return abi.Failure(unix.EINVAL, "the address has port_num %d, and the only port is 1", port)
+	case gidIndex >= core.GIDCount:
 		// A card's table has room for every index. So none is out of range, and the rest are empty.
-		return failure(unix.ENODATA, "sgid_index is %d, and the port has 0 and 1", gidIndex)
+		return abi.Failure(unix.ENODATA, "sgid_index is %d, and the port has 0 and 1", gidIndex)
 	}
 	return nil
 }
 
-type addressHandle struct{ *verbs.AH }
-
 func (c *call) createAH(in *ahArgs) (out justHandle, err error) {
-	pd, err := lookup[*domain](c.deviceContext, in.PD, "PD")
+	pd, err := lookup[*verbs.PD](c.deviceContext, in.PD, "PD")
 	if err == nil {
 		err = checkRoute(in.AH.Global, in.AH.GIDIndex, in.AH.Port)
 	}
@@ -47,15 +43,15 @@ func (c *call) createAH(in *ahArgs) (out justHandle, err error) {
 	if addr.Addr().IsMulticast() { // for any other address, Linux puts the route's limit in its place
 		cfg.HopLimit = in.AH.HopLimit
 	}
-	if err := c.dev.resolve(addr); err != nil {
+	if err := c.dev.Resolve(addr); err != nil {
 		return out, err
 	}
 	ah, err := pd.CreateAHWith(addr, cfg)
 	if err != nil {
 		return out, err
 	}
-	out.Handle = c.create(&addressHandle{ah}, pd)
-	return out, output(c, attrDriverOut, out) // the number that requests will name it by
+	out.Handle = c.create(ah, pd)
+	return out, c.Output(abi.DriverOut, out) // the number that requests will name it by
 }
 
 // A LID means nothing on RoCE, but Linux tells attachments apart by it.
@@ -81,7 +77,7 @@ func (c *call) detach(in *groupArgs) (none, error) {
 	i := slices.Index(lids, in.LID)
 	switch {
 	case i < 0:
-		return none{}, failure(unix.EINVAL, "%v is not attached to group %v with LID %#x", q.QP, group.Addr(), in.LID)
+		return none{}, abi.Failure(unix.EINVAL, "%v is not attached to group %v with LID %#x", q.QP, group.Addr(), in.LID)
 	case len(lids) > 1:
 		q.groups[group] = slices.Delete(lids, i, i+1)
 		return none{}, nil

@@ -14,10 +14,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/hook"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/uverbs/internal/seccomp"
+	"github.com/goroce/goroce/uverbs/internal/sysfs"
 )
 
 // Whatever looks for RDMA devices first opens RDMA's netlink socket. That is when its process is
@@ -30,7 +32,7 @@ func (h *Host) onSocket(from trapped, scope seccomp.Scope) {
 	}
 	hasNetlink, err := h.admit(from, scope)
 	if err != nil && from.Waiting() {
-		h.report(fmt.Sprintf("%s will find no device: %v", from.name(), err))
+		h.core.Reportf("%s will find no device: %v", from.Name(), err)
 	}
 	if !hasNetlink {
 		from.Return(0, unix.EPROTONOSUPPORT) // and so libibverbs reads SYSFS_PATH
@@ -39,9 +41,9 @@ func (h *Host) onSocket(from trapped, scope seccomp.Scope) {
 	fd, err := nldev.Open(int(int32(from.Args[1])))
 	if err == nil {
 		defer unix.Close(fd)
-		fd, err = from.give(fd, from.Args[1])
+		fd, err = from.Give(fd)
 	}
-	from.Return(fd, errnoOf(err))
+	from.Return(fd, abi.ErrnoOf(err))
 }
 
 // admit hooks the caller's process, or does what it can for one that cannot be hooked.
@@ -51,8 +53,8 @@ func (h *Host) admit(from trapped, scope seccomp.Scope) (hasNetlink bool, err er
 		return false, err
 	}
 	defer memory.Close()
-	if !from.Sees(h.dir) {
-		return false, fmt.Errorf("it has a /dev/shm or a root directory of its own, which lacks %s: mount that there, or start goroce run in there", h.dir)
+	if !from.Sees(h.core.Dir) {
+		return false, fmt.Errorf("it has a /dev/shm or a root directory of its own, which lacks %s: mount that there, or start goroce run in there", h.core.Dir)
 	}
 	lack := hook.Install(memory, mappings)
 	if lack == nil {
@@ -64,15 +66,15 @@ func (h *Host) admit(from trapped, scope seccomp.Scope) (hasNetlink bool, err er
 	// Only root could create the device files, and no filter can tell a stat of one from any other.
 	// The new text ends as the old does, since the linker keeps short strings in the ends of others.
 	const ending = "/%s\x00"
-	hasLibibverbs, err := hook.ReplaceConstant(memory, mappings, deviceDirectory+ending, h.dir+ending)
+	hasLibibverbs, err := hook.ReplaceConstant(memory, mappings, sysfs.DeviceDirectory+ending, h.core.Dir+ending)
 	switch {
 	case err != nil:
 		return false, fmt.Errorf("it %w, and cannot be changed in memory: %w", lack, err)
-	case hasLibibverbs && from.Getenv("SYSFS_PATH") != h.dir:
+	case hasLibibverbs && from.Getenv("SYSFS_PATH") != h.core.Dir:
 		return false, fmt.Errorf("it %w, and so needs the variable SYSFS_PATH that goroce run has set: pass that on", lack)
 	case scope != seccomp.ForStatic:
-		h.report(fmt.Sprintf("%s %v, so it has no rdma_cm and no netlink, and a post can fail when /dev/shm is full: "+
-			"goroce run -static gives it those. A signal can fail its RDMA calls with EINTR, unless it is linked dynamically", from.name(), lack))
+		h.core.Reportf("%s %v, so it has no rdma_cm and no netlink, and a post can fail when /dev/shm is full: "+
+			"goroce run -static gives it those. A signal can fail its RDMA calls with EINTR, unless it is linked dynamically", from.Name(), lack)
 	}
 	return scope == seccomp.ForStatic, nil
 }
@@ -86,7 +88,7 @@ func (h *Host) hookProvider(from trapped) {
 		err = hook.Install(memory, mappings)
 	}
 	if err != nil && from.Waiting() {
-		h.report(fmt.Sprintf("%s: a post may fail when /dev/shm is full, since the provider cannot be hooked: %v", from.name(), err))
+		h.core.Reportf("%s: a post may fail when /dev/shm is full, since the provider cannot be hooked: %v", from.Name(), err)
 	}
 }
 

@@ -12,17 +12,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/process"
+	"github.com/goroce/goroce/verbs"
 )
 
 var order = binary.NativeEndian
 
-// A caller is the thread that waits in a command. Offsets in it are addresses.
+// A caller is the thread that waits in a command.
 type caller interface {
-	io.ReaderAt
-	io.WriterAt
+	abi.Memory
 	Process() (pid int, name string, err error)
-	Credentials() (process.Credentials, error)
 	Mappings() ([]process.Mapping, error)
 	Check(start, end uint64, write bool) (shared []process.Piece, err error)
 	Populate(start, end uint64, write bool) error
@@ -47,8 +47,8 @@ type memory interface {
 // A call is one command in progress.
 type call struct {
 	*deviceContext
+	abi.Command
 	caller caller
-	attrs  map[uint16]ioctlAttr
 }
 
 // A command is one of Linux's classic commands. serve is nil if the device lacks it.
@@ -64,9 +64,9 @@ var commands = map[uint32]command{
 	1:  {"ibv_query_device", serve((*call).queryDevice)},
 	2:  {"ibv_query_port", serve((*call).queryPort)},
 	3:  {"ibv_alloc_pd", serve((*call).allocPD)},
-	4:  {"ibv_dealloc_pd", serve(destroy[*domain])},
+	4:  {"ibv_dealloc_pd", serve(destroy[*verbs.PD])},
 	5:  {"ibv_create_ah", serve((*call).createAH)},
-	8:  {"ibv_destroy_ah", serve(destroy[*addressHandle])},
+	8:  {"ibv_destroy_ah", serve(destroy[*verbs.AH])},
 	9:  {"ibv_reg_mr", serve((*call).registerMR)},
 	11: {"ibv_rereg_mr", nil},
 	13: {"ibv_dereg_mr", serve(destroy[*region])},
@@ -106,14 +106,14 @@ func serve[In, Out any](f func(*call, *In) (Out, error)) func(*call) error {
 	return func(c *call) error {
 		var in In
 		var out Out
-		if err := c.input(attrCoreIn, &in); err != nil {
+		if err := c.Input(abi.CoreIn, &in); err != nil {
 			return err
 		}
-		if room := int(c.attrs[attrCoreOut].Length); room < binary.Size(&out) {
-			return failure(unix.ENOSPC, "the response has %d bytes, and there is room for %d", binary.Size(&out), room)
+		if room := int(c.Attrs[abi.CoreOut].Length); room < binary.Size(&out) {
+			return abi.Failure(unix.ENOSPC, "the response has %d bytes, and there is room for %d", binary.Size(&out), room)
 		}
-		for _, id := range []uint16{attrCoreOut, attrDriverOut} {
-			if _, err := c.caller.WriteAt(make([]byte, c.attrs[id].Length), int64(c.attrs[id].Data)); err != nil {
+		for _, id := range []uint16{abi.CoreOut, abi.DriverOut} {
+			if _, err := c.caller.WriteAt(make([]byte, c.Attrs[id].Length), int64(c.Attrs[id].Data)); err != nil {
 				return err
 			}
 		}
@@ -121,34 +121,8 @@ func serve[In, Out any](f func(*call, *In) (Out, error)) func(*call) error {
 		if err != nil {
 			return err
 		}
-		return output(c, attrCoreOut, out)
+		return c.Output(abi.CoreOut, out)
 	}
-}
-
-// input decodes the start of an attribute into the structure that to points to.
-func (c *call) input(id uint16, to any) error {
-	attr, size := c.attrs[id], binary.Size(to)
-	switch {
-	case int(attr.Length) < size:
-		return failure(unix.ENOSPC, "the command has %d bytes, and needs %d", attr.Length, size)
-	case attr.Length <= 8:
-		_, err := binary.Decode(order.AppendUint64(nil, attr.Data), order, to)
-		return err
-	}
-	return binary.Read(io.NewSectionReader(c.caller, int64(attr.Data), int64(size)), order, to)
-}
-
-// output stores as much of v as the attribute has room for.
-func output[T any](c *call, id uint16, v T) error {
-	return store(c.caller, c.attrs[id].Data, int(c.attrs[id].Length), v)
-}
-
-func store[T any](to caller, addr uint64, room int, v T) error {
-	b, err := binary.Append(nil, order, v)
-	if err == nil {
-		_, err = to.WriteAt(b[:min(len(b), room)], int64(addr))
-	}
-	return err
 }
 
 func extend[T any](base T, err error) (extended[T], error) {
@@ -165,27 +139,27 @@ func (x *deviceContext) ioctl(from caller, addr uint64) unix.Errno {
 	if binary.Read(request, order, &header) != nil {
 		return unix.EFAULT
 	}
-	if header.Attrs >= mostAttrs || int(header.Length) != binary.Size(header)+int(header.Attrs)*binary.Size(ioctlAttr{}) {
+	if header.Attrs >= mostAttrs || int(header.Length) != binary.Size(header)+int(header.Attrs)*binary.Size(abi.Attr{}) {
 		return unix.EINVAL
 	}
 	if header.Method != invokeWrite && header.Method != adviseMR {
 		return unix.EPROTONOSUPPORT
 	}
-	attrs := make([]ioctlAttr, header.Attrs)
+	attrs := make([]abi.Attr, header.Attrs)
 	if binary.Read(request, order, attrs) != nil {
 		return unix.EFAULT
 	}
-	c := &call{deviceContext: x, caller: from, attrs: map[uint16]ioctlAttr{}}
+	c := &call{deviceContext: x, caller: from, Command: abi.Command{Memory: from, Attrs: map[uint16]abi.Attr{}}}
 	for _, attr := range attrs {
-		c.attrs[attr.ID] = attr
+		c.Attrs[attr.ID] = attr
 	}
 	if header.Method == adviseMR {
 		return c.run(command{"ibv_advise_mr", (*call).advise}, false)
 	}
-	if c.attrs[attrCoreIn].Length == 0 { // which is how libibverbs tests for the method
+	if c.Attrs[abi.CoreIn].Length == 0 { // which is how libibverbs tests for the method
 		return unix.ENOSPC
 	}
-	number := uint32(c.attrs[attrCommand].Data)
+	number := uint32(c.Attrs[abi.CommandNumber].Data)
 	cmd, known := commands[number]
 	if !known {
 		cmd.name = fmt.Sprintf("command %#x", number)
@@ -196,52 +170,25 @@ func (x *deviceContext) ioctl(from caller, addr uint64) unix.Errno {
 func (c *call) run(cmd command, opens bool) unix.Errno {
 	var err error
 	held := c.held
-	switch c.held = ""; {
+	c.held = ""
+	switch {
 	case cmd.serve == nil:
-		err = failure(unix.EOPNOTSUPP, "this device does not have it")
+		err = abi.Failure(unix.EOPNOTSUPP, "this device does not have it")
 	case (c.async == nil) != opens:
-		err = failure(unix.EINVAL, "a context is opened once, before any other command")
+		err = abi.Failure(unix.EINVAL, "a context is opened once, before any other command")
 	default:
 		err = cmd.serve(c)
 	}
-	if c.probes = c.probes || held != "" && strings.HasPrefix(cmd.name, "ibv_create_qp"); held != "" && !c.probes {
+	c.probes = c.probes || held != "" && strings.HasPrefix(cmd.name, "ibv_create_qp")
+	if held != "" && !c.probes {
 		c.report("%s", held)
 	}
 	if err != nil && c.caller.Waiting() {
-		if line := fmt.Sprintf("%s failed with %s: %v", cmd.name, unix.ErrnoName(errnoOf(err)), err); !errors.Is(err, errInline) {
+		if line := abi.Failed(cmd.name, err); !errors.Is(err, errInline) {
 			c.report("%s", line)
 		} else if !c.probes {
 			c.held = line
 		}
 	}
-	return errnoOf(err)
-}
-
-// A commandError is a refusal that package verbs has no part in.
-type commandError struct {
-	errno unix.Errno
-	text  string
-}
-
-func (e *commandError) Error() string { return e.text }
-func (e *commandError) Unwrap() error { return e.errno }
-
-func failure(errno unix.Errno, format string, args ...any) error {
-	return &commandError{errno, fmt.Sprintf(format, args...)}
-}
-
-// errnoOf prefers the others to EINVAL, which most errors of package verbs match too. It
-// returns zero for nil.
-func errnoOf(err error) unix.Errno {
-	if err == nil {
-		return 0
-	}
-	errno := unix.EINVAL
-	for _, specific := range []unix.Errno{unix.ENOMEM, unix.EPERM} {
-		if errors.Is(err, specific) {
-			return specific
-		}
-	}
-	errors.As(err, &errno)
-	return errno
+	return abi.ErrnoOf(err)
 }

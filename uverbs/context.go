@@ -10,16 +10,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/uverbs/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/provider"
+	"github.com/goroce/goroce/uverbs/internal/rxe"
 	"github.com/goroce/goroce/verbs"
 )
 
 // mostContexts is for a host.
 const mostContexts = 4096
-
-// A handle names an object within its context. None is used twice, and zero is none.
-type handle uint32
 
 // An object is what a handle names. Close fails, and changes nothing, if it is in use.
 type object interface{ Close() error }
@@ -30,7 +30,8 @@ type deviceContext struct {
 	host     *Host
 	dev      *device
 	owner    string // the process that opened it, for reports
-	file     *ringFile
+	file     *provider.File
+	queues   provider.Queues
 	async    *eventPipe // nil until GET_CONTEXT
 	watch    watch
 	sendable int
@@ -44,11 +45,11 @@ type deviceContext struct {
 
 	origin   origin
 	origins  map[object]origin
-	last     handle
-	objects  map[handle]object
+	last     abi.Handle
+	objects  map[abi.Handle]object
 	regions  map[keyIndex]*region
 	windows  map[keyIndex]*window
-	channels map[uint64]*eventPipe // by inode
+	channels map[process.FileID]*eventPipe
 
 	memoriesMu sync.Mutex            // taken last
 	memories   map[int]*addressSpace // by process ID
@@ -61,11 +62,12 @@ type keyIndex uint32
 func indexOf(key verbs.Key) keyIndex { return keyIndex(key >> 8) }
 
 func (x *deviceContext) report(format string, args ...any) {
-	x.host.report(x.owner + ": " + fmt.Sprintf(format, args...))
+	x.host.core.Reportf("%s: %s", x.owner, fmt.Sprintf(format, args...))
 }
 
-func (x *deviceContext) add(o object) handle {
-	for x.last++; x.last == 0 || x.objects[x.last] != nil; {
+func (x *deviceContext) add(o object) abi.Handle {
+	x.last++
+	for x.last == 0 || x.objects[x.last] != nil {
 		x.last++
 	}
 	x.objects[x.last] = o
@@ -73,18 +75,18 @@ func (x *deviceContext) add(o object) handle {
 }
 
 // lookup returns the object of a handle. what names it in the error.
-func lookup[T object](x *deviceContext, h handle, what string) (T, error) {
+func lookup[T object](x *deviceContext, h abi.Handle, what string) (T, error) {
 	o, ok := x.objects[h].(T)
 	switch {
 	case ok:
 		return o, nil
 	case x.objects[h] != nil:
-		return o, failure(unix.EINVAL, "the %s (handle %d) is of another kind", what, h)
+		return o, abi.Failure(unix.EINVAL, "the %s (handle %d) is of another kind", what, h)
 	}
-	return o, failure(unix.ENOENT, "the %s (handle %d) is not open on this context", what, h)
+	return o, abi.Failure(unix.ENOENT, "the %s (handle %d) is not open on this context", what, h)
 }
 
-func remove[T object](x *deviceContext, h handle) (T, error) {
+func remove[T object](x *deviceContext, h abi.Handle) (T, error) {
 	o, err := lookup[T](x, h, "object")
 	if err == nil {
 		err = o.Close()
@@ -120,8 +122,8 @@ func destroyWithEvents[T eventSource](c *call, in *handleArgs) (eventsRead, erro
 
 func (h *Host) newContext(dev *device, owner string) *deviceContext {
 	return &deviceContext{
-		host: h, dev: dev, owner: owner, objects: map[handle]object{}, origins: map[object]origin{}, regions: map[keyIndex]*region{},
-		windows: map[keyIndex]*window{}, channels: map[uint64]*eventPipe{}, memories: map[int]*addressSpace{},
+		host: h, dev: dev, owner: owner, objects: map[abi.Handle]object{}, origins: map[object]origin{}, regions: map[keyIndex]*region{},
+		windows: map[keyIndex]*window{}, channels: map[process.FileID]*eventPipe{}, memories: map[int]*addressSpace{},
 	}
 }
 
@@ -129,47 +131,49 @@ func (h *Host) newContext(dev *device, owner string) *deviceContext {
 func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 	h, x := c.host, c.deviceContext
 	if len(h.contexts) == mostContexts {
-		return out, failure(unix.ENOMEM, "this run has %d contexts open already", mostContexts)
+		return out, abi.Failure(unix.ENOMEM, "this run has %d contexts open already", mostContexts)
 	}
-	if x.file, err = newRingFile(h.dir); err != nil {
+	if x.file, err = provider.NewFile(h.core.Dir); err != nil {
 		return out, fmt.Errorf("a context needs a file in /dev/shm: %w", err)
 	}
 	if err = h.watch(x); err != nil {
-		x.file.close()
+		x.file.Close()
 		return out, err
 	}
-	h.contexts[x.file.inode] = x
-	x.family = process.NewFamily(process.FileID{Device: x.file.device, Inode: x.file.inode})
+	h.contexts[x.file.ID] = x
+	x.queues, x.family = rxe.New(x.file), process.NewFamily(x.file.ID)
 	x.origin = c.newOrigin(nldev.Contexts)
 	async, fd, err := c.newEventPipe(asyncEventSize)
 	if err == nil {
-		x.async, err = async, c.caller.TakeOver(x.file.shared)
+		x.async, err = async, c.caller.TakeOver(x.file.Shared)
 	}
 	if err != nil {
 		h.release(x)
 		return out, err
 	}
-	h.whenAbandoned(async.pipe, func() {
+	async.WhenAbandoned(func() {
 		x.dropRefused()
-		x.file.unshare()
+		x.queues.RefuseDoorbells(false)
+		x.file.Unshare()
 	})
-	x.file.refuseDoorbells()
+	x.queues.RefuseDoorbells(true)
 	return contextResponse{AsyncFD: uint32(fd), Vectors: vectors}, nil
 }
 
 // addSendable counts the QPs that have reached RTS. While there is none, any post is a mistake, and
 // the doorbell can fail for it as on a card.
 func (x *deviceContext) addSendable(n int) {
-	if x.sendable += n; x.sendable == 0 {
-		x.file.refuseDoorbells()
-	} else if x.file.refusing {
+	x.sendable += n
+	if x.sendable == 0 {
+		x.queues.RefuseDoorbells(true)
+	} else if x.queues.Refusing() {
 		x.host.onDoorbell(x, false)
 		x.dropRefused()
-		x.file.acceptDoorbells()
+		x.queues.RefuseDoorbells(false)
 	}
 }
 
-// dropRefused empties the rings of the requests whose doorbells have failed.
+// dropRefused empties the queues of the requests whose doorbells have failed.
 func (x *deviceContext) dropRefused() {
 	for _, o := range x.objects {
 		if q, ok := o.(*queuePair); ok {
@@ -199,13 +203,15 @@ func (x *deviceContext) close() {
 		}
 	}
 	for _, channel := range x.channels {
-		channel.close()
+		channel.Close()
 	}
 	if x.async != nil {
-		x.async.close()
+		x.async.Close()
 	}
 	x.family.Close()
-	x.file.close()
+	x.queues.RefuseDoorbells(false)
+	x.queues.Close()
+	x.file.Close()
 }
 
 func is[T object](o object) bool {

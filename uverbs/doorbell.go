@@ -30,9 +30,9 @@ func (h *Host) watch(x *deviceContext) error {
 		}
 		d := &doorbells{fd: fd, contexts: map[watch]*deviceContext{}}
 		h.doorbells = d
-		h.running.Go(func() { h.awaitDoorbells(d) })
+		h.core.Running.Go(func() { h.awaitDoorbells(d) })
 	}
-	w, err := unix.InotifyAddWatch(h.doorbells.fd, x.file.path(), unix.IN_MODIFY|unix.IN_CLOSE_WRITE)
+	w, err := unix.InotifyAddWatch(h.doorbells.fd, x.file.Path(), unix.IN_MODIFY|unix.IN_CLOSE_WRITE)
 	if err != nil {
 		return fmt.Errorf("no inotify watch is left; raise fs.inotify.max_user_watches: %w", err)
 	}
@@ -44,7 +44,7 @@ func (h *Host) watch(x *deviceContext) error {
 func (h *Host) release(x *deviceContext) {
 	_, _ = unix.InotifyRmWatch(h.doorbells.fd, uint32(x.watch)) // it is there
 	delete(h.doorbells.contexts, x.watch)
-	delete(h.contexts, x.file.inode)
+	delete(h.contexts, x.file.ID)
 	x.close()
 }
 
@@ -52,10 +52,10 @@ func (h *Host) release(x *deviceContext) {
 func (h *Host) awaitDoorbells(d *doorbells) {
 	fds := []unix.PollFd{{Fd: int32(d.fd), Events: unix.POLLIN}, {Fd: int32(h.stop), Events: unix.POLLIN}}
 	for fds[1].Revents == 0 {
-		_, _ = unix.Poll(fds, -1) // after a signal, there are only no doorbells
-		h.mu.Lock()
+		_, _ = unix.Poll(fds, -1) // EINTR is harmless
+		h.core.Lock()
 		h.answerDoorbells()
-		h.mu.Unlock()
+		h.core.Unlock()
 	}
 }
 
@@ -73,16 +73,16 @@ func (h *Host) answerDoorbells() {
 			h.onDoorbell(x, mask&unix.IN_CLOSE_WRITE != 0)
 		} else if mask&unix.IN_Q_OVERFLOW != 0 {
 			for _, x := range h.contexts {
-				h.onDoorbell(x, x.file.abandoned())
+				h.onDoorbell(x, x.file.Abandoned())
 			}
 		}
 	}
 }
 
 func (h *Host) onDoorbell(x *deviceContext, closed bool) {
-	l := x.dev.link
+	l := x.dev.Link
 	l.Lock() // so that all the requests leave in one batch
-	for rung := range x.file.doorbells() {
+	for rung := range x.queues.Doorbells() {
 		if q, ok := x.objects[rung].(*queuePair); ok {
 			q.onDoorbell()
 		}
@@ -104,19 +104,17 @@ func (q *queuePair) onDoorbell() {
 // onTrappedDoorbell serves one of size bytes at addr that could not be written to the file, as when
 // /dev/shm is full. If it fails, its requests are never carried out.
 func (x *deviceContext) onTrappedDoorbell(from caller, addr, size uint64) unix.Errno {
-	const postSend = 28
-	var doorbell [doorbellSize]byte
-	if _, err := from.ReadAt(doorbell[:], int64(addr)); err != nil {
-		return unix.EFAULT
-	}
-	q, ok := x.objects[handle(order.Uint32(doorbell[doorbellQP:]))].(*queuePair)
+	rung, err := x.queues.DecodeDoorbell(from, addr, size)
+	q, ok := x.objects[rung].(*queuePair)
 	switch {
-	case size != doorbellSize, order.Uint32(doorbell[:]) != postSend, !ok:
+	case err != nil:
+		return unix.EFAULT
+	case !ok:
 		return unix.EINVAL
 	case !q.sendable:
 		q.refuseSends()
 		return unix.EINVAL
 	}
-	x.dev.withGate(q.onDoorbell)
+	x.dev.WithGate(q.onDoorbell)
 	return 0
 }

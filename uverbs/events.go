@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/core"
 	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/verbs"
 )
@@ -25,8 +26,7 @@ const (
 // with the program's name for its object. Those that find the pipe full wait in a backlog, which
 // like Linux's has no limit.
 type eventPipe struct {
-	*pipe
-	host *Host
+	*core.Pipe
 	size int // of an event
 
 	// The host's lock guards these.
@@ -52,11 +52,8 @@ type objectEvents struct {
 
 // newEventPipe gives the caller the end to read from, and returns its number there.
 func (c *call) newEventPipe(size int) (p *eventPipe, fd int, err error) {
-	p = &eventPipe{host: c.host, size: size, objects: map[uint64]*objectEvents{}}
-	p.pipe, err = newPipe(func(end int) (err error) {
-		fd, err = c.caller.AddFD(end)
-		return err
-	})
+	p = &eventPipe{size: size, objects: map[uint64]*objectEvents{}}
+	p.Pipe, fd, err = c.host.core.NewPipe(c.caller.AddFD)
 	return p, fd, err
 }
 
@@ -78,13 +75,13 @@ func (p *eventPipe) put(element uint64, kind verbs.EventType) {
 	o.waiting = append(o.waiting, p.backlog.PushBack(e))
 	if !p.refilling {
 		p.refilling = true
-		p.host.whileWritable(p.pipe, p.refill)
+		p.WhileWritable(p.refill)
 	}
 }
 
 // write reports false if the pipe is full. Its only other failure is that nobody can read it.
 func (p *eventPipe) write(e event, o *objectEvents) bool {
-	_, err := unix.Write(p.fd, e[:p.size])
+	_, err := unix.Write(p.FD, e[:p.size])
 	if err == nil {
 		p.written++
 		o.written++
@@ -95,7 +92,7 @@ func (p *eventPipe) write(e event, o *objectEvents) bool {
 
 // grow fails if the user's pipes have too many pages together.
 func (p *eventPipe) grow() bool {
-	_, err := unix.FcntlInt(uintptr(p.fd), unix.F_SETPIPE_SZ, largestEventPipe)
+	_, err := unix.FcntlInt(uintptr(p.FD), unix.F_SETPIPE_SZ, largestEventPipe)
 	return err == nil
 }
 
@@ -131,7 +128,7 @@ func (p *eventPipe) forget(element uint64) (read uint32) {
 	if o.written == 0 || p.wasRead(o.newest) {
 		return o.written
 	}
-	unread, err := p.drain()
+	unread, err := p.Drain()
 	if err != nil {
 		return 0 // too few only spares the program a wait, and too many would hang it
 	}
@@ -144,14 +141,14 @@ func (p *eventPipe) forget(element uint64) (read uint32) {
 			kept = append(kept, e...)
 		}
 	}
-	_, _ = unix.Write(p.fd, kept) // they have just left room
+	_, _ = unix.Write(p.FD, kept) // they have just left room
 	return read
 }
 
 // wasRead reports true only if the program has read the nth event written. That spares other objects'
 // events the moment out of the pipe, in which a reader that does not block would miss them.
 func (p *eventPipe) wasRead(n uint64) bool {
-	bytes, err := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
+	bytes, err := unix.IoctlGetInt(p.FD, unix.TIOCINQ)
 	if err == nil && bytes == 0 {
 		p.removed = 0
 	}
@@ -164,8 +161,8 @@ func (c *call) createChannel(*noArgs) (channelResponse, error) {
 		return channelResponse{}, err
 	}
 	x := c.deviceContext
-	x.channels[channel.inode] = channel
-	c.host.whenAbandoned(channel.pipe, func() {
+	x.channels[channel.ID] = channel
+	channel.WhenAbandoned(func() {
 		channel.noFiles = true
 		x.freeIfUnused(channel)
 	})
@@ -175,8 +172,8 @@ func (c *call) createChannel(*noArgs) (channelResponse, error) {
 // freeIfUnused stands in for a command to destroy a channel, which there is not.
 func (x *deviceContext) freeIfUnused(channel *eventPipe) {
 	if channel.noFiles && channel.users == 0 {
-		channel.close()
-		delete(x.channels, channel.inode)
+		channel.Close()
+		delete(x.channels, channel.ID)
 	}
 }
 
@@ -184,7 +181,7 @@ func (x *deviceContext) freeIfUnused(channel *eventPipe) {
 func (h *Host) onEvent(dev *device, e verbs.Event) {
 	const port = 1
 	if e.QP == nil {
-		dev.files.onPortEvent(e.Type)
+		dev.files.OnEvent(e.Type)
 		for _, x := range h.contexts {
 			if x.dev == dev && x.async != nil {
 				x.async.put(port, e.Type)

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 // newChannel returns a completion channel, and the program's descriptor for it.
@@ -15,7 +17,7 @@ func (p *program) newChannel() (channel *eventPipe, fd int) {
 	fd = int(succeed[channelResponse](p, 17, noArgs{}).FD)
 	stat, err := p.Stat(fd)
 	require.NoError(p.t, err)
-	p.locked(func() { channel = p.ctx.channels[stat.Ino] })
+	p.locked(func() { channel = p.ctx.channels[process.IDOf(stat)] })
 	return channel, fd
 }
 

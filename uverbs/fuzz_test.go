@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -20,7 +20,7 @@ func fuzzProgram(f *testing.F, play func(p *program, input []byte)) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		h, _ := newTestHost(t)
 		other, p := newProgram(t, h), newProgram(t, h)
-		p.locked(func() { p.ctx.file.sizeLimit = ringsOffset + 8<<20 }) // large queues are only slow
+		p.locked(func() { p.ctx.file.SizeLimit = ringsOffset + 8<<20 }) // large queues are only slow
 		before := slices.Clone(other.memory)
 		play(p, input)
 		p.locked(func() { h.release(p.ctx) })
@@ -50,13 +50,13 @@ func record[T any](selector byte, v T) []byte {
 // FuzzCommands has a program with a PD (handle 1), a CQ, a region and a QP (4) give any commands.
 func FuzzCommands(f *testing.F) {
 	const wholeRequest = 0x7f
-	qp := qpArgs{PD: 1, SendCQ: 2, RecvCQ: 2, SRQ: 5, HasSRQ: 1, Sizes: queueSizes{1, 1, 1, 1, 1}, Type: uint8(verbs.UD)}
+	qp := qpArgs{PD: 1, SendCQ: 2, RecvCQ: 2, SRQ: 5, HasSRQ: 1, Sizes: abi.QueueSizes{SendWR: 1, RecvWR: 1, SendSGE: 1, RecvSGE: 1, Inline: 1}, Type: uint8(verbs.UD)}
 	f.Add(slices.Concat(record(32, srqArgs{PD: 1, Attr: srqAttr{4, 1, 0}}), record(0x80|24, extendedQPArgs{Args: qp}),
 		record(30, groupArgs{netip.MustParseAddr("239.1.1.1").As16(), 6, 0}), record(33, modifySRQArgs{5, 3, 9, 1}), record(35, handleArgs{Handle: 5})))
 	f.Add(slices.Concat(record(19, resizeArgs{Handle: 2, Depth: 99}), record(23, notifyArgs{Handle: 2}), record(17, noArgs{}),
 		record(26, modifyArgs{Handle: 4, Mask: 1}), record(25, handleArgs{Handle: 4}), record(27, handleArgs{Handle: 4}), record(20, handleArgs{Handle: 2})))
-	f.Add(slices.Concat(record(14, windowArgs{PD: 1, Type: 2}), record(5, ahArgs{PD: 1, AH: ahAttr{GID: loopback4.As16(), Global: 1, Port: 1}}),
-		record(9, regionArgs{Length: math.MaxUint64, PD: 1, Access: onDemand}), record(13, justHandle{3}), record(wholeRequest, ioctlHeader{Length: 88, Attrs: 4})))
+	f.Add(slices.Concat(record(14, windowArgs{PD: 1, Type: 2}), record(5, ahArgs{PD: 1, AH: abi.AHAttr{GID: loopback4.As16(), Global: 1, Port: 1}}),
+		record(9, regionArgs{Length: math.MaxUint64, PD: 1, Access: abi.OnDemand}), record(13, justHandle{3}), record(wholeRequest, ioctlHeader{Length: 88, Attrs: 4})))
 	fuzzProgram(f, func(p *program, input []byte) {
 		p.newQP()
 		for selector, args := range records(input) {
@@ -73,7 +73,7 @@ func FuzzCommands(f *testing.F) {
 // FuzzRings has a program write anything to a QP's rings and its CQ's, and ring the doorbell.
 func FuzzRings(f *testing.F) {
 	const send, receive, index, doorbell = 0, 1, 2, 3
-	for opcode := range uint32(len(operations)) {
+	for opcode := range uint32(16) {
 		entry := new(program).writeEntry(0)
 		order.PutUint32(entry[sendOpcode:], opcode)
 		f.Add(slices.Concat(record(receive, [14]uint32{7: 1, 10: buffersAt, 12: 8}), record(send, entry), record(doorbell, none{}),
@@ -96,7 +96,7 @@ func FuzzRings(f *testing.F) {
 				p.ringDoorbell(q.Handle)
 				continue
 			}
-			p.host.devices[0].withGate(func() {
+			p.host.devices[0].WithGate(func() {
 				switch selector % 4 {
 				case send:
 					order.PutUint32(q.sends[ringProducer:], order.Uint32(q.sends[ringProducer:])&3)
@@ -111,54 +111,5 @@ func FuzzRings(f *testing.F) {
 				}
 			})
 		}
-	})
-}
-
-// FuzzConnectionManager has a program give any commands to two event channels.
-func FuzzConnectionManager(f *testing.F) {
-	addr := encodeSockaddr(netip.AddrPortFrom(loopback4, 7), 0)
-	event, param := record(12, getEventArgs{responseAt}), connParam{QPN: 9, Valid: 1}
-	for _, space := range []mad.Space{mad.SpaceTCP, mad.SpaceUDP} {
-		create := record(0, createIDArgs{UserID: 1, Response: responseAt, Space: uint16(space)})
-		request := slices.Concat(create, create, record(2, bindArgs{Addr: addr, ID: 1}), record(7, valueArgs{ID: 1}),
-			record(3, resolveArgs{Dst: addr, ID: 2}), event, record(4, valueArgs{2, 1000}), event, record(6, connectArgs{param, 2}))
-		f.Add(slices.Concat(request, record(1, idArgs{responseAt, 1, 0}), event))
-		f.Add(slices.Concat(request, event, record(9, rejectArgs{ID: 3}), record(0x80|18, idArgs{responseAt, 2, 0}), record(0x80|12, getEventArgs{responseAt})))
-		f.Add(slices.Concat(request, event, record(11, idArgs{responseAt, 3, 2}), record(8, acceptArgs{1, param, 3}), event,
-			record(8, acceptArgs{ID: 2}), record(5, idArgs{responseAt, 3, 0}), record(15, valueArgs{3, 4}), record(10, justHandle{2}), event, event))
-		f.Add(slices.Concat(create, record(2, bindArgs{Addr: addr, ID: 1}), record(14, optionArgs{argsAt, 1, 0, 1, 4}),
-			record(16, joinArgs{responseAt, 1, encodeSockaddr(netip.MustParseAddrPort("239.1.1.1:0"), 0), 1}), record(17, idArgs{responseAt, 2, 0})))
-	}
-	fuzzProgram(f, func(p *program, input []byte) {
-		const migrate, fdOffset = 18, 12
-		var channels [2]*cmChannel
-		var fds [2]int
-		m := &p.host.cm
-		p.locked(func() {
-			for i := range channels {
-				var err error
-				channels[i], err = m.newChannel(p, func(end int) (err error) {
-					fds[i], err = p.AddFD(end)
-					return err
-				})
-				require.NoError(p.t, err)
-			}
-		})
-		for selector, args := range records(input) {
-			n := copy(p.memory[requestAt:], append(encode(cmHeader{uint32(selector & 0x7f), uint16(len(args)), 0x200}), args...))
-			if fd := p.memory[requestAt+8+fdOffset:]; selector&0x7f == migrate {
-				order.PutUint32(fd, uint32(fds[fd[0]%2]))
-			}
-			p.locked(func() { channels[selector>>7].write(p, requestAt, n) })
-		}
-		p.locked(m.close)
-		p.locked(func() {
-			require.Empty(p.t, m.ids)
-			require.Empty(p.t, m.memberships)
-			require.Empty(p.t, m.bound)
-			require.Empty(p.t, m.listeners)
-			require.Empty(p.t, m.connections)
-			require.Empty(p.t, m.peers)
-		})
 	})
 }

@@ -3,89 +3,77 @@
 package uverbs
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/observe"
+	"github.com/goroce/goroce/uverbs/internal/core"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
+	"github.com/goroce/goroce/uverbs/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/sysfs"
+	"github.com/goroce/goroce/uverbs/internal/ucm"
 	"github.com/goroce/goroce/verbs"
 )
 
 // A Host is the devices that some processes share, as those of one machine. It is safe for
 // concurrent use.
 type Host struct {
-	dir       string
-	dirLock   *os.File
-	report    func(line string)
-	auditor   *observe.Auditor
-	stop      int // an eventfd that ends the serving
-	closed    chan struct{}
-	serving   sync.WaitGroup
-	running   sync.WaitGroup // the other goroutines
-	postponed postponed
-	netlink   nldev.Server
+	core    core.Host
+	dirLock *os.File
+	auditor *observe.Auditor
+	stop    int // an eventfd that ends the serving
+	closed  chan struct{}
+	serving sync.WaitGroup
+	netlink nldev.Server
 
-	mu        sync.Mutex // taken before a device's gate
+	// The host's lock guards these.
 	devices   []*device
-	contexts  map[uint64]*deviceContext // by the inode of their file
-	doorbells *doorbells                // nil until a device is opened
-	cm        connectionManager
+	contexts  map[process.FileID]*deviceContext
+	doorbells *doorbells // nil until a device is opened
+	cm        *ucm.Manager
 
 	warnedOfNextPoll bool
 }
 
+// MaxDevices is the most that a host can have.
+const MaxDevices = sysfs.MaxDevices
+
 type device struct {
-	*verbs.Device
-	link        *link.Link
-	placeholder uint64
-	scratch     receiveScratch
-	files       *portFiles
-	made        [nldev.Kinds]uint32 // how many resources of each kind
-}
-
-func (d *device) withGate(f func()) {
-	d.link.Lock()
-	defer d.link.Unlock()
-	f()
-}
-
-func (d *device) guid() (guid [8]byte) {
-	h := fnv.New64a()
-	h.Write([]byte(d.Addr().String()))
-	h.Sum(guid[:0])
-	return guid
+	*core.Device
+	verbsFile nldev.File
+	files     *sysfs.Port
+	made      [nldev.Kinds]uint32 // how many resources of each kind
 }
 
 // NewHost returns a host without devices, which the caller must close. report is told why a
 // command or a request has failed, and of misuse. It is called with locks held, and must not block.
 func NewHost(report func(line string)) (*Host, error) {
-	lock, err := makeDirectory()
+	lock, err := sysfs.MakeDirectory()
 	if err != nil {
 		return nil, err
 	}
 	dir := lock.Name()
 	h := &Host{
-		dir: dir, dirLock: lock, closed: make(chan struct{}), report: report, auditor: observe.NewAuditor(observe.Disagreements | observe.ClosedRegions),
-		contexts: map[uint64]*deviceContext{},
+		core: core.Host{Dir: dir, Report: report}, dirLock: lock, closed: make(chan struct{}),
+		auditor: observe.NewAuditor(observe.Disagreements | observe.ClosedRegions), contexts: map[process.FileID]*deviceContext{},
 	}
 	if h.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir), lock.Close())
 	}
-	h.cm.init(h)
+	h.cm = ucm.New(&h.core)
 	return h, nil
 }
 
 // Open adds a device, as verbs.Open does; cfg must name a network. The first is rxe0. Programs
 // reach peers on other UDP ports than 4791 only through rdma_cm.
 func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	h.core.Lock()
+	defer h.core.Unlock()
 	if len(h.devices) == MaxDevices {
 		return nil, fmt.Errorf("a host has at most %d devices", MaxDevices)
 	}
@@ -97,16 +85,20 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	dev.ConnectionManager().Device().AllowReserved()
 	dev.Observer().OtherProcess = true
-	d := &device{Device: dev, link: dev.Link()}
-	if err := h.publish(d); err != nil {
+	d := &device{Device: core.NewDevice(dev, len(h.devices))}
+	if d.verbsFile, d.files, err = sysfs.Publish(&h.core, d.Device); err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}
 	h.devices = append(h.devices, d)
-	h.cm.takeRequests(d)
-	dev.DivertEvents(func(e verbs.Event) { h.later(func() { h.onEvent(d, e) }) })
+	h.cm.AddDevice(d.Device)
+	dev.DivertEvents(func(e verbs.Event) { h.core.Later(func() { h.onEvent(d, e) }) })
 	return dev, nil
+}
+
+// AwaitListener returns once a program listens on that port of rdma_cm, or ctx has ended.
+func (h *Host) AwaitListener(ctx context.Context, port uint16) error {
+	return h.cm.AwaitListener(ctx, port)
 }
 
 // Close frees all that programs have made, and closes the devices. In a process that is still
@@ -116,22 +108,23 @@ func (h *Host) Close() error {
 	close(h.closed)
 	h.serving.Wait()
 	h.netlink.Close()
-	h.mu.Lock()
+	h.core.Lock()
 	h.answerDoorbells() // the last requests may have mistakes to report
-	h.catchUp()
-	h.cm.close()
+	h.core.RunQueued()
+	h.cm.Close()
 	for _, x := range h.contexts {
 		h.release(x)
 	}
 	doorbells := h.doorbells
 	h.doorbells = nil
 	for _, d := range h.devices {
-		d.files.close()
+		d.files.Close()
 		err = errors.Join(err, d.Close())
 	}
-	h.mu.Unlock()
-	if h.running.Wait(); doorbells != nil {
+	h.core.Unlock()
+	h.core.Running.Wait()
+	if doorbells != nil {
 		err = errors.Join(err, unix.Close(doorbells.fd))
 	}
-	return errors.Join(err, unix.Close(h.stop), removeTree(h.dir), h.dirLock.Close())
+	return errors.Join(err, unix.Close(h.stop), sysfs.RemoveTree(h.core.Dir), h.dirLock.Close())
 }

@@ -8,28 +8,22 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/mr"
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
-
-type domain struct{ *verbs.PD }
 
 func (c *call) allocPD(*noArgs) (justHandle, error) {
 	pd, err := c.dev.AllocPD(nil)
 	if err != nil {
 		return justHandle{}, err
 	}
-	return justHandle{c.create(&domain{pd})}, nil
+	return justHandle{c.create(pd)}, nil
 }
-
-const onDemand, hugePages = 1 << 6, 1 << 7
-
-// accessOf leaves out the flags of enum ibv_access_flags that are not rights.
-func accessOf(flags uint32) verbs.Access { return verbs.Access(flags &^ (onDemand | hugePages)) }
 
 type region struct {
 	*verbs.MR
 	ctx        *deviceContext
-	pd         *domain
+	pd         *verbs.PD
 	pages      *pages
 	size       uint64
 	onDemand   bool
@@ -37,25 +31,25 @@ type region struct {
 }
 
 func (c *call) registerMR(in *regionArgs) (out regionResponse, err error) {
-	r := &region{ctx: c.deviceContext, size: in.Length, onDemand: in.Access&onDemand != 0}
+	r := &region{ctx: c.deviceContext, size: in.Length, onDemand: in.Access&abi.OnDemand != 0}
 	if r.onDemand && in.Start == 0 && in.Length == math.MaxUint64 { // the whole address space
 		in.Length = math.MaxInt64
 	}
 	r.start, r.end = in.Start, in.Start+in.Length
-	access := accessOf(in.Access)
+	access := abi.AccessOf(in.Access)
 	if access&verbs.AccessZeroBased != 0 {
 		access, in.IOVA = access&^verbs.AccessZeroBased, 0
 	} else if (in.Start^in.IOVA)%pageSize != 0 {
-		return out, failure(unix.EINVAL, "the address %#x and the IOVA %#x are at different offsets in their pages", in.Start, in.IOVA)
+		return out, abi.Failure(unix.EINVAL, "the address %#x and the IOVA %#x are at different offsets in their pages", in.Start, in.IOVA)
 	}
 	if err = mr.CheckAccess(access); err != nil {
 		return out, err
 	}
-	if r.pd, err = lookup[*domain](c.deviceContext, in.PD, "PD"); err != nil {
+	if r.pd, err = lookup[*verbs.PD](c.deviceContext, in.PD, "PD"); err != nil {
 		return out, err
 	}
 	if r.end < r.start || r.onDemand && in.Length == 0 {
-		return out, failure(unix.EINVAL, "%d bytes at %#x are no range of memory", in.Length, in.Start)
+		return out, abi.Failure(unix.EINVAL, "%d bytes at %#x are no range of memory", in.Length, in.Start)
 	}
 	if r.pages, err = c.usePages(); err != nil {
 		return out, err
@@ -77,7 +71,7 @@ func (c *call) registerMR(in *regionArgs) (out regionResponse, err error) {
 
 func (r *region) Close() error {
 	if err := r.MR.Close(); err != nil {
-		return failure(unix.EINVAL, "%v", err) // which is Linux's answer while a window is bound
+		return abi.Failure(unix.EINVAL, "%v", err) // which is Linux's answer while a window is bound
 	}
 	delete(r.ctx.regions, indexOf(r.LKey()))
 	r.ctx.releasePages(r.pages)
@@ -90,23 +84,21 @@ func (c *call) advise() error {
 		prefetch, prefetchWrite, prefetchNoFault = 0, 1, 2
 		flush                                    = 1
 	)
-	advice, flags, list := c.attrs[attrAdvice].Data, uint32(c.attrs[attrAdviceFlags].Data), c.attrs[attrAdviceRanges]
-	pd, err := lookup[*domain](c.deviceContext, handle(c.attrs[attrAdvicePD].Data), "PD")
+	advice, flags, ranges := c.Attrs[attrAdvice].Data, uint32(c.Attrs[attrAdviceFlags].Data), c.Attrs[attrAdviceRanges]
+	pd, err := lookup[*verbs.PD](c.deviceContext, abi.Handle(c.Attrs[attrAdvicePD].Data), "PD")
 	switch {
 	case err != nil:
 		return err
-	case flags&^flush != 0, list.Length == 0, list.Length%sgeSize != 0:
-		return failure(unix.EINVAL, "its flags are %#x and its list has %d bytes: want only FLUSH, and at least one SGE", flags, list.Length)
+	case flags&^flush != 0, ranges.Length == 0, ranges.Length%abi.SGESize != 0:
+		return abi.Failure(unix.EINVAL, "its flags are %#x and its list has %d bytes: want only FLUSH, and at least one SGE", flags, ranges.Length)
 	case advice > prefetchNoFault:
-		return failure(unix.EOPNOTSUPP, "the advice is %d, and this device takes only those to prefetch", advice)
+		return abi.Failure(unix.EOPNOTSUPP, "the advice is %d, and this device takes only those to prefetch", advice)
 	}
-	b := make([]byte, list.Length)
-	if _, err = c.caller.ReadAt(b, int64(list.Data)); err != nil {
+	b := make([]byte, ranges.Length)
+	if _, err = c.caller.ReadAt(b, int64(ranges.Data)); err != nil {
 		return err
 	}
-	count := uint32(len(b) / sgeSize)
-	ranges, _ := decodeSGEs(nil, b, count, count) // they are not too many
-	for _, s := range ranges {
+	for _, s := range abi.AppendSGEs(nil, b) {
 		start, err := c.checkAdvised(pd, s, advice == prefetchWrite)
 		if err == nil && advice != prefetchNoFault {
 			err = c.populate(pageOf(start), pageAfter(start+uint64(s.Length)), advice == prefetchWrite)
@@ -119,21 +111,21 @@ func (c *call) advise() error {
 }
 
 // checkAdvised returns where s starts in the address space. Its errors are those of ibv_advise_mr(3).
-func (c *call) checkAdvised(pd *domain, s verbs.SGE, write bool) (start uint64, err error) {
+func (c *call) checkAdvised(pd *verbs.PD, s verbs.SGE, write bool) (start uint64, err error) {
 	r := c.regions[indexOf(s.LKey)]
 	if r == nil || r.LKey() != s.LKey {
-		return 0, failure(unix.ENOENT, "key %v is not that of a region of this context", s.LKey)
+		return 0, abi.Failure(unix.ENOENT, "key %v is not that of a region of this context", s.LKey)
 	}
 	offset, size := s.Addr-r.Addr(), r.end-r.start
 	switch {
 	case r.pd != pd:
-		err = failure(unix.EPERM, "%v is in %v, not in %v", r.MR, r.pd.PD, pd.PD)
+		err = abi.Failure(unix.EPERM, "%v is in %v, not in %v", r.MR, r.pd, pd)
 	case !r.onDemand:
-		err = failure(unix.EINVAL, "%v was registered without IBV_ACCESS_ON_DEMAND", r.MR)
+		err = abi.Failure(unix.EINVAL, "%v was registered without IBV_ACCESS_ON_DEMAND", r.MR)
 	case write && !r.pages.writable:
-		err = failure(unix.EPERM, "the advice is to write, and %v was registered without IBV_ACCESS_LOCAL_WRITE", r.MR)
+		err = abi.Failure(unix.EPERM, "the advice is to write, and %v was registered without IBV_ACCESS_LOCAL_WRITE", r.MR)
 	case offset > size || uint64(s.Length) > size-offset:
-		err = failure(unix.EFAULT, "%d bytes at %#x are outside %v, which covers %d bytes at %#x", s.Length, s.Addr, r.MR, size, r.Addr())
+		err = abi.Failure(unix.EFAULT, "%d bytes at %#x are outside %v, which covers %d bytes at %#x", s.Length, s.Addr, r.MR, size, r.Addr())
 	}
 	return r.start + offset, err
 }
@@ -145,7 +137,7 @@ type window struct {
 }
 
 func (c *call) allocMW(in *windowArgs) (out windowResponse, err error) {
-	pd, err := lookup[*domain](c.deviceContext, in.PD, "PD")
+	pd, err := lookup[*verbs.PD](c.deviceContext, in.PD, "PD")
 	if err != nil {
 		return out, err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/verbs"
 )
@@ -32,13 +33,13 @@ func TestARangedFlushMustLieInItsRegion(t *testing.T) {
 	}
 }
 
-func (p *program) advise(pd handle, advice, flags uint64, length, lkey uint32) unix.Errno {
+func (p *program) advise(pd abi.Handle, advice, flags uint64, length, lkey uint32) unix.Errno {
 	order.PutUint64(p.memory[argsAt:], buffersAt)
 	order.PutUint32(p.memory[argsAt+8:], length)
 	order.PutUint32(p.memory[argsAt+12:], lkey)
-	attrs := []ioctlAttr{
+	attrs := []abi.Attr{
 		{ID: attrAdvicePD, Data: uint64(pd)}, {ID: attrAdvice, Length: 8, Data: advice},
-		{ID: attrAdviceFlags, Length: 4, Data: flags}, {ID: attrAdviceRanges, Length: sgeSize, Data: argsAt},
+		{ID: attrAdviceFlags, Length: 4, Data: flags}, {ID: attrAdviceRanges, Length: abi.SGESize, Data: argsAt},
 	}
 	copy(p.memory[requestAt:], append(encode(ioctlHeader{Length: 24 + 4*16, Method: adviseMR, Attrs: 4}), encode(attrs)...))
 	return p.ioctl()
@@ -48,7 +49,7 @@ func TestAdviceAboutARegion(t *testing.T) {
 	const size, prefetch, prefetchWrite, flush = 64, 0, 1, 1
 	h, _ := newTestHost(t)
 	p := newProgram(t, h)
-	lkey := succeed[regionResponse](p, 9, regionArgs{Start: buffersAt, IOVA: buffersAt, Length: size, PD: p.pd, Access: onDemand}).LKey
+	lkey := succeed[regionResponse](p, 9, regionArgs{Start: buffersAt, IOVA: buffersAt, Length: size, PD: p.pd, Access: abi.OnDemand}).LKey
 	otherPD := succeed[justHandle](p, 3, noArgs{}).Handle
 	assert.Zero(t, p.advise(p.pd, prefetch, flush, size, lkey))
 	assert.Equal(t, unix.EFAULT, p.advise(p.pd, prefetch, flush, size+1, lkey))

@@ -4,24 +4,141 @@ package uverbs
 
 import (
 	"encoding/binary"
+	"errors"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
+	"github.com/goroce/goroce/uverbs/internal/sysfs"
+	"github.com/goroce/goroce/verbs"
 )
 
 // machine describes the host for as long as its lock is held.
 func (h *Host) machine() *nldev.Machine {
-	m := &nldev.Machine{CM: nldev.File{Name: "rdma_cm", ABI: cmABI}} // without a number, or librdmacm would try /dev/char when an open fails
-	for i, d := range h.devices {
-		attr, _ := d.asProgram().queryDevice(nil) // it never fails
-		port := d.portAttributes()
+	m := &nldev.Machine{CM: sysfs.CMFile}
+	m.CM.Number = 0 // or librdmacm would try /dev/char when an open fails
+	for _, d := range h.devices {
+		guid, port := d.GUID(), d.PortAttr()
 		m.Devices = append(m.Devices, nldev.Device{
-			Name: deviceName(i), GUID: binary.BigEndian.Uint64(attr.NodeGUID[:]), Capabilities: uint64(attr.Flags),
+			Name: d.Name(), GUID: binary.BigEndian.Uint64(guid[:]), Capabilities: capabilities,
 			State: port.State, PhysicalState: port.PhysicalState,
-			Verbs:     nldev.File{Name: verbsFileName(i), Number: d.placeholder, ABI: rxeABI},
-			Interface: d.networkInterface,
-			Counters:  d.files.hardwareCounters,
+			Verbs:     d.verbsFile,
+			Interface: d.Interface,
+			Counters:  d.files.HardwareCounters,
 			Resources: func(kind nldev.Kind) []nldev.Resource { return h.resources(d, kind) },
 		})
 	}
 	return m
+}
+
+// An origin is what netlink tells of the making of an object, or of a context.
+type origin struct {
+	number uint32 // among those of its kind on its device
+	pid    int
+	uses   []object // its PD first
+}
+
+// kindOf reports false for an object that Linux does not list.
+func kindOf(o object) (kind nldev.Kind, listed bool) {
+	switch o.(type) {
+	case *verbs.PD:
+		return nldev.PDs, true
+	case *completionQueue:
+		return nldev.CQs, true
+	case *queuePair:
+		return nldev.QPs, true
+	case *region:
+		return nldev.MRs, true
+	case *sharedQueue:
+		return nldev.SRQs, true
+	}
+	return 0, false
+}
+
+func (c *call) newOrigin(kind nldev.Kind) origin {
+	pid, _, _ := c.caller.Process() // one that has gone is not shown
+	c.dev.made[kind]++
+	return origin{number: c.dev.made[kind] - 1, pid: pid}
+}
+
+// create adds an object that the caller has made in a PD, and with CQs, or with neither.
+func (c *call) create(o object, uses ...object) abi.Handle {
+	var made origin
+	if kind, listed := kindOf(o); listed {
+		made = c.newOrigin(kind)
+	}
+	made.uses = uses
+	c.origins[o] = made
+	return c.add(o)
+}
+
+// resources lists those of a kind on a device. The host's lock is held.
+func (h *Host) resources(d *device, kind nldev.Kind) (all []nldev.Resource) {
+	if kind == nldev.IDs {
+		all = h.cm.Resources(d.Device)
+	}
+	for _, x := range h.contexts {
+		if x.dev == d {
+			all = append(all, x.resources(kind)...)
+		}
+	}
+	ended := map[int]bool{}
+	for i, r := range all {
+		if _, known := ended[r.PID]; !known {
+			ended[r.PID] = errors.Is(unix.Kill(r.PID, 0), unix.ESRCH)
+		}
+		if ended[r.PID] {
+			all[i].PID = 0
+		}
+	}
+	return all
+}
+
+func (x *deviceContext) resources(kind nldev.Kind) (all []nldev.Resource) {
+	if kind == nldev.Contexts {
+		return []nldev.Resource{{Number: x.origin.number, PID: x.origin.pid}}
+	}
+	users, sharers := map[object]int{}, map[*verbs.SRQ][]uint32{}
+	for o, made := range x.origins {
+		for _, used := range made.uses {
+			users[used]++
+		}
+		if q, ok := o.(*queuePair); ok && kind == nldev.SRQs {
+			srq := q.Config().SRQ
+			sharers[srq] = append(sharers[srq], uint32(q.QPN()))
+		}
+	}
+	for o, made := range x.origins {
+		if its, listed := kindOf(o); !listed || its != kind {
+			continue
+		}
+		r := nldev.Resource{Number: made.number, PID: made.pid}
+		var pd uint32
+		if len(made.uses) > 0 {
+			pd = x.origins[made.uses[0]].number
+		}
+		switch o := o.(type) {
+		case *verbs.PD:
+			r.Details = nldev.PD{Context: x.origin.number, Users: users[o]}
+		case *completionQueue:
+			r.Details = nldev.CQ{Context: x.origin.number, Users: users[o], Entries: int(o.queue.Depth())}
+		case *queuePair:
+			r.Number, r.Details = uint32(o.QPN()), o.details(pd)
+		case *region:
+			r.Details = nldev.MR{PD: pd, Length: o.size}
+		case *sharedQueue:
+			r.Details = nldev.SRQ{PD: pd, QPs: sharers[o.SRQ]}
+		}
+		all = append(all, r)
+	}
+	return all
+}
+
+func (q *queuePair) details(pd uint32) nldev.QP {
+	a, _ := q.Query() // it is open
+	return nldev.QP{
+		PD: pd, Type: uint8(q.typ), State: uint8(a.State), HasPort: q.hasPort, Connected: q.typ != verbs.UD,
+		Remote: uint32(a.DestQPN), ReceivePSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
@@ -111,11 +112,11 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 	limit, limited := c.caller.MemlockLimit()
 	switch {
 	case limited && limit == 0:
-		return failure(unix.EPERM, "the process has lowered its memlock limit to 0: raise ulimit -l")
+		return abi.Failure(unix.EPERM, "the process has lowered its memlock limit to 0: raise ulimit -l")
 	case last < end, size == 0, size/pageSize > math.MaxUint32:
-		return failure(unix.EINVAL, "%d bytes at %#x are no range of memory: a region spans from 1 to 2^32-1 pages", end-start, start)
+		return abi.Failure(unix.EINVAL, "%d bytes at %#x are no range of memory: a region spans from 1 to 2^32-1 pages", end-start, start)
 	case limited && c.host.pinnedBy(p.space.pid)+size > limit:
-		return failure(unix.ENOMEM, "%d KiB on top of the %d that the process has registered exceed its memlock limit, which it has lowered to %d: raise ulimit -l",
+		return abi.Failure(unix.ENOMEM, "%d KiB on top of the %d that the process has registered exceed its memlock limit, which it has lowered to %d: raise ulimit -l",
 			size>>10, c.host.pinnedBy(p.space.pid)>>10, limit>>10)
 	}
 	if p.shared, err = c.caller.Check(first, last, p.writable); err != nil {
@@ -123,7 +124,7 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 	}
 	var machine unix.Sysinfo_t
 	if unix.Sysinfo(&machine) == nil && size > machine.Totalram*uint64(machine.Unit) {
-		return failure(unix.ENOMEM, "%d MiB are more than the machine's memory, and registration faults every page in: use IBV_ACCESS_ON_DEMAND", size>>20)
+		return abi.Failure(unix.ENOMEM, "%d MiB are more than the machine's memory, and registration faults every page in: use IBV_ACCESS_ON_DEMAND", size>>20)
 	}
 	p.pinned = size
 	p.space.pinned += size
@@ -132,8 +133,8 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 
 // populate releases the host's lock while it faults pages in, so that other commands and doorbells are served.
 func (c *call) populate(start, end uint64, write bool) error {
-	c.host.mu.Unlock()
-	defer c.host.mu.Lock()
+	c.host.core.Unlock()
+	defer c.host.core.Lock()
 	return c.caller.Populate(start, end, write)
 }
 

@@ -8,30 +8,19 @@ import (
 	"strings"
 
 	"github.com/goroce/goroce/uverbs/internal/hook"
+	"github.com/goroce/goroce/uverbs/internal/sysfs"
 )
-
-const classDirectory = "/sys/class/infiniband"
-
-// ownPath returns the path in the host's directory that stands for one of Linux's RDMA files, and any
-// other as it is.
-func (h *Host) ownPath(name string) string {
-	for _, linux := range []string{deviceDirectory, classDirectory, classDirectory + "_verbs", "/sys/class/misc/rdma_cm"} {
-		if name == linux || strings.HasPrefix(name, linux+"/") {
-			return h.dir + strings.TrimPrefix(name, "/sys")
-		}
-	}
-	return name
-}
 
 // onPath serves a call that names a file. It takes no lock for any but rdma_cm's.
 func (h *Host) onPath(from trapped) {
+	const cmFile = "/rdma_cm"
 	name := from.Text()
-	own := h.ownPath(name)
+	own := sysfs.OwnPath(h.core.Dir, name)
 	switch clean := path.Clean(name); {
-	case from.Role == hook.Open && (clean == deviceDirectory+cmFile || clean == h.dir+cmFile): // a static program has the latter
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.cm.onOpen(from)
+	case from.Role == hook.Open && (clean == sysfs.DeviceDirectory+cmFile || clean == h.core.Dir+cmFile): // a static program has the latter
+		h.core.Lock()
+		defer h.core.Unlock()
+		h.cm.OnOpen(from.Call)
 	case own != name:
 		from.ContinueWithText(own)
 	default:
@@ -43,20 +32,20 @@ func (h *Host) onPath(from trapped) {
 // The process sees such a file, and the command would not. Any other may be mere text.
 func (h *Host) onExec(from trapped) {
 	from.ContinueWithArguments(func(argument string) string {
-		if !strings.HasPrefix(argument, classDirectory+"/rxe") {
+		if !strings.HasPrefix(argument, sysfs.ClassDirectory+"/rxe") {
 			return argument
 		}
-		if _, err := os.Lstat(h.ownPath(argument)); err != nil {
+		if _, err := os.Lstat(sysfs.OwnPath(h.core.Dir, argument)); err != nil {
 			return argument
 		}
-		return h.ownPath(argument)
+		return sysfs.OwnPath(h.core.Dir, argument)
 	})
 }
 
 // onShell serves system and popen, by which C programs read sysfs with cat or ls.
 func (h *Host) onShell(from trapped) {
-	if command := from.Text(); strings.Contains(command, classDirectory) {
-		from.ContinueWithText(strings.ReplaceAll(command, classDirectory, h.ownPath(classDirectory)))
+	if command := from.Text(); strings.Contains(command, sysfs.ClassDirectory) {
+		from.ContinueWithText(strings.ReplaceAll(command, sysfs.ClassDirectory, sysfs.OwnPath(h.core.Dir, sysfs.ClassDirectory)))
 	} else {
 		from.Continue()
 	}

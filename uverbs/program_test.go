@@ -4,6 +4,7 @@ package uverbs
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/verbs"
 )
@@ -27,10 +29,27 @@ type program struct {
 	file   int // the context's
 	shared []byte
 
-	pd, cq handle
+	pd, cq abi.Handle
 	lkey   uint32
 	cqRing mmapInfo
 }
+
+// What the rxe provider knows of its rings, from Linux's rdma/rdma_user_rxe.h.
+const (
+	ringShift, ringMask, ringProducer, ringConsumer, ringEntries = 0, 4, 128, 256, 384
+	sendOpcode, sendUnion, sendLength, sendSGEs, sendData        = 12, 24, 184, 196, 208
+	recvData                                                     = 40
+)
+
+type mmapInfo struct {
+	Offset  uint64
+	Size, _ uint32
+}
+
+// ringsOffset is where the first ring is in a context's file.
+const ringsOffset = 1 << 46
+
+var loopback4 = netip.MustParseAddr("127.0.0.1")
 
 // Where a program keeps things.
 const requestAt, argsAt, responseAt, driverAt, buffersAt, memorySize = 0x100, 0x400, 0x800, 0xc00, 0x1000, 0x4000
@@ -133,12 +152,11 @@ func (p *program) TakeOver(ours int) (err error) {
 	return err
 }
 
-func (p *program) OpenMemory(int) (memory, error)              { return p, nil }
-func (*program) Process() (int, string, error)                 { return 1, "program", nil }
-func (*program) Credentials() (c process.Credentials, _ error) { return c, nil }
-func (*program) Waiting() bool                                 { return true }
-func (*program) Gone() bool                                    { return false }
-func (*program) Close() error                                  { return nil }
+func (p *program) OpenMemory(int) (memory, error) { return p, nil }
+func (*program) Process() (int, string, error)    { return 1, "program", nil }
+func (*program) Waiting() bool                    { return true }
+func (*program) Gone() bool                       { return false }
+func (*program) Close() error                     { return nil }
 
 func encode[T any](v T) []byte {
 	b, _ := binary.Append(nil, order, v)
@@ -153,20 +171,21 @@ func decodeAt[T any](p *program, addr int) (v T) {
 
 // prepare lays a command out as libibverbs does.
 func (p *program) prepare(number uint32, args []byte) {
-	in := ioctlAttr{ID: attrCoreIn, Length: uint16(len(args)), Data: argsAt}
-	if copy(p.memory[argsAt:], args); len(args) <= 8 {
+	in := abi.Attr{ID: abi.CoreIn, Length: uint16(len(args)), Data: argsAt}
+	copy(p.memory[argsAt:], args)
+	if len(args) <= 8 {
 		in.Data = order.Uint64(p.memory[argsAt:])
 	}
-	attrs := []ioctlAttr{in, {ID: attrCoreOut, Length: 0x200, Data: responseAt}, {ID: attrCommand, Length: 8, Data: uint64(number)}, {ID: attrDriverOut, Length: 32, Data: driverAt}}
+	attrs := []abi.Attr{in, {ID: abi.CoreOut, Length: 0x200, Data: responseAt}, {ID: abi.CommandNumber, Length: 8, Data: uint64(number)}, {ID: abi.DriverOut, Length: 32, Data: driverAt}}
 	copy(p.memory[requestAt:], append(encode(ioctlHeader{Length: 24 + 4*16, Attrs: 4}), encode(attrs)...))
 }
 
 // locked calls f as the host serves a trapped call.
 func (p *program) locked(f func()) {
-	p.host.mu.Lock()
-	defer p.host.mu.Unlock()
+	p.host.core.Lock()
+	defer p.host.core.Unlock()
 	p.host.answerDoorbells()
-	p.host.catchUp()
+	p.host.core.RunQueued()
 	f()
 }
 
@@ -196,7 +215,7 @@ func (p *program) ring(info mmapInfo) []byte { return p.shared[info.Offset-rings
 // newQP returns an RC QP that is connected to itself.
 func (p *program) newQP() testQP {
 	q := testQP{qpResponse: succeed[qpResponse](p, 24, classic[qpArgs]{Args: qpArgs{
-		PD: p.pd, SendCQ: p.cq, RecvCQ: p.cq, Sizes: queueSizes{3, 3, 2, 2, 0}, Type: uint8(verbs.RC), SignalAll: 1,
+		PD: p.pd, SendCQ: p.cq, RecvCQ: p.cq, Sizes: abi.QueueSizes{SendWR: 3, RecvWR: 3, SendSGE: 2, RecvSGE: 2}, Type: uint8(verbs.RC), SignalAll: 1,
 	}})}
 	rings := decodeAt[[2]mmapInfo](p, driverAt)
 	q.receives, q.sends = p.ring(rings[0]), p.ring(rings[1])
@@ -217,7 +236,7 @@ func (p *program) newQP() testQP {
 
 // writeEntry is a WRITE of the buffer's first 8 bytes to the next 8.
 func (p *program) writeEntry(lkey uint32) []byte {
-	entry := make([]byte, sendData+sgeSize)
+	entry := make([]byte, sendData+abi.SGESize)
 	order.PutUint64(entry[sendUnion:], buffersAt+8)
 	order.PutUint32(entry[sendUnion+8:], p.lkey)
 	order.PutUint32(entry[sendLength:], 8)
@@ -235,13 +254,13 @@ func produce(ring, entry []byte) {
 }
 
 // ringDoorbell returns once the host has answered it. On the fabric the requests are then done.
-func (p *program) ringDoorbell(q handle) {
+func (p *program) ringDoorbell(q abi.Handle) {
 	p.locked(func() { _, _ = unix.Write(p.file, encode([8]uint32{4: uint32(q)})) })
 	p.locked(func() {})
 }
 
 func (p *program) statuses() (all []verbs.Status) {
-	p.host.devices[0].withGate(func() {
+	p.host.devices[0].WithGate(func() {
 		ring := p.ring(p.cqRing)
 		for i := order.Uint32(ring[ringConsumer:]); i != order.Uint32(ring[ringProducer:]); i = (i + 1) & 15 {
 			all = append(all, verbs.Status(order.Uint32(ring[ringEntries+i<<6+8:])))

@@ -14,16 +14,18 @@ import (
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/provider"
 	"github.com/goroce/goroce/verbs"
 )
 
-// A queuePair moves requests from the program's rings to a QP whose queues are as deep. As on a
-// card, a slot in a ring stays taken until a completion covers it.
+// A queuePair moves requests from the program's queues to a QP whose own are as deep. As on a
+// card, a slot stays taken until a completion covers it.
 type queuePair struct {
 	*verbs.QP
 	ctx                         *deviceContext
 	userHandle                  uint64
-	sizes                       queueSizes
+	sizes                       abi.QueueSizes
 	dest                        qpDest                      // as it was given
 	groups                      map[netip.AddrPort][]uint16 // the LIDs that it has attached with
 	typ                         verbs.QPType
@@ -31,9 +33,10 @@ type queuePair struct {
 
 	// The host's lock guards the reading of sends. The gate guards that of receives, and the
 	// freeing of both.
-	sends, receives *ring       // the latter is nil with an SRQ
-	unsignaled      uint32      // the newest sends, in a row
-	flushing        atomic.Bool // keepFlushing is under way
+	sends      provider.SendQueue
+	receives   provider.RecvQueue // nil with an SRQ
+	unsignaled uint32             // the newest sends, in a row
+	flushing   atomic.Bool        // keepFlushing is under way
 
 	hasPort bool // it has been given one, which a reset does not undo
 }
@@ -45,37 +48,39 @@ func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
 	if err := checkQPType(q.typ); err != nil {
 		return out, err
 	}
-	pd, noPD := lookup[*domain](c.deviceContext, in.PD, "PD")
+	pd, noPD := lookup[*verbs.PD](c.deviceContext, in.PD, "PD")
 	sendCQ, noSendCQ := lookup[*completionQueue](c.deviceContext, in.SendCQ, "send CQ")
 	recvCQ, noRecvCQ := lookup[*completionQueue](c.deviceContext, in.RecvCQ, "receive CQ")
 	if err := cmp.Or(noPD, noSendCQ, noRecvCQ); err != nil {
 		return out, err
 	}
-	if cfg.SendCQ, cfg.RecvCQ = sendCQ.CQ, recvCQ.CQ; in.HasSRQ != 0 {
+	cfg.SendCQ, cfg.RecvCQ = sendCQ.CQ, recvCQ.CQ
+	if in.HasSRQ != 0 {
 		srq, err := lookup[*sharedQueue](c.deviceContext, in.SRQ, "SRQ")
 		if err != nil {
 			return out, err
 		}
 		cfg.SRQ, q.sizes.RecvWR, q.sizes.RecvSGE = srq.SRQ, 0, 0
 	}
-	if err = q.makeRings(cfg.SRQ == nil); err == nil {
-		s := q.sizes
-		cfg.MaxSendWR, cfg.MaxSendSGE, cfg.MaxInline = int(s.SendWR), int(s.SendSGE), int(s.Inline)
-		cfg.MaxRecvWR, cfg.MaxRecvSGE = int(s.RecvWR), int(s.RecvSGE)
-		q.QP, err = pd.CreateQP(cfg)
+	s := &q.sizes
+	if err = checkSizes(s); err != nil {
+		return out, err
 	}
-	if err != nil {
-		q.sends.close()
-		q.receives.close()
+	if q.sends, q.receives, err = c.queues.NewQP(c.Command, s, cfg.SRQ != nil); err != nil {
+		return out, err
+	}
+	cfg.MaxSendWR, cfg.MaxSendSGE, cfg.MaxInline = int(s.SendWR), int(s.SendSGE), int(s.Inline)
+	cfg.MaxRecvWR, cfg.MaxRecvSGE = int(s.RecvWR), int(s.RecvSGE)
+	if q.QP, err = pd.CreateQP(cfg); err != nil {
+		q.closeQueues()
 		return out, err
 	}
 	if q.receives != nil {
-		c.dev.withGate(func() { q.Protocol().RecvQueue().SetRefill(q.refill) })
+		c.dev.WithGate(func() { q.Protocol().RecvQueue().SetRefill(q.refill) })
 	}
 	c.warnOfNextPoll(sendCQ)
 	c.warnOfNextPoll(recvCQ)
-	out = qpResponse{Handle: c.create(q, pd, sendCQ, recvCQ), QPN: uint32(q.QPN()), Sizes: q.sizes}
-	return out, output(c, attrDriverOut, [2]mmapInfo{q.receives.info(), q.sends.info()})
+	return qpResponse{Handle: c.create(q, pd, sendCQ, recvCQ), QPN: uint32(q.QPN()), Sizes: q.sizes}, nil
 }
 
 func checkQPType(typ verbs.QPType) error {
@@ -87,44 +92,27 @@ func checkQPType(typ verbs.QPType) error {
 	case rawPacket, xrcSend, xrcReceive, drivers:
 		errno = unix.EOPNOTSUPP
 	}
-	return failure(errno, "qp_type is %d, and this device has only RC, UC and UD", uint8(typ))
+	return abi.Failure(errno, "qp_type is %d, and this device has only RC, UC and UD", uint8(typ))
 }
 
-var errInline = failure(unix.EINVAL, "more than the device's limit of %d", mostInline)
+var errInline = abi.Failure(unix.EINVAL, "more than the device's limit of %d", mostInline)
 
-// makeRings rounds the sizes up to what the rings hold.
-func (q *queuePair) makeRings(receives bool) (err error) {
-	s := &q.sizes
-	err = cmp.Or(
+func checkSizes(s *abi.QueueSizes) error {
+	err := cmp.Or(
 		qpDepth.check("max_send_wr", s.SendWR, 0),
 		qpDepth.check("max_recv_wr", s.RecvWR, 0),
 		errs.InRange("max_send_sge", int(s.SendSGE), 0, "max_sge", mostSGEs),
 		errs.InRange("max_recv_sge", int(s.RecvSGE), 0, "max_sge", mostSGEs),
 	)
 	if err == nil && s.Inline > mostInline {
-		err = fmt.Errorf("max_inline_data is %d, %w", s.Inline, errInline)
-	}
-	if err != nil {
-		return err
-	}
-	s.SendSGE = max(s.SendSGE, 1)
-	s.Inline = max(s.Inline, s.SendSGE*sgeSize) // the two share their place in an entry
-	if q.sends, err = q.ctx.file.newRing(s.SendWR, sendData+int(s.Inline)); err != nil {
-		return err
-	}
-	if s.SendWR = q.sends.mask; !receives {
-		return nil
-	}
-	s.RecvSGE = max(s.RecvSGE, 1)
-	if q.receives, err = q.ctx.file.newRing(s.RecvWR, recvData+int(s.RecvSGE)*sgeSize); err == nil {
-		s.RecvWR = q.receives.mask
+		return fmt.Errorf("max_inline_data is %d, %w", s.Inline, errInline)
 	}
 	return err
 }
 
 func (c *call) createQPExtended(in *extendedQPArgs) (extended[qpResponse], error) {
 	if in.Mask != 0 || in.Flags != 0 {
-		return extended[qpResponse]{}, failure(unix.EOPNOTSUPP, "this device has no create_flags, and no indirection tables")
+		return extended[qpResponse]{}, abi.Failure(unix.EOPNOTSUPP, "this device has no create_flags, and no indirection tables")
 	}
 	return extend(c.createQP(&in.Args))
 }
@@ -139,28 +127,34 @@ func (q *queuePair) Close() error {
 	q.closed = true
 	q.dropRefused()
 	q.setSendable(false)
-	q.sends.close()
-	q.receives.close()
+	q.closeQueues()
 	return nil
+}
+
+func (q *queuePair) closeQueues() {
+	q.sends.Close()
+	if q.receives != nil {
+		q.receives.Close()
+	}
 }
 
 func (q *queuePair) setSendable(sendable bool) {
 	if q.sendable != sendable {
 		q.sendable = sendable
-		q.ctx.addSendable(2*int(flag(sendable)) - 1)
+		q.ctx.addSendable(2*int(abi.Flag(sendable)) - 1)
 	}
 }
 
-// dropRefused empties the ring of requests whose doorbell has failed.
+// dropRefused empties the queue of requests whose doorbell has failed.
 func (q *queuePair) dropRefused() {
-	if q.ctx.file.refusing && !q.sendable && q.sends.unread() > 0 {
+	if q.ctx.queues.Refusing() && !q.sendable && q.sends.Len() > 0 {
 		q.refuseSends()
 	}
 }
 
 func (q *queuePair) refuseSends() {
 	q.ctx.report("ibv_post_send failed with EINVAL: %v was not connected: move it to RTS first", q.QP)
-	q.sends.discard()
+	q.sends.Discard()
 }
 
 func (c *call) modifyQP(in *modifyArgs) (none, error) {
@@ -170,12 +164,12 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 		err = checkRoute(in.Dest.Global, in.Dest.GIDIndex, in.Dest.Port)
 	}
 	if err == nil && mask >= verbs.AttrDestQPN<<1 {
-		err = failure(unix.EOPNOTSUPP, "attr_mask is %#x, and this device has no attribute beyond IBV_QP_DEST_QPN", in.Mask)
+		err = abi.Failure(unix.EOPNOTSUPP, "attr_mask is %#x, and this device has no attribute beyond IBV_QP_DEST_QPN", in.Mask)
 	}
 	dest := addrOf(in.Dest.GID)
-	dest = cmp.Or(c.host.cm.peers[remoteQP{dest.Addr(), verbs.QPN(a.DestQPN)}], dest)
+	dest = cmp.Or(c.host.cm.Peer(dest.Addr(), verbs.QPN(a.DestQPN)), dest)
 	if err == nil && mask&verbs.AttrDest != 0 {
-		err = c.dev.resolve(dest)
+		err = c.dev.Resolve(dest)
 	}
 	if err == nil && mask&verbs.AttrQKey != 0 {
 		err = c.checkQKey(verbs.QKey(a.QKey))
@@ -189,7 +183,7 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 		q.Protocol().RepeatACK()
 	}
 	err = q.Modify(verbs.QPAttr{
-		State: verbs.State(a.State), CurState: verbs.State(a.CurState), Access: accessOf(a.Access), PKeyIndex: a.PKeyIndex, Port: a.Port,
+		State: verbs.State(a.State), CurState: verbs.State(a.CurState), Access: abi.AccessOf(a.Access), PKeyIndex: a.PKeyIndex, Port: a.Port,
 		QKey: verbs.QKey(a.QKey), Dest: dest, TrafficClass: verbs.TrafficClass(in.Dest.TrafficClass), DestQPN: verbs.QPN(a.DestQPN), PathMTU: 128 << min(a.PathMTU, 16),
 		RecvPSN: verbs.PSN(a.RecvPSN), SendPSN: verbs.PSN(a.SendPSN), Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry,
 		MinRNRTimer: a.MinRNRTimer, MaxReadAtomic: int(a.MaxReadAtomic), MaxDestReadAtomic: int(a.MaxDestReadAtomic), NotifyDrained: a.Drain != 0,
@@ -202,8 +196,9 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 		q.dest = in.Dest
 	}
 	if q.State() == verbs.StateReset {
-		if q.sends.discard(); q.receives != nil {
-			q.receives.discard()
+		q.sends.Discard()
+		if q.receives != nil {
+			q.receives.Discard()
 		}
 		q.dest, q.unsignaled = qpDest{}, 0
 	}
@@ -246,34 +241,27 @@ func (c *call) queryQP(in *handleArgs) (out queryResponse, err error) {
 		return out, err
 	}
 	a, err := q.Query()
-	return queryResponse{Dest: q.dest, Sizes: q.sizes, SignalAll: flag(q.signalAll), Attr: qpAttr{
+	return queryResponse{Dest: q.dest, Sizes: q.sizes, SignalAll: abi.Flag(q.signalAll), Attr: qpAttr{
 		State: uint8(a.State), CurState: uint8(a.CurState), Access: uint32(a.Access), PKeyIndex: a.PKeyIndex, Port: a.Port,
-		QKey: uint32(a.QKey), DestQPN: uint32(a.DestQPN), PathMTU: mtuCode(max(a.PathMTU, verbs.MTU256)), RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
+		QKey: uint32(a.QKey), DestQPN: uint32(a.DestQPN), PathMTU: abi.MTUCode(max(a.PathMTU, verbs.MTU256)), RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
 		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,
-		MaxReadAtomic: readDepth(a.MaxReadAtomic), MaxDestReadAtomic: readDepth(a.MaxDestReadAtomic), Drain: flag(a.Draining),
+		MaxReadAtomic: readDepth(a.MaxReadAtomic), MaxDestReadAtomic: readDepth(a.MaxDestReadAtomic), Drain: abi.Flag(a.Draining),
 	}}, err
-}
-
-func flag(set bool) uint8 {
-	if set {
-		return 1
-	}
-	return 0
 }
 
 // onCompletion has the gate, and comes before the program can see c.
 func (q *queuePair) onCompletion(c *cq.Completion) {
 	c.Source.Freed.Add(c.Frees)
 	if c.Source.Queue == cq.SendQueue {
-		q.sends.consume(c.Frees)
+		q.sends.Free(c.Frees)
 	} else if q.receives != nil {
-		q.receives.consume(c.Frees)
+		q.receives.Free(c.Frees)
 	}
 	if c.Status == cq.Success {
 		return
 	}
 	if !q.flushing.Swap(true) {
-		q.ctx.host.later(func() { q.keepFlushing(0) })
+		q.ctx.host.core.Later(func() { q.keepFlushing(0) })
 	}
 	if c.Status != cq.Flushed && !q.ctx.dying() {
 		q.ctx.report("%v", verbs.WC{ID: c.ID, Status: c.Status, Queue: c.Source.Queue, QPN: c.Source.QPN, Cause: c.Cause}.Err())

@@ -4,11 +4,12 @@ package uverbs
 
 import (
 	"encoding/binary"
-	"math/bits"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/provider"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -17,8 +18,8 @@ const (
 	mostRequests    = 1<<15 - 1
 	mostShared      = 1<<16 - 1
 	mostCompletions = 1<<22 - 1
-	mostSGEs        = 32
-	mostInline      = mostSGEs * sgeSize
+	mostSGEs        = provider.MostSGEs
+	mostInline      = mostSGEs * abi.SGESize
 )
 
 // A depthLimit is what the device advertises for a kind of queue, and what it takes. Programs often
@@ -43,7 +44,7 @@ func (l depthLimit) check(field string, depth, least uint32) error {
 		return nil
 	}
 	if depth == l.advertised+1 {
-		return failure(unix.EINVAL, "%s is %d, one more than the device's %s: ask for %d", field, depth, l.name, l.advertised)
+		return abi.Failure(unix.EINVAL, "%s is %d, one more than the device's %s: ask for %d", field, depth, l.name, l.advertised)
 	}
 	return errs.InRange(field, int64(depth), int64(least), l.name, int64(l.advertised))
 }
@@ -53,18 +54,19 @@ var limits = verbs.Limits{
 	MaxWR: mostRequests, MaxSRQWR: mostShared, MaxSGE: mostSGEs, MaxSRQSGE: mostSGEs, MaxInline: mostInline,
 }
 
+// capabilities are CURR_QP_STATE_MOD, PORT_ACTIVE_EVENT, SYS_IMAGE_GUID, RC_RNR_NAK_GEN, SRQ_RESIZE,
+// MEM_WINDOW, MEM_MGT_EXTENSIONS and MEM_WINDOW_TYPE_2B.
+const capabilities = 1<<7 | 1<<10 | 1<<11 | 1<<12 | 1<<13 | 1<<17 | 1<<21 | 1<<24
+
 func (c *call) queryDevice(*noArgs) (deviceAttr, error) {
 	const (
-		// CURR_QP_STATE_MOD, PORT_ACTIVE_EVENT, SYS_IMAGE_GUID, RC_RNR_NAK_GEN, SRQ_RESIZE,
-		// MEM_WINDOW, MEM_MGT_EXTENSIONS and MEM_WINDOW_TYPE_2B.
-		flags           = 1<<7 | 1<<10 | 1<<11 | 1<<12 | 1<<13 | 1<<17 | 1<<21 | 1<<24
 		softwareVendor  = 0xffffff // as rxe has
 		atomicsOnDevice = 1
 	)
 	l := c.dev.Limits()
 	return deviceAttr{
-		NodeGUID: c.dev.guid(), SystemGUID: c.dev.guid(), MaxMRSize: uint64(l.MaxMRSize), PageSizes: 0xfffff000, Vendor: softwareVendor,
-		MaxQP: uint32(l.MaxQP), MaxWR: qpDepth.advertised, Flags: flags, MaxSGE: mostSGEs, MaxReadSGE: mostSGEs,
+		NodeGUID: c.dev.GUID(), SystemGUID: c.dev.GUID(), MaxMRSize: uint64(l.MaxMRSize), PageSizes: 0xfffff000, Vendor: softwareVendor,
+		MaxQP: uint32(l.MaxQP), MaxWR: qpDepth.advertised, Flags: capabilities, MaxSGE: mostSGEs, MaxReadSGE: mostSGEs,
 		MaxCQ: uint32(l.MaxCQ), MaxCQE: cqDepth.advertised, MaxMR: uint32(l.MaxMR), MaxPD: uint32(l.MaxPD), MaxMW: uint32(l.MaxMW),
 		MaxResponder: uint32(l.MaxReadDepth), MaxAllResponders: uint32(l.MaxReadDepth * l.MaxQP), MaxInitiator: uint32(l.MaxReadDepth),
 		MaxGroups: uint32(l.MaxGroups), MaxGroupQPs: uint32(l.MaxGroupQPs), MaxAttached: uint32(l.MaxGroups * l.MaxGroupQPs),
@@ -89,26 +91,9 @@ func (c *call) queryDeviceExtended(in *noArgs) (out extendedDeviceAttr, err erro
 	return out, err
 }
 
-func (c *call) queryPort(in *portArgs) (portAttr, error) {
-	const (
-		down, active       = 1, 4
-		disabled, linkUp   = 3, 5
-		ethernet, needsGRH = 2, 1
-		hasCM, ipBasedGIDs = 1 << 16, 1 << 26
-	)
+func (c *call) queryPort(in *portArgs) (abi.PortAttr, error) {
 	if in.Port != 1 {
-		return portAttr{}, failure(unix.EINVAL, "the port is %d, and the only one is 1", in.Port)
+		return abi.PortAttr{}, abi.Failure(unix.EINVAL, "the port is %d, and the only one is 1", in.Port)
 	}
-	port := c.dev.Port()
-	attr := portAttr{
-		Flags: hasCM | ipBasedGIDs, MaxMessage: uint32(c.dev.Limits().MaxMessage), GIDs: gidTableSize, PKeys: 1, State: active, PhysicalState: linkUp,
-		MaxMTU: mtuCode(verbs.MTU4096), ActiveMTU: mtuCode(port.ActiveMTU), MaxVLs: 1, Width: 1, Speed: 1, Layer: ethernet, Needs: needsGRH,
-	}
-	if !port.Active {
-		attr.State, attr.PhysicalState = down, disabled
-	}
-	return attr, nil
+	return c.dev.PortAttr(), nil
 }
-
-// mtuCode returns the value of enum ibv_mtu, in which 256 is 1.
-func mtuCode(mtu verbs.MTU) uint8 { return uint8(bits.Len(uint(mtu) >> 8)) }

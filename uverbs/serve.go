@@ -5,7 +5,6 @@ package uverbs
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -14,8 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/hook"
+	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/uverbs/internal/seccomp"
+	"github.com/goroce/goroce/uverbs/internal/sysfs"
 )
 
 // Start is cmd.Start for a command that, with all its descendants, has the host's devices.
@@ -25,7 +27,7 @@ import (
 // With static, programs that are linked statically have rdma_cm and netlink too. The price is that
 // a signal can fail some ordinary calls, of any of the processes, with EINTR.
 func (h *Host) Start(cmd *exec.Cmd, static bool) error {
-	cmd.Env = append(cmd.Environ(), "SYSFS_PATH="+h.dir)
+	cmd.Env = append(cmd.Environ(), "SYSFS_PATH="+h.core.Dir)
 	scope := seccomp.OnlyRDMA
 	if static {
 		scope = seccomp.ForStatic
@@ -34,7 +36,7 @@ func (h *Host) Start(cmd *exec.Cmd, static bool) error {
 		h.serving.Go(func() { h.serve(l, scope) })
 		return cmd.Start()
 	})
-	if errors.Is(err, seccomp.ErrSupervised) && strings.HasPrefix(os.Getenv("SYSFS_PATH"), directoryPrefix) {
+	if errors.Is(err, seccomp.ErrSupervised) && strings.HasPrefix(os.Getenv("SYSFS_PATH"), sysfs.DirectoryPrefix) {
 		return errors.New("this process is in a goroce run already: run the command directly, and give the options to the outer run")
 	}
 	return err
@@ -55,7 +57,7 @@ func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
 			c, err := l.Next()
 			if err != nil {
 				if !errors.Is(err, io.EOF) {
-					h.report(fmt.Sprint("system calls can no longer be served: ", err))
+					h.core.Reportf("system calls can no longer be served: %v", err)
 				}
 				return
 			}
@@ -64,9 +66,9 @@ func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
 	}
 	receive()
 	servers.Wait()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.cm.forget(l)
+	h.core.Lock()
+	defer h.core.Unlock()
+	h.cm.EndWaits(l)
 	_ = l.Close() // it is open
 }
 
@@ -102,52 +104,33 @@ func (t trapped) OpenMemory(pid int) (memory, error) { return t.Open(pid) }
 
 func (t trapped) AddFD(fd int) (int, error) { return t.Call.AddFD(fd, unix.O_CLOEXEC) }
 
-func (t trapped) TakeOver(fd int) error {
-	if err := hook.Tag(fd); err != nil {
-		return err
-	}
-	return t.ReplaceFD(fd, t.FD())
-}
-
-// give returns the number of the caller's copy of a file that stands for one of Linux's.
-// flags are those of its open or socket.
-func (t trapped) give(fd int, flags uint64) (int, error) {
-	if err := errors.Join(hook.Tag(fd), unix.SetNonblock(fd, flags&unix.O_NONBLOCK != 0)); err != nil {
-		return 0, err
-	}
-	return t.Call.AddFD(fd, uint32(flags&unix.O_CLOEXEC))
-}
-
-func (t trapped) name() string {
-	pid, name, _ := t.Process() // one that has gone has no name
-	return fmt.Sprintf("%s[%d]", name, pid)
-}
-
 // onDescriptor serves a call on one of our files, and lets the kernel have any other.
 func (h *Host) onDescriptor(from trapped) {
 	stat, err := from.Stat(from.FD()) // the kernel will say what else is wrong with the descriptor
 	if errors.Is(err, unix.EACCES) && (from.Role == hook.Ioctl || from.FromStub()) && from.Waiting() {
-		h.report(from.name() + " cannot use RDMA: " + whyClosed(from.Thread, err).Error())
+		h.core.Reportf("%s cannot use RDMA: %v", from.Name(), whyClosed(from.Thread, err))
 		from.Return(0, unix.EPERM)
 		return
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	h.core.Lock()
+	defer h.core.Unlock()
 	h.answerDoorbells()
-	h.catchUp()
-	ch, x := h.cm.channelAt(&stat), h.contextAt(&stat)
+	h.core.RunQueued()
+	ch, x := h.cm.Channel(process.IDOf(stat)), h.contexts[process.IDOf(stat)]
 	switch role := from.Role; {
-	case role == hook.Ioctl:
-		h.onIoctl(from, &stat)
+	case role == hook.Ioctl && x != nil:
+		h.onIoctl(from, x)
+	case role == hook.Ioctl && stat.Mode&unix.S_IFMT == unix.S_IFCHR:
+		h.onPlaceholder(from, stat.Rdev)
 	case role == hook.Write && ch != nil:
-		ch.onWrite(from)
+		ch.OnWrite(from.Call)
 	case role == hook.Write && x != nil:
 		from.Return(int(from.Args[2]), x.onTrappedDoorbell(from, from.Args[1], from.Args[2]))
 	case role == hook.Fstat && x != nil:
-		from.returnCharacterDevice(x.dev.placeholder)
+		from.returnCharacterDevice(x.dev.verbsFile.Number)
 	case role == hook.Fstat && ch != nil:
-		from.returnCharacterDevice(cmPlaceholder)
-	case role != hook.Fstat && stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
+		from.returnCharacterDevice(sysfs.CMFile.Number)
+	case role != hook.Ioctl && role != hook.Fstat && stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
 		h.onSend(from, &stat)
 	default:
 		from.Continue()
@@ -157,15 +140,21 @@ func (h *Host) onDescriptor(from trapped) {
 // returnCharacterDevice answers an fstat.
 func (t trapped) returnCharacterDevice(number uint64) {
 	stat := unix.Stat_t{Mode: unix.S_IFCHR | 0o666, Nlink: 1, Rdev: number}
-	t.Return(0, errnoOf(store(t, t.Args[1], binary.Size(stat), stat)))
+	t.Return(0, abi.ErrnoOf(abi.Store(t, t.Args[1], binary.Size(stat), stat)))
 }
 
-func (h *Host) onIoctl(from trapped, stat *unix.Stat_t) {
-	x := h.contextOf(from, stat)
-	if x == nil {
-		from.Continue()
-		return
+// onPlaceholder gives an ioctl a new context, if its character device stands for one of ours.
+func (h *Host) onPlaceholder(from trapped, number uint64) {
+	for _, dev := range h.devices {
+		if number == dev.verbsFile.Number {
+			h.onIoctl(from, h.newContext(dev, from.Name()))
+			return
+		}
 	}
+	from.Continue()
+}
+
+func (h *Host) onIoctl(from trapped, x *deviceContext) {
 	wasOpen := x.async != nil
 	errno := x.ioctl(from, from.Args[2])
 	for _, misuse := range h.auditor.TakeReports() {
@@ -173,32 +162,11 @@ func (h *Host) onIoctl(from trapped, stat *unix.Stat_t) {
 	}
 	if !wasOpen && x.async != nil && from.FromStub() {
 		from.handOver()
-		h.mu.Unlock()
+		h.core.Unlock()
 		h.hookProvider(from)
-		h.mu.Lock()
+		h.core.Lock()
 	}
 	from.Return(0, errno)
-}
-
-// contextOf returns that of the call's descriptor, which is unopened if that is still a device's
-// placeholder. It returns nil for any other file.
-func (h *Host) contextOf(from trapped, stat *unix.Stat_t) *deviceContext {
-	if x := h.contextAt(stat); x != nil {
-		return x
-	}
-	for _, dev := range h.devices {
-		if stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == dev.placeholder {
-			return h.newContext(dev, from.name())
-		}
-	}
-	return nil
-}
-
-func (h *Host) contextAt(stat *unix.Stat_t) *deviceContext {
-	if x := h.contexts[stat.Ino]; x != nil && x.file.device == stat.Dev {
-		return x
-	}
-	return nil
 }
 
 // onSend serves a write, a send or a sendmsg on what may be a netlink socket of ours.
@@ -210,10 +178,10 @@ func (h *Host) onSend(from trapped, socket *unix.Stat_t) {
 	}
 	ours, err := h.netlink.Send(h.machine(), socket.Ino, request)
 	if err != nil && from.Waiting() {
-		h.report(fmt.Sprintf("%s gets no answer from netlink: %v", from.name(), err))
+		h.core.Reportf("%s gets no answer from netlink: %v", from.Name(), err)
 	}
 	if ours {
-		from.Return(len(request), errnoOf(err))
+		from.Return(len(request), abi.ErrnoOf(err))
 	} else {
 		from.Continue()
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -19,8 +20,8 @@ func TestLayoutsHaveLinuxsSizes(t *testing.T) {
 		size   int
 		layout any
 	}{
-		{24, ioctlHeader{}}, {16, ioctlAttr{}}, {176, deviceAttr{}}, {232, extendedDeviceAttr{}}, {40, portAttr{}}, {128, queryResponse{}},
-		{32, ahAttr{}}, {272, connParam{}}, {336, eventResponse{}}, {64, pathRecord{}}, {208, routeResponse{}}, {144, cmQPAttr{}},
+		{24, ioctlHeader{}}, {16, abi.Attr{}}, {176, deviceAttr{}}, {232, extendedDeviceAttr{}}, {40, abi.PortAttr{}}, {128, queryResponse{}},
+		{32, abi.AHAttr{}},
 	} {
 		assert.Equal(t, c.size, binary.Size(c.layout), "%T", c.layout)
 	}

@@ -4,12 +4,13 @@ package hook
 
 import (
 	"bytes"
-	"encoding/binary"
-	"io"
+	"errors"
+	"fmt"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/uverbs/internal/seccomp"
 )
@@ -63,11 +64,34 @@ func (c *Call) FD() int { return int(int32(c.Args[0])) }
 // FromStub reports whether the call is a question of the stub's.
 func (c *Call) FromStub() bool { return c.scratch != 0 }
 
+// Name returns that of the calling process and its ID, for reports.
+func (c *Call) Name() string {
+	pid, name, _ := c.Process() // one that has gone has no name
+	return fmt.Sprintf("%s[%d]", name, pid)
+}
+
+// Give returns the number of the caller's copy of a file that stands for one of Linux's, and that
+// the stub will ask about. The call is an Open or a Socket, whose flags the copy gets.
+func (c *Call) Give(fd int) (int, error) {
+	flags := c.Args[1]
+	if err := errors.Join(setTag(fd), unix.SetNonblock(fd, flags&unix.O_NONBLOCK != 0)); err != nil {
+		return 0, err
+	}
+	return c.AddFD(fd, uint32(flags&unix.O_CLOEXEC))
+}
+
+// TakeOver puts such a file in the place of the descriptor that the call has come through.
+func (c *Call) TakeOver(fd int) error {
+	if err := setTag(fd); err != nil {
+		return err
+	}
+	return c.ReplaceFD(fd, c.FD())
+}
+
 // store writes words to the stub's frame. A thread that cannot be written to has been killed or is
 // closed to us, and its stub, left unanswered, jumps to the function.
 func (c *Call) store(offset uintptr, words ...uint64) {
-	b, _ := binary.Append(nil, order, words) // they have a fixed size
-	_, _ = c.WriteAt(b, int64(c.scratch)+int64(scratchSize+offset))
+	_ = abi.Store(c, c.scratch+uint64(scratchSize+offset), 8*len(words), words)
 }
 
 func (c *Call) answer(a action, value int) {
@@ -179,7 +203,7 @@ func (c *Call) Message() (b []byte, ok bool) {
 	if c.Role == Sendmsg {
 		header := fixed[struct{ _, _, Pieces, Count uint64 }](c, c.Args[1]) // struct msghdr
 		pieces = make([]iovec, min(header.Count, mostPieces))
-		if binary.Read(io.NewSectionReader(c, int64(header.Pieces), int64(binary.Size(pieces))), order, pieces) != nil {
+		if abi.Load(c, header.Pieces, pieces) != nil {
 			return nil, false
 		}
 	}

@@ -6,10 +6,10 @@ import (
 	"bytes"
 	"cmp"
 	"debug/elf"
-	"encoding/binary"
 	"io"
 	"slices"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
@@ -26,7 +26,7 @@ type object struct {
 
 // fixed reads a structure, and returns the zero one if it cannot.
 func fixed[T any](memory io.ReaderAt, addr uint64) (v T) {
-	_ = binary.Read(io.NewSectionReader(memory, int64(addr), int64(binary.Size(v))), order, &v)
+	_ = abi.Load(memory, addr, &v)
 	return v
 }
 
@@ -54,7 +54,7 @@ func objectAt(memory io.ReaderAt, start uint64) *object {
 		return nil
 	}
 	o := &object{memory: memory, start: start, segments: make([]elf.Prog64, header.Phnum), dynamic: map[elf.DynTag]uint64{}}
-	_ = binary.Read(io.NewSectionReader(memory, int64(start+header.Phoff), int64(binary.Size(o.segments))), order, o.segments)
+	_ = abi.Load(memory, start+header.Phoff, o.segments)
 	loaded := o.segmentsOf(elf.PT_LOAD)
 	if len(loaded) == 0 {
 		return nil

@@ -25,7 +25,7 @@ const (
 	Shell               // command: all
 	Open                // path, flags: those that begin as a device's paths do
 	Path                // path: the same
-	Fstat               // descriptor, address: on a descriptor that has the [Tag]
+	Fstat               // descriptor, address: on a descriptor that has the [tag]
 	Send                // descriptor, address, length: the same, once the socket is bound
 	Sendmsg             // descriptor, address: the same
 	Write               // descriptor, address, length: the same, unless the kernel can take the bytes
@@ -60,8 +60,8 @@ var functions = map[string]function{
 // shares it, no program has a use for this one, and it is ignored if it is ever sent.
 const tag = int(unix.SIGWINCH)
 
-// Tag has the stub ask about the file that fd is open on, in each process that is given it.
-func Tag(fd int) error {
+// setTag has the stub ask about the file that fd is open on, in each process that is given it.
+func setTag(fd int) error {
 	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETSIG, tag)
 	return err
 }

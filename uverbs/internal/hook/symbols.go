@@ -11,7 +11,7 @@ import (
 // The functions of a [stubHeader].
 const errnoFunction, waitFunction = "__errno_location", "msync"
 
-// A symbol is an object's mention of a function that is hooked, or that the stub calls.
+// A symbol is an object's definition or import of a function that is hooked, or that the stub calls.
 type symbol struct {
 	name    string
 	owner   *object

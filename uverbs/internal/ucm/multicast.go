@@ -1,28 +1,29 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"cmp"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
 
 // A membership only gives the program the group's address. It attaches its QP itself.
 type membership struct {
 	id     *cmID
-	handle handle
+	handle abi.Handle
 	userID uint64
-	event  *cmEvent
+	event  *event
 	read   uint32 // events
 }
 
 // datagramQKey is RDMA_UDP_QKEY.
 const datagramQKey = 0x01234567
 
-func (c *cmCall) join(in *joinArgs) error {
+func (c *call) join(in *joinArgs) error {
 	const multicastQPN = 0xffffff
 	id, err := c.id(in.ID, idBound, idAddrResolved)
 	group, badGroup := in.Group.decode()
@@ -30,14 +31,14 @@ func (c *cmCall) join(in *joinArgs) error {
 	case err != nil:
 		return err
 	case id.dev == nil, id.typ != verbs.UD:
-		return failure(unix.EINVAL, "only a UD ID that is bound to a device's address can join")
-	case group.Addr().IsUnspecified(), group.Addr().Unmap().Is4() != id.dev.ip().Is4():
-		return failure(unix.EINVAL, "%v is no multicast address for a device at %v", group.Addr(), id.dev.ip())
+		return abi.Failure(unix.EINVAL, "only a UD ID that is bound to a device's address can join")
+	case group.Addr().IsUnspecified(), group.Addr().Unmap().Is4() != id.dev.IP().Is4():
+		return abi.Failure(unix.EINVAL, "%v is no multicast address for a device at %v", group.Addr(), id.dev.IP())
 	case len(c.manager.memberships) == mostMemberships:
-		return failure(unix.ENOMEM, "this run has %d memberships already", mostMemberships)
+		return abi.Failure(unix.ENOMEM, "this run has %d memberships already", mostMemberships)
 	}
 	m := &membership{id: id, handle: c.manager.newHandle(), userID: in.UserID}
-	if err := store(c.caller, in.Response, c.room, m.handle); err != nil {
+	if err := abi.Store(c.caller, in.Response, c.room, m.handle); err != nil {
 		return err
 	}
 	m.event = withParam(newEvent(eventMulticastJoin, 0), udParam{QPN: multicastQPN, QKey: datagramQKey, AH: id.pathTo(group.Addr())})
@@ -49,17 +50,17 @@ func (c *cmCall) join(in *joinArgs) error {
 	return nil
 }
 
-func (c *cmCall) leave(in *idArgs) error {
+func (c *call) leave(in *idArgs) error {
 	m := c.manager.memberships[in.ID]
 	switch {
 	case m == nil:
-		return failure(unix.ENOENT, "the membership (handle %d) is not open", in.ID)
-	case m.id.channel != c.cmChannel:
-		return failure(unix.EINVAL, "the membership (handle %d) is not on this event channel", in.ID)
+		return abi.Failure(unix.ENOENT, "the membership (handle %d) is not open", in.ID)
+	case m.id.channel != c.Channel:
+		return abi.Failure(unix.EINVAL, "the membership (handle %d) is not on this event channel", in.ID)
 	}
 	m.end()
 	c.settle()
-	return store(c.caller, in.Response, c.room, m.read)
+	return abi.Store(c.caller, in.Response, c.room, m.read)
 }
 
 func (m *membership) end() {

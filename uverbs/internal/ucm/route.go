@@ -1,17 +1,18 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"cmp"
 	"errors"
 	"net/netip"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/transport/wire"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/core"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -22,7 +23,7 @@ type cmPath struct {
 	life         uint8 // of a packet, as a code for 4.096 µs × 2^life
 }
 
-func (c *cmCall) resolveAddr(in *resolveArgs) error {
+func (c *call) resolveAddr(in *resolveArgs) error {
 	id, err := c.id(in.ID, idIdle, idBound)
 	dst, badDst := in.Dst.decode()
 	if err = cmp.Or(err, badDst); err != nil {
@@ -38,7 +39,7 @@ func (c *cmCall) resolveAddr(in *resolveArgs) error {
 		src, err = in.Src.decode()
 	}
 	if err == nil && src.Addr().Is4() != dst.Addr().Is4() {
-		err = failure(unix.EINVAL, "the source %v and the destination %v differ in IP version", src, dst)
+		err = abi.Failure(unix.EINVAL, "the source %v and the destination %v differ in IP version", src, dst)
 	}
 	if dst.Addr().IsUnspecified() {
 		dst = netip.AddrPortFrom(localhost, dst.Port())
@@ -53,7 +54,7 @@ func (c *cmCall) resolveAddr(in *resolveArgs) error {
 	dev := id.route(dst.Addr())
 	switch {
 	case dev == nil:
-		id.failResolution(failure(unix.ENODEV, "there is no device that reaches %v: give goroce run -addr with an address of that network", dst.Addr()))
+		id.failResolution(abi.Failure(unix.ENODEV, "there is no device that reaches %v: give goroce run -addr with an address of that network", dst.Addr()))
 	case id.space == spaceIPoIB:
 		id.failResolution(errIPoIB)
 	default:
@@ -64,24 +65,24 @@ func (c *cmCall) resolveAddr(in *resolveArgs) error {
 
 // resolve fails at once if it needs a route to choose the device, and there is none. A host that is
 // absent has until the timeout to appear.
-func (id *cmID) resolve(dev *device, timeout time.Duration) error {
-	switch err := dev.lookFor(id.findPeer(dev)); {
+func (id *cmID) resolve(dev *core.Device, timeout time.Duration) error {
+	switch err := dev.LookFor(id.findPeer(dev)); {
 	case err == nil:
 		id.setDevice(dev)
 	case errors.Is(err, unix.ENETUNREACH) && id.dev == nil:
 		return err
 	default:
 		id.state = idResolving
-		id.timer = time.AfterFunc(timeout, func() { id.manager.host.later(func() { id.resolveAgain(dev) }) })
+		id.timer = id.manager.host.After(timeout, func() { id.resolveAgain(dev) })
 	}
 	return nil
 }
 
-func (id *cmID) resolveAgain(dev *device) {
+func (id *cmID) resolveAgain(dev *core.Device) {
 	if id.destroyed {
 		return
 	}
-	if err := dev.resolve(id.findPeer(dev)); err != nil {
+	if err := dev.Resolve(id.findPeer(dev)); err != nil {
 		id.failResolution(err)
 	} else {
 		id.setDevice(dev)
@@ -89,15 +90,15 @@ func (id *cmID) resolveAgain(dev *device) {
 }
 
 func (id *cmID) failResolution(err error) {
-	id.channel.report("rdma_resolve_addr failed with %s: %v", unix.ErrnoName(errnoOf(err)), err)
+	id.channel.report("%s", abi.Failed("rdma_resolve_addr", err))
 	id.state = idBound
-	id.raise(newEvent(eventAddrError, -int32(errnoOf(err))))
+	id.raise(newEvent(eventAddrError, -int32(abi.ErrnoOf(err))))
 }
 
 // setDevice ends the resolution of an address.
-func (id *cmID) setDevice(dev *device) {
-	if ip, dst := dev.ip(), id.dst.Addr(); id.src.Addr().IsUnspecified() {
-		if id.manager.host.deviceAt(dst) != nil {
+func (id *cmID) setDevice(dev *core.Device) {
+	if ip, dst := dev.IP(), id.dst.Addr(); id.src.Addr().IsUnspecified() {
+		if id.manager.deviceAt(dst) != nil {
 			ip = dst
 		} else if dst.Is4In6() {
 			ip = netip.AddrFrom16(ip.As16())
@@ -109,25 +110,25 @@ func (id *cmID) setDevice(dev *device) {
 }
 
 // resolveService would ask a subnet administrator.
-func (c *cmCall) resolveService(in *justHandle) error {
-	id, err := c.id(in.Handle, idBound)
+func (c *call) resolveService(in *justID) error {
+	id, err := c.id(in.ID, idBound)
 	switch {
 	case err != nil:
 		return err
 	case id.dev == nil:
-		return failure(unix.EINVAL, "RAI_SA needs an ID that is bound to a device's address")
+		return abi.Failure(unix.EINVAL, "RAI_SA needs an ID that is bound to a device's address")
 	}
-	return failure(unix.EOPNOTSUPP, "RAI_SA is for InfiniBand, and the device is RoCE: use RAI_DNS")
+	return abi.Failure(unix.EOPNOTSUPP, "RAI_SA is for InfiniBand, and the device is RoCE: use RAI_DNS")
 }
 
-func (c *cmCall) resolveRoute(in *valueArgs) error {
+func (c *call) resolveRoute(in *valueArgs) error {
 	const usualLife = 16 // Linux's for RoCE, which makes the ACK timeout 537 ms
 	id, err := c.id(in.ID, idAddrResolved)
 	switch {
 	case err != nil:
 		return err
 	case in.Value == 0:
-		return failure(unix.EINVAL, "timeout_ms is 0")
+		return abi.Failure(unix.EINVAL, "timeout_ms is 0")
 	}
 	path := cmPath{mtu: id.dev.Port().ActiveMTU, trafficClass: id.typeOfService, life: usualLife}
 	if id.ackTimeout > 0 {
@@ -144,7 +145,7 @@ func (id *cmID) setRoute(path cmPath) {
 
 const hopLimit = 64
 
-func (c *cmCall) queryRoute(in *idArgs) error {
+func (c *call) queryRoute(in *idArgs) error {
 	const exactly = 2
 	id, err := c.id(in.ID)
 	if err != nil {
@@ -153,18 +154,18 @@ func (c *cmCall) queryRoute(in *idArgs) error {
 	out := routeResponse{Src: encodeSockaddr(id.src, id.scope), Dst: encodeSockaddr(id.dst, id.scope)}
 	out.Dst.Family = out.Src.Family // even before there is a destination
 	if id.dev != nil {
-		out.DeviceIndex = int32(slices.Index(c.manager.host.devices, id.dev))
-		out.NodeGUID, out.Port, out.Path = id.dev.guid(), 1, pathRecord{
-			Src: id.dev.ip().As16(), Dst: id.peer.Addr().As16(), Reversible: 1, MTU: uint32(mtuCode(id.mtu)), PKey: wire.DefaultPKey,
+		out.DeviceIndex = int32(id.dev.Index)
+		out.NodeGUID, out.Port, out.Path = id.dev.GUID(), 1, pathRecord{
+			Src: id.dev.IP().As16(), Dst: id.peer.Addr().As16(), Reversible: 1, MTU: uint32(abi.MTUCode(id.mtu)), PKey: wire.DefaultPKey,
 			HopLimit: hopLimit, TrafficClass: id.trafficClass, Paths: 1,
 			MTUSelector: exactly, RateSelector: exactly, LifeSelector: exactly, Life: id.life,
 		}
-		out.Paths = uint32(flag(id.peer.IsValid() && id.state != idAddrResolved && (id.typ != verbs.UD || !id.passive)))
+		out.Paths = uint32(abi.Flag(id.peer.IsValid() && id.state != idAddrResolved && (id.typ != verbs.UD || !id.passive)))
 	}
-	return store(c.caller, in.Response, c.room, out)
+	return abi.Store(c.caller, in.Response, c.room, out)
 }
 
 // pathTo returns the address that the program will give a QP or an AH.
-func (id *cmID) pathTo(ip netip.Addr) ahAttr {
-	return ahAttr{GID: ip.As16(), HopLimit: hopLimit, TrafficClass: id.trafficClass, Global: 1, Port: 1}
+func (id *cmID) pathTo(ip netip.Addr) abi.AHAttr {
+	return abi.AHAttr{GID: ip.As16(), HopLimit: hopLimit, TrafficClass: id.trafficClass, Global: 1, Port: 1}
 }

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"bytes"
@@ -9,11 +9,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
 
-// cmOptions is what rdma_set_option has said of an ID.
-type cmOptions struct {
+// options is what rdma_set_option has said of an ID.
+type options struct {
 	reuseAddr                 bool
 	familyOnly, hasFamilyOnly bool
 	typeOfService             uint8 // counts when the route is resolved
@@ -21,12 +22,12 @@ type cmOptions struct {
 	hasAckTimeout             bool
 }
 
-func (c *cmCall) setOption(in *optionArgs) error {
+func (c *call) setOption(in *optionArgs) error {
 	const levelID, levelIB = 0, 1
 	const typeOfService, reuseAddr, familyOnly, ackTimeout, path = 0, 1, 2, 3, 1
 	const longest = 4 << 20 // as on Linux
 	if in.Length > longest {
-		return failure(unix.EINVAL, "optlen is %d, and the most is %d", in.Length, longest)
+		return abi.Failure(unix.EINVAL, "optlen is %d, and the most is %d", in.Length, longest)
 	}
 	id, err := c.id(in.ID)
 	if err != nil {
@@ -41,9 +42,9 @@ func (c *cmCall) setOption(in *optionArgs) error {
 	case in.Level == levelIB && in.Name == path:
 		return id.setPath(value)
 	case in.Level != levelID, in.Name > ackTimeout:
-		return failure(unix.ENOSYS, "there is no option %d at level %d", in.Name, in.Level)
+		return abi.Failure(unix.ENOSYS, "there is no option %d at level %d", in.Name, in.Level)
 	case len(value) != sizes[in.Name]:
-		return failure(unix.EINVAL, "optlen is %d, and option %d has %d bytes", in.Length, in.Name, sizes[in.Name])
+		return abi.Failure(unix.EINVAL, "optlen is %d, and option %d has %d bytes", in.Length, in.Name, sizes[in.Name])
 	}
 	switch set := slices.Max(value) != 0; {
 	case in.Name == typeOfService:
@@ -55,7 +56,7 @@ func (c *cmCall) setOption(in *optionArgs) error {
 	case in.Name == ackTimeout && id.typ == verbs.RC:
 		id.ackTimeout, id.hasAckTimeout = value[0], true
 	default:
-		return failure(unix.EINVAL, "option %d cannot be set on a %v ID that is %s", in.Name, id.typ, id.state)
+		return abi.Failure(unix.EINVAL, "option %d cannot be set on a %v ID that is %s", in.Name, id.typ, id.state)
 	}
 	return nil
 }
@@ -69,14 +70,14 @@ func (id *cmID) setPath(records []byte) error {
 	i := slices.IndexFunc(paths, func(p pathData) bool { return p.Flags == primaryBothWays })
 	switch {
 	case len(records)%size != 0, i < 0:
-		return failure(unix.EINVAL, "the option must be records of %d bytes, one of them with the flags of a primary path, %#x", size, primaryBothWays)
+		return abi.Failure(unix.EINVAL, "the option must be records of %d bytes, one of them with the flags of a primary path, %#x", size, primaryBothWays)
 	case id.state != idAddrResolved:
-		return failure(unix.EINVAL, "the ID is %s", id.state)
+		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
 	}
 	p := paths[i]
-	mtu, most := p.MTU&withoutSelector, mtuCode(id.dev.Port().ActiveMTU)
+	mtu, most := p.MTU&withoutSelector, abi.MTUCode(id.dev.Port().ActiveMTU)
 	if mtu == 0 || mtu > most {
-		return failure(unix.EINVAL, "the path's enum ibv_mtu is %d, and the port has 1 to %d", mtu, most)
+		return abi.Failure(unix.EINVAL, "the path's enum ibv_mtu is %d, and the port has 1 to %d", mtu, most)
 	}
 	id.setRoute(cmPath{mtu: 128 << mtu, trafficClass: p.TrafficClass, life: p.Life & withoutSelector})
 	return nil

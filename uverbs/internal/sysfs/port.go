@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package sysfs
 
 import (
 	"errors"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/internal/stats"
+	"github.com/goroce/goroce/uverbs/internal/core"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/verbs"
 )
@@ -68,27 +69,28 @@ func counterSources() map[string]counterSource {
 	return sources
 }
 
-// portFiles are those of a port in sysfs that change.
-type portFiles struct {
-	dev     *device
+// A Port keeps those of a port's files current that change.
+type Port struct {
+	dev     *core.Device
 	report  func(line string)
 	downs   atomic.Uint64
 	changed atomic.Bool  // a counter has, since they were written
 	delay   atomic.Int64 // a time.Duration
 
 	mu                   sync.Mutex // taken after the host's lock, and before the gate
-	state, physicalState *sysfsFile
-	counters             map[*sysfsFile]counterSource
+	state, physicalState *variable
+	counters             map[*variable]counterSource
 	written              time.Time
 	closed, reported     bool
 }
 
-func newPortFiles(t *sysfsTree, dir string, d *device) *portFiles {
-	state, physicalState := d.portStates()
-	p := &portFiles{
+func newPort(t *tree, dir string, d *core.Device, report func(line string)) *Port {
+	state, physicalState := portStates(d)
+	p := &Port{
 		dev: d, state: t.variable(dir+"state", state), physicalState: t.variable(dir+"phys_state", physicalState),
-		counters: map[*sysfsFile]counterSource{},
+		counters: map[*variable]counterSource{}, report: report,
 	}
+	p.changed.Store(true)
 	for path, source := range counterSources() {
 		p.counters[t.variable(dir+path, "0")] = source
 	}
@@ -99,34 +101,28 @@ func newPortFiles(t *sysfsTree, dir string, d *device) *portFiles {
 	return p
 }
 
-// start has the counters kept current until close.
-func (p *portFiles) start(report func(line string)) {
-	p.report = report
-	p.changed.Store(true)
-	p.refreshCounters()
-}
-
-func (p *portFiles) close() {
+// Close leaves the files as they are.
+func (p *Port) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
 }
 
-func (d *device) portStates() (state, physicalState string) {
-	port := d.portAttributes()
+func portStates(d *core.Device) (state, physicalState string) {
+	port := d.PortAttr()
 	states := [...]string{1: "DOWN", "INIT", "ARMED", "ACTIVE"}
 	physicalStates := [...]string{1: "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp"}
 	return fmt.Sprintf("%d: %s", port.State, states[port.State]), fmt.Sprintf("%d: %s", port.PhysicalState, physicalStates[port.PhysicalState])
 }
 
-// onPortEvent comes before programs hear of the event.
-func (p *portFiles) onPortEvent(event verbs.EventType) {
+// OnEvent comes before programs are given the event.
+func (p *Port) OnEvent(event verbs.EventType) {
 	if event == verbs.EventPortError {
 		p.downs.Add(1)
 		p.changed.Store(true)
-		p.refreshCounters()
+		p.RefreshCounters()
 	}
-	state, physicalState := p.dev.portStates()
+	state, physicalState := portStates(p.dev)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.closed {
@@ -134,14 +130,14 @@ func (p *portFiles) onPortEvent(event verbs.EventType) {
 	}
 }
 
-func (p *portFiles) onCounterChange() {
+func (p *Port) onCounterChange() {
 	p.changed.Store(true)
-	time.AfterFunc(time.Duration(p.delay.Load()), p.refreshCounters)
+	time.AfterFunc(time.Duration(p.delay.Load()), p.RefreshCounters)
 }
 
-// refreshCounters writes those that have changed. It is also called when a program destroys a CQ, so
+// RefreshCounters writes those that have changed. It is also called when a program destroys a CQ, so
 // that they are exact by the time it ends. It takes the gate.
-func (p *portFiles) refreshCounters() {
+func (p *Port) RefreshCounters() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || !p.changed.Swap(false) {
@@ -153,21 +149,21 @@ func (p *portFiles) refreshCounters() {
 	}
 	p.delay.Store(int64(delay))
 	p.written = time.Now()
-	p.dev.link.Counters.OnChange(p.onCounterChange)
+	p.dev.Link.Counters.OnChange(p.onCounterChange)
 	values := p.values()
 	for file, source := range p.counters {
 		p.check(file.set(strconv.FormatUint(values[source.name]/source.unit, 10)))
 	}
 }
 
-func (p *portFiles) values() (all map[string]uint64) {
-	p.dev.link.Inspect(func() { all = p.dev.link.Counters.Snapshot() })
+func (p *Port) values() (all map[string]uint64) {
+	p.dev.Link.Inspect(func() { all = p.dev.Link.Counters.Snapshot() })
 	all[linkDowned] = p.downs.Load()
 	return all
 }
 
-// hardwareCounters returns them as they are now.
-func (p *portFiles) hardwareCounters() (counters []nldev.Counter) {
+// HardwareCounters returns them as they are now.
+func (p *Port) HardwareCounters() (counters []nldev.Counter) {
 	values := p.values()
 	for _, name := range hardwareCounters {
 		counters = append(counters, nldev.Counter{Name: name, Value: values[name]})
@@ -176,7 +172,7 @@ func (p *portFiles) hardwareCounters() (counters []nldev.Counter) {
 }
 
 // check reports the first failure.
-func (p *portFiles) check(err error) {
+func (p *Port) check(err error) {
 	if err != nil && !p.reported {
 		p.reported = true
 		p.report(fmt.Sprint("a port's state or counters in sysfs are out of date, though the rdma tool has them right: ", err))

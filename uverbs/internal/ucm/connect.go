@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"cmp"
@@ -16,6 +16,7 @@ import (
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/qp"
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -39,6 +40,11 @@ type remoteQP struct {
 	qpn verbs.QPN
 }
 
+// Peer returns the device that a connection has the remote QP at, or the zero address.
+func (m *Manager) Peer(ip netip.Addr, qpn verbs.QPN) netip.AddrPort {
+	return m.peers[remoteQP{ip, qpn}]
+}
+
 func (id *cmID) remoteQP() remoteQP {
 	return remoteQP{id.peer.Addr().WithZone(""), verbs.QPN(id.heard.QPN)}
 }
@@ -47,7 +53,7 @@ func (id *cmID) remoteQP() remoteQP {
 func (id *cmID) do(f func()) error {
 	return id.dev.ConnectionManager().Do(func() error {
 		if id.ended {
-			return failure(unix.EINVAL, "the connection has ended, or its client has given up")
+			return abi.Failure(unix.EINVAL, "the connection has ended, or its client has given up")
 		}
 		f()
 		return nil
@@ -72,7 +78,7 @@ func (id *cmID) kind(connected, datagram mad.Kind) mad.Kind {
 }
 
 // describe returns what a REQ or a REP says of the program's QP.
-func (c *cmCall) describe(id *cmID, p *connParam, kind mad.Kind) (m mad.Message, err error) {
+func (c *call) describe(id *cmID, p *connParam, kind mad.Kind) (m mad.Message, err error) {
 	var extra ece
 	_, _ = binary.Decode(c.args, order, &extra) // an older librdmacm has none
 	m = mad.Message{
@@ -101,23 +107,23 @@ func ackTimeoutFor(life uint8) uint8 {
 	return min(code, longest)
 }
 
-func (c *cmCall) connect(in *connectArgs) error {
+func (c *call) connect(in *connectArgs) error {
 	id, err := c.id(in.ID, idRouteResolved)
 	switch {
 	case err != nil:
 		return err
 	case in.Param.Valid == 0:
-		return failure(unix.EINVAL, "the parameters are not marked valid")
+		return abi.Failure(unix.EINVAL, "the parameters are not marked valid")
 	case id.typ < verbs.RC, id.typ > verbs.UD:
-		return failure(unix.EINVAL, "the ID has qp_type %d, and there are RC, UC and UD", id.typ)
+		return abi.Failure(unix.EINVAL, "the ID has qp_type %d, and there are RC, UC and UD", id.typ)
 	}
 	peer := id.findPeer(id.dev) // a listener may have come since
 	req, err := c.describe(id, &in.Param, id.kind(mad.REQ, mad.SIDRReq))
-	if err = cmp.Or(err, address.CheckPeer("the destination", id.dev.ip(), peer.Addr())); err != nil {
+	if err = cmp.Or(err, address.CheckPeer("the destination", id.dev.IP(), peer.Addr())); err != nil {
 		return err
 	}
 	req.SetMTU(int(id.mtu))
-	req.AnyMTU, req.RetryCount, req.AckTimeout, req.Transport = 1, min(in.Param.RetryCount, qp.MostRetries), ackTimeoutFor(id.life), flag(id.typ == verbs.UC)
+	req.AnyMTU, req.RetryCount, req.AckTimeout, req.Transport = 1, min(in.Param.RetryCount, qp.MostRetries), ackTimeoutFor(id.life), abi.Flag(id.typ == verbs.UC)
 	cm := id.dev.ConnectionManager()
 	return cm.Do(func() error {
 		id.state, id.peer, id.retryCount = idConnecting, peer, req.RetryCount
@@ -136,7 +142,7 @@ func (c *cmCall) connect(in *connectArgs) error {
 
 // accept answers a request, or without parameters the peer's reply. As on Linux, a failure rejects
 // the peer, which would otherwise wait in vain.
-func (c *cmCall) accept(in *acceptArgs) error {
+func (c *call) accept(in *acceptArgs) error {
 	id, err := c.id(in.ID)
 	switch {
 	case err != nil:
@@ -149,7 +155,7 @@ func (c *cmCall) accept(in *acceptArgs) error {
 	case id.state == idRequested && (in.Param.Valid != 0 || id.typ == verbs.UD):
 		err = c.acceptRequest(id, in)
 	default:
-		err = failure(unix.EINVAL, "the ID is %s", id.state)
+		err = abi.Failure(unix.EINVAL, "the ID is %s", id.state)
 	}
 	if err != nil && id.reject(ibcm.ReasonConsumer, nil) == nil {
 		return fmt.Errorf("%w; the peer has been rejected", err)
@@ -157,7 +163,7 @@ func (c *cmCall) accept(in *acceptArgs) error {
 	return err
 }
 
-func (c *cmCall) acceptRequest(id *cmID, in *acceptArgs) error {
+func (c *call) acceptRequest(id *cmID, in *acceptArgs) error {
 	rep, err := c.describe(id, &in.Param, id.kind(mad.REP, mad.SIDRRep))
 	if err != nil {
 		return err
@@ -176,11 +182,11 @@ func (c *cmCall) acceptRequest(id *cmID, in *acceptArgs) error {
 	})
 }
 
-func (c *cmCall) reject(in *rejectArgs) error {
+func (c *call) reject(in *rejectArgs) error {
 	const lacksVendorOption = 35
 	reason := cmp.Or(ibcm.Reason(in.Reason), ibcm.ReasonConsumer)
 	if reason != ibcm.ReasonConsumer && reason != lacksVendorOption {
-		return failure(unix.EINVAL, "a program cannot give reason %d", reason)
+		return abi.Failure(unix.EINVAL, "a program cannot give reason %d", reason)
 	}
 	id, err := c.id(in.ID)
 	if err != nil {
@@ -196,7 +202,7 @@ func (c *cmCall) reject(in *rejectArgs) error {
 // reject ends a handshake, from either side. Of datagrams only the server can.
 func (id *cmID) reject(reason ibcm.Reason, data []byte) error {
 	if id.conn == nil || id.typ == verbs.UD && id.state != idRequested {
-		return failure(unix.EINVAL, "the ID is %s", id.state)
+		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
 	}
 	var connected bool
 	err := id.do(func() {
@@ -206,20 +212,20 @@ func (id *cmID) reject(reason ibcm.Reason, data []byte) error {
 		}
 	})
 	if connected {
-		return failure(unix.EINVAL, "the connection has been established: use rdma_disconnect")
+		return abi.Failure(unix.EINVAL, "the connection has been established: use rdma_disconnect")
 	}
 	return err
 }
 
 // disconnect does nothing before the end of the handshake, or to a device's listener, and succeeds
 // all the same, as on Linux.
-func (c *cmCall) disconnect(in *justHandle) error {
-	id, err := c.id(in.Handle)
+func (c *call) disconnect(in *justID) error {
+	id, err := c.id(in.ID)
 	switch {
 	case err != nil, id.state == idListening && id.dev != nil:
 		return err
 	case id.conn == nil:
-		return failure(unix.EINVAL, "the ID is %s", id.state)
+		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
 	}
 	_ = id.do(func() { // or it has ended already
 		if id.conn.Connected() {
@@ -252,14 +258,14 @@ func (id *cmID) hangUp() {
 	})
 }
 
-func (c *cmCall) notify(in *valueArgs) error {
+func (c *call) notify(in *valueArgs) error {
 	const pathMigrated = 7
 	id, err := c.id(in.ID, idAccepted, idConnected)
 	switch {
 	case err != nil, in.Value == pathMigrated && id.state == idConnected:
 		return err
 	case in.Value != uint32(verbs.EventCommEstablished):
-		return failure(unix.EINVAL, "the event is %d, and only IBV_EVENT_COMM_EST can be passed on", in.Value)
+		return abi.Failure(unix.EINVAL, "the event is %d, and only IBV_EVENT_COMM_EST can be passed on", in.Value)
 	case id.state == idConnected:
 		c.quiet = true // the RTU has come meanwhile, which the manual tells programs to expect
 		return unix.EISCONN
@@ -268,20 +274,20 @@ func (c *cmCall) notify(in *valueArgs) error {
 }
 
 // initQPAttr returns the attributes for the program's next ibv_modify_qp.
-func (c *cmCall) initQPAttr(in *idArgs) error {
+func (c *call) initQPAttr(in *idArgs) error {
 	id, err := c.id(in.ID)
 	if err != nil {
 		return err
 	}
 	const initial = verbs.AttrState | verbs.AttrPKeyIndex | verbs.AttrPort
-	a, mask, reliable := cmQPAttr{State: in.Value, Port: 1}, verbs.AttrState, id.typ == verbs.RC
+	a, mask, reliable := qpAttr{State: in.Value, Port: 1}, verbs.AttrState, id.typ == verbs.RC
 	switch state := verbs.State(in.Value); {
 	case id.dev == nil, in.Value > uint32(verbs.StateError):
-		return failure(unix.EINVAL, "the state is %d, and the ID is %s and must have a device", in.Value, id.state)
+		return abi.Failure(unix.EINVAL, "the state is %d, and the ID is %s and must have a device", in.Value, id.state)
 	case id.typ == verbs.UD:
 		mask, a.QKey = initial|verbs.AttrQKey, datagramQKey
 	case id.state == idListening, id.state == idDisconnecting, id.state == idDisconnected:
-		return failure(unix.EINVAL, "the ID is %s", id.state)
+		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
 	case id.conn == nil:
 		mask = initial | verbs.AttrAccess
 	case state == verbs.StateInit:
@@ -290,9 +296,9 @@ func (c *cmCall) initQPAttr(in *idArgs) error {
 			a.Access |= uint32(qp.RemoteRights)
 		}
 	case id.heard == nil, state != verbs.StateRTR && state != verbs.StateRTS:
-		return failure(unix.EINVAL, "it has no attributes for %v while the ID is %s", state, id.state)
+		return abi.Failure(unix.EINVAL, "it has no attributes for %v while the ID is %s", state, id.state)
 	case state == verbs.StateRTR:
-		a.AH, a.PathMTU, a.DestQPN, a.RecvPSN = id.pathTo(id.peer.Addr()), uint32(mtuCode(id.mtu)), id.heard.QPN, id.recvPSN
+		a.AH, a.PathMTU, a.DestQPN, a.RecvPSN = id.pathTo(id.peer.Addr()), uint32(abi.MTUCode(id.mtu)), id.heard.QPN, id.recvPSN
 		if mask |= verbs.AttrDest | verbs.AttrPathMTU | verbs.AttrDestQPN | verbs.AttrRecvPSN; reliable {
 			mask, a.MaxDestReadAtomic = mask|verbs.AttrMaxDestReadAtomic|verbs.AttrMinRNRTimer, id.responderResources
 		}
@@ -306,5 +312,5 @@ func (c *cmCall) initQPAttr(in *idArgs) error {
 		}
 	}
 	a.Mask = uint32(mask)
-	return store(c.caller, in.Response, c.room, a)
+	return abi.Store(c.caller, in.Response, c.room, a)
 }

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"cmp"
@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/transport/wire"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/core"
 )
 
 var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -24,7 +26,7 @@ func (a *sockaddr) decode() (netip.AddrPort, error) {
 	case unix.AF_INET6:
 		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(a.Address[4:20])), port), nil
 	}
-	return netip.AddrPort{}, failure(unix.EINVAL, "the address family is %d, and there are AF_INET and AF_INET6", a.Family)
+	return netip.AddrPort{}, abi.Failure(unix.EINVAL, "the address family is %d, and there are AF_INET and AF_INET6", a.Family)
 }
 
 // scope returns sin6_scope_id.
@@ -48,11 +50,11 @@ func encodeSockaddr(addr netip.AddrPort, scope uint32) (a sockaddr) {
 }
 
 // scopeOf returns the scope of an address that the device has or stands for.
-func (d *device) scopeOf(ip netip.Addr) uint32 {
+func scopeOf(d *core.Device, ip netip.Addr) uint32 {
 	if !needsScope(ip) {
 		return 0
 	}
-	index, _ := d.networkInterface()
+	index, _ := d.Interface()
 	return uint32(index)
 }
 
@@ -66,65 +68,44 @@ func interfaceAddrs() (all []netip.Addr) {
 	return all
 }
 
-func (d *device) ip() netip.Addr { return d.Addr().Addr().WithZone("") }
-
 // standsFor reports whether a device answers for an address that is not its own. Any does for
 // localhost, and one on loopback does for the machine's other interfaces. So a script with
 // fixed addresses works in a run at any address.
-func (h *Host) standsFor(d *device, ip netip.Addr) bool {
+func (m *Manager) standsFor(d *core.Device, ip netip.Addr) bool {
 	if ip.IsLoopback() {
 		return ip == loopback4 || ip == netip.IPv6Loopback()
 	}
-	return d.ip().IsLoopback() && slices.Contains(h.cm.machineAddrs(), ip)
+	return d.IP().IsLoopback() && slices.Contains(m.machineAddrs(), ip)
 }
 
 // deviceAt returns the device that has ip or stands for it, or nil.
-func (h *Host) deviceAt(ip netip.Addr) *device {
-	for _, matches := range []func(*device) bool{
-		func(d *device) bool { return d.ip() == ip.Unmap() },
-		func(d *device) bool { return h.standsFor(d, ip.Unmap()) },
+func (m *Manager) deviceAt(ip netip.Addr) *core.Device {
+	for _, matches := range []func(*core.Device) bool{
+		func(d *core.Device) bool { return d.IP() == ip.Unmap() },
+		func(d *core.Device) bool { return m.standsFor(d, ip.Unmap()) },
 	} {
-		if i := slices.IndexFunc(h.devices, matches); i >= 0 {
-			return h.devices[i]
+		if i := slices.IndexFunc(m.devices, matches); i >= 0 {
+			return m.devices[i]
 		}
 	}
 	return nil
 }
 
 // reaches reports whether the device may find a peer outside the run at ip.
-func (d *device) reaches(ip netip.Addr) bool {
-	return d.ip().Is4() == ip.Is4() && (!d.ip().IsLoopback() || ip.IsLoopback() || ip.IsMulticast())
-}
-
-// resolve stands for Linux's search for a neighbor of the device. Even without a route, that asks on
-// the device's interface, and gets no answer.
-func (d *device) resolve(peer netip.AddrPort) error {
-	if err := d.lookFor(peer); err != nil {
-		return failure(unix.ETIMEDOUT, "%v", err)
-	}
-	return nil
-}
-
-// lookFor fails only where the network knows that peer cannot be reached. Other mistakes in the address
-// are left to the caller.
-func (d *device) lookFor(peer netip.AddrPort) error {
-	ip := peer.Addr()
-	if d.link.Resolve == nil || ip.IsMulticast() || ip.IsUnspecified() || ip.Is4() != d.ip().Is4() || d.link.OnHost(peer) {
-		return nil
-	}
-	return d.link.Resolve(peer)
+func reaches(d *core.Device, ip netip.Addr) bool {
+	return d.IP().Is4() == ip.Is4() && (!d.IP().IsLoopback() || ip.IsLoopback() || ip.IsMulticast())
 }
 
 // route returns the device for dst: the one whose address is nearest, unless the ID has one.
-func (id *cmID) route(dst netip.Addr) (best *device) {
-	h := id.manager.host
-	if local := h.deviceAt(dst); local != nil {
+func (id *cmID) route(dst netip.Addr) (best *core.Device) {
+	m := id.manager
+	if local := m.deviceAt(dst); local != nil {
 		return cmp.Or(id.dev, local)
 	}
 	longest := -1
-	for _, d := range h.devices {
-		if (id.dev == nil || id.dev == d) && d.reaches(dst.Unmap()) {
-			for p := netip.PrefixFrom(d.ip(), longest+1); p.Contains(dst.Unmap()); p = netip.PrefixFrom(d.ip(), longest+1) {
+	for _, d := range m.devices {
+		if (id.dev == nil || id.dev == d) && reaches(d, dst.Unmap()) {
+			for p := netip.PrefixFrom(d.IP(), longest+1); p.Contains(dst.Unmap()); p = netip.PrefixFrom(d.IP(), longest+1) {
 				best, longest = d, p.Bits()
 			}
 		}
@@ -134,17 +115,17 @@ func (id *cmID) route(dst netip.Addr) (best *device) {
 
 // findPeer returns the device at the ID's destination. An address that a device only stands for
 // is this run's if it has a listener there, or expects one. Otherwise it may be another run's.
-func (id *cmID) findPeer(from *device) netip.AddrPort {
+func (id *cmID) findPeer(from *core.Device) netip.AddrPort {
 	dst := id.dst.Addr().Unmap()
-	local := id.manager.host.deviceAt(dst)
+	local := id.manager.deviceAt(dst)
 	switch {
 	case local == nil:
-	case local.ip() == dst, len(local.link.HostAddrs) == 0, id.manager.listenerFor(local, id.space, id.dst) != nil:
+	case local.IP() == dst, len(local.Link.HostAddrs) == 0, id.manager.listenerFor(local, id.space, id.dst) != nil:
 		return local.Addr()
-	case !from.ip().IsLoopback(), id.manager.expectsListener(local, id.space, id.dst):
+	case !from.IP().IsLoopback(), id.manager.expectsListener(local, id.space, id.dst):
 		return local.Addr()
-	case dst.Is4() != from.ip().Is4():
-		dst = map[bool]netip.Addr{true: loopback4, false: netip.IPv6Loopback()}[from.ip().Is4()]
+	case dst.Is4() != from.IP().Is4():
+		dst = map[bool]netip.Addr{true: loopback4, false: netip.IPv6Loopback()}[from.IP().Is4()]
 	}
 	return netip.AddrPortFrom(dst, wire.Port)
 }

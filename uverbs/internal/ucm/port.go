@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/uverbs/internal/abi"
 )
 
 // ports is who has each of a host's ports.
@@ -39,7 +40,7 @@ func (id *cmID) portKey() portKey { return portKey{id.space, id.src.Port()} }
 // holders returns the IDs that have a port, with those that share it if they are wanted.
 func (p *ports) holders(key portKey, sharers bool) iter.Seq[*cmID] {
 	return func(yield func(*cmID) bool) {
-		for _, reuseAddr := range []bool{false, true}[:1+flag(sharers)] {
+		for _, reuseAddr := range []bool{false, true}[:1+abi.Flag(sharers)] {
 			for id := range p.bound[binding{key, reuseAddr}] {
 				if !yield(id) {
 					return
@@ -73,7 +74,7 @@ func (id *cmID) setReuseAddr(set bool) {
 	id.reuseAddr = set
 }
 
-func (c *cmCall) bind(in *bindArgs) error {
+func (c *call) bind(in *bindArgs) error {
 	id, err := c.id(in.ID, idIdle)
 	addr, badAddr := in.Addr.decode()
 	if err = cmp.Or(err, badAddr); err != nil {
@@ -84,7 +85,7 @@ func (c *cmCall) bind(in *bindArgs) error {
 }
 
 // bindAnyFamily is how librdmacm tests for AF_IB.
-func (c *cmCall) bindAnyFamily() error {
+func (c *call) bindAnyFamily() error {
 	c.quiet = true
 	return unix.EAFNOSUPPORT
 }
@@ -92,17 +93,17 @@ func (c *cmCall) bindAnyFamily() error {
 // bind is given the ID's destination too, if that is known.
 func (id *cmID) bind(addr netip.AddrPort, scope uint32, dst netip.AddrPort) (err error) {
 	m, ip := id.manager, addr.Addr()
-	dev := m.host.deviceAt(ip)
+	dev := m.deviceAt(ip)
 	switch {
 	case ip.IsUnspecified():
 	case needsScope(ip) && scope == 0:
-		return failure(unix.EINVAL, "%v is link-local, and sin6_scope_id is 0", ip)
+		return abi.Failure(unix.EINVAL, "%v is link-local, and sin6_scope_id is 0", ip)
 	case dev == nil && !slices.Contains(m.machineAddrs(), ip):
-		return failure(unix.EADDRNOTAVAIL, "no device of this run is at %v: give goroce run -addr", ip)
+		return abi.Failure(unix.EADDRNOTAVAIL, "no device of this run is at %v: give goroce run -addr", ip)
 	case id.space == spaceIPoIB:
 		return errIPoIB
 	case dev == nil:
-		return failure(unix.ENODEV, "no device of this run is at %v: give goroce run -addr", ip)
+		return abi.Failure(unix.ENODEV, "no device of this run is at %v: give goroce run -addr", ip)
 	}
 	if addr.Port() == 0 {
 		addr, err = m.withFreePort(id.space, ip, dst)
@@ -116,7 +117,7 @@ func (id *cmID) bind(addr netip.AddrPort, scope uint32, dst netip.AddrPort) (err
 	return err
 }
 
-var errIPoIB = failure(unix.EINVAL, "RDMA_PS_IPOIB is for InfiniBand, and the device is RoCE: use RDMA_PS_UDP")
+var errIPoIB = abi.Failure(unix.EINVAL, "RDMA_PS_IPOIB is for InfiniBand, and the device is RoCE: use RDMA_PS_UDP")
 
 func (p *ports) withFreePort(space mad.Space, ip netip.Addr, dst netip.AddrPort) (netip.AddrPort, error) {
 	const dynamicPorts = 1 << 15 // from that number up
@@ -126,7 +127,7 @@ func (p *ports) withFreePort(space mad.Space, ip netip.Addr, dst netip.AddrPort)
 			return netip.AddrPortFrom(ip, port), nil
 		}
 	}
-	return netip.AddrPort{}, failure(unix.EADDRNOTAVAIL, "all %d dynamic ports are in use", dynamicPorts)
+	return netip.AddrPort{}, abi.Failure(unix.EADDRNOTAVAIL, "all %d dynamic ports are in use", dynamicPorts)
 }
 
 // isFree lets IDs with different destinations have one dynamic port, as Linux does.
@@ -159,17 +160,17 @@ func (id *cmID) checkPort(addr netip.AddrPort, shared bool) error {
 		case mine != theirs:
 			continue
 		}
-		if other.channel.abandoned() { // its process has just ended
+		if other.channel.pipe.Abandoned() { // its process has just ended
 			other.channel.close()
 		}
 		if !other.destroyed {
-			return failure(errno, "the port is in use: %s has an ID at %v", other.channel.owner, other.src)
+			return abi.Failure(errno, "the port is in use: %s has an ID at %v", other.channel.owner, other.src)
 		}
 	}
 	return nil
 }
 
-func (m *connectionManager) unbind(id *cmID) {
+func (m *Manager) unbind(id *cmID) {
 	switch {
 	case id.state == idListening:
 		m.countListener(id.src.Port(), -1)

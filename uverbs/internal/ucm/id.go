@@ -1,9 +1,11 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
+	"cmp"
 	"container/list"
+	"encoding/binary"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -13,6 +15,10 @@ import (
 
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/core"
+	"github.com/goroce/goroce/uverbs/internal/nldev"
+	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -37,20 +43,20 @@ const (
 
 // A cmID is a struct rdma_cm_id. The host's lock guards it, unless a field says otherwise.
 type cmID struct {
-	manager     *connectionManager
-	channel     *cmChannel // nil for a request that the program has not read
-	listener    *cmID      // of such a request
-	handle      handle
+	manager     *Manager
+	channel     *Channel // nil for a request that the program has not read
+	listener    *cmID    // of such a request
+	handle      abi.Handle
 	userID      uint64 // zero for a request that has not been accepted
 	state       idState
 	destroyed   bool
-	events      list.List // of the *cmEvent that are unread
+	events      list.List // of the *event that are unread
 	read        uint32    // events
 	memberships map[*membership]bool
 
 	space    mad.Space
 	typ      verbs.QPType
-	dev      *device // nil until an address decides it
+	dev      *core.Device // nil until an address decides it
 	src, dst netip.AddrPort
 	scope    uint32         // of link-local addresses
 	peer     netip.AddrPort // the device at dst
@@ -59,22 +65,22 @@ type cmID struct {
 	passive  bool           // a listener has taken it as a request
 
 	backlog, requests int // of a listener: the most that may be unread, and those that are
-	cmOptions
+	options
 
 	conn  *ibcm.ID // set once, with the gate
 	ended bool     // conn has; guarded by the gate
 	terms
 }
 
-func (m *connectionManager) newHandle() handle {
+func (m *Manager) newHandle() abi.Handle {
 	m.last = max(m.last+1, 1)
 	return m.last
 }
 
 // adopt gives a new ID its handle and its first PSN.
-func (m *connectionManager) adopt(id *cmID) error {
-	if len(m.ids) == mostCMIDs {
-		return failure(unix.ENOMEM, "this run has %d IDs already", mostCMIDs)
+func (m *Manager) adopt(id *cmID) error {
+	if len(m.ids) == mostIDs {
+		return abi.Failure(unix.ENOMEM, "this run has %d IDs already", mostIDs)
 	}
 	id.manager, id.handle, id.recvPSN = m, m.newHandle(), rand.Uint32()>>8
 	m.ids[id.handle] = id
@@ -82,15 +88,15 @@ func (m *connectionManager) adopt(id *cmID) error {
 }
 
 // id returns the ID of a handle, which must be in one of the states if any are given.
-func (ch *cmChannel) id(h handle, states ...idState) (*cmID, error) {
+func (ch *Channel) id(h abi.Handle, states ...idState) (*cmID, error) {
 	id := ch.ids[h]
 	switch {
 	case ch.manager.ids[h] == nil:
-		return nil, failure(unix.ENOENT, "the ID (handle %d) is not open", h)
+		return nil, abi.Failure(unix.ENOENT, "the ID (handle %d) is not open", h)
 	case id == nil:
-		return nil, failure(unix.EINVAL, "the ID (handle %d) is not on this event channel", h)
+		return nil, abi.Failure(unix.EINVAL, "the ID (handle %d) is not on this event channel", h)
 	case len(states) > 0 && !slices.Contains(states, id.state):
-		return nil, failure(unix.EINVAL, "the ID is %s", id.state)
+		return nil, abi.Failure(unix.EINVAL, "the ID is %s", id.state)
 	}
 	return id, nil
 }
@@ -98,8 +104,8 @@ func (ch *cmChannel) id(h handle, states ...idState) (*cmID, error) {
 // spaceIPoIB has ports, but no RoCE device serves it.
 const spaceIPoIB mad.Space = 2
 
-func (c *cmCall) createID(in *createIDArgs) error {
-	id := &cmID{channel: c.cmChannel, userID: in.UserID, state: idIdle, space: mad.Space(in.Space), typ: verbs.QPType(in.Type)}
+func (c *call) createID(in *createIDArgs) error {
+	id := &cmID{channel: c.Channel, userID: in.UserID, state: idIdle, space: mad.Space(in.Space), typ: verbs.QPType(in.Type)}
 	switch id.space {
 	case mad.SpaceTCP:
 		id.typ = verbs.RC
@@ -107,13 +113,13 @@ func (c *cmCall) createID(in *createIDArgs) error {
 		id.typ = verbs.UD
 	case mad.SpaceIB:
 	default:
-		return failure(unix.EINVAL, "the port space is %#x, and there are RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB and RDMA_PS_IPOIB", in.Space)
+		return abi.Failure(unix.EINVAL, "the port space is %#x, and there are RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB and RDMA_PS_IPOIB", in.Space)
 	}
 	if err := c.manager.adopt(id); err != nil {
 		return err
 	}
 	c.ids[id.handle] = id
-	err := store(c.caller, in.Response, c.room, id.handle)
+	err := abi.Store(c.caller, in.Response, c.room, id.handle)
 	if err != nil {
 		id.destroy()
 	}
@@ -122,14 +128,14 @@ func (c *cmCall) createID(in *createIDArgs) error {
 
 // destroyID returns how many of the ID's events the program has read. librdmacm waits until
 // that many have been acknowledged.
-func (c *cmCall) destroyID(in *idArgs) error {
+func (c *call) destroyID(in *idArgs) error {
 	id, err := c.id(in.ID)
 	if err != nil {
 		return err
 	}
 	id.destroy()
 	c.settle()
-	return store(c.caller, in.Response, c.room, id.read)
+	return abi.Store(c.caller, in.Response, c.room, id.read)
 }
 
 func (id *cmID) destroy() {
@@ -138,7 +144,7 @@ func (id *cmID) destroy() {
 		id.timer.Stop()
 	}
 	for id.events.Len() > 0 {
-		id.events.Front().Value.(*cmEvent).discard()
+		id.events.Front().Value.(*event).discard()
 	}
 	for m := range id.memberships {
 		m.end()
@@ -152,33 +158,65 @@ func (id *cmID) destroy() {
 }
 
 // migrate comes through the new channel.
-func (c *cmCall) migrate(in *idArgs) error {
+func (c *call) migrate(in *idArgs) error {
 	fd := int(int32(in.Value))
 	stat, err := c.caller.Stat(fd)
 	if err != nil {
-		return failure(unix.ENOENT, "descriptor %d, of the ID's event channel, is not open", fd)
+		return abi.Failure(unix.ENOENT, "descriptor %d, of the ID's event channel, is not open", fd)
 	}
-	old := c.manager.channelAt(&stat)
+	old := c.manager.Channel(process.IDOf(stat))
 	if old == nil {
-		return failure(unix.EINVAL, "descriptor %d is not an event channel", fd)
+		return abi.Failure(unix.EINVAL, "descriptor %d is not an event channel", fd)
 	}
 	id, err := old.id(in.ID)
 	if err == nil {
-		err = store(c.caller, in.Response, 4, id.read)
+		err = abi.Store(c.caller, in.Response, 4, id.read)
 	}
 	if err != nil {
 		return err
 	}
 	for place := id.events.Front(); place != nil; place = place.Next() {
-		e := place.Value.(*cmEvent)
+		e := place.Value.(*event)
 		old.events.Remove(e.inChannel)
 		e.inChannel = c.events.PushBack(e)
 	}
 	delete(old.ids, id.handle)
-	id.channel, c.ids[id.handle] = c.cmChannel, id
+	id.channel, c.ids[id.handle] = c.Channel, id
 	old.settle()
 	if id.events.Len() > 0 {
 		c.announce()
 	}
 	return nil
 }
+
+// Resources lists the IDs that a device has. One that listens on all addresses is on every device.
+func (m *Manager) Resources(d *core.Device) (all []nldev.Resource) {
+	for _, ch := range m.channels {
+		for _, id := range ch.ids {
+			if id.dev == d || id.dev == nil && id.state == idListening {
+				all = append(all, nldev.Resource{Number: uint32(id.handle), PID: ch.owner.pid, Details: id.details()})
+			}
+		}
+	}
+	return all
+}
+
+func (id *cmID) details() nldev.ID {
+	return nldev.ID{
+		QP: uint32(id.qpn), Type: uint8(id.typ), PortSpace: uint32(id.space), State: cmp.Or(linuxStates[id.state], linuxConnect), HasPort: id.dev != nil,
+		Source: id.sockaddrBytes(id.src), Destination: id.sockaddrBytes(id.dst),
+	}
+}
+
+func (id *cmID) sockaddrBytes(addr netip.AddrPort) []byte {
+	if !addr.IsValid() {
+		return nil
+	}
+	b, _ := binary.Append(nil, order, encodeSockaddr(addr, id.scope)) // its size is fixed
+	return b
+}
+
+// linuxStates has the values of enum rdma_cm_state. The states that it lacks are all linuxConnect.
+var linuxStates = map[idState]uint8{idResolving: 1, idAddrResolved: 2, idRouteResolved: 4, idDisconnected: 6, idBound: 7, idListening: 8}
+
+const linuxConnect = 5

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"cmp"
@@ -24,7 +24,7 @@ func (id *cmID) handleEvent(e ibcm.Event) {
 		return
 	}
 	id.ended = e.Last()
-	id.manager.host.later(func() {
+	id.manager.host.Later(func() {
 		if !id.destroyed {
 			id.onEvent(e)
 		}
@@ -32,7 +32,7 @@ func (id *cmID) handleEvent(e ibcm.Event) {
 }
 
 // hear takes the terms from the peer's request or reply, and returns the event that shows them.
-func (id *cmID) hear(kind cmEventKind) *cmEvent {
+func (id *cmID) hear(kind eventKind) *event {
 	m := &id.conn.Heard
 	id.heard, id.mtu = m, cmp.Or(id.mtu, id.dev.Port().ActiveMTU)
 	if id.typ == verbs.UD {
@@ -87,7 +87,7 @@ func (id *cmID) onEnd(e ibcm.Event) {
 	const timewait = 512 * time.Millisecond // Linux's
 	was := id.state
 	// Where no device has an address of this machine, nobody listens on it.
-	if id.state = idDisconnected; errors.Is(e.Cause, errs.Unreachable) && id.manager.host.deviceAt(id.dst.Addr()) != nil && id.peer != id.dev.Addr() {
+	if id.state = idDisconnected; errors.Is(e.Cause, errs.Unreachable) && id.manager.deviceAt(id.dst.Addr()) != nil && id.peer != id.dev.Addr() {
 		e.Kind, e.Reason = ibcm.Rejected, ibcm.ReasonNoListener
 	}
 	status := int32(0)
@@ -110,6 +110,6 @@ func (id *cmID) onEnd(e ibcm.Event) {
 		if was != idDisconnected {
 			id.raise(newEvent(eventDisconnected, status))
 		}
-		time.AfterFunc(timewait, func() { id.manager.host.later(func() { id.raise(newEvent(eventTimewaitExit, 0)) }) })
+		id.manager.host.After(timewait, func() { id.raise(newEvent(eventTimewaitExit, 0)) })
 	}
 }

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"container/list"
@@ -10,11 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/hook"
 	"github.com/goroce/goroce/uverbs/internal/seccomp"
 )
 
-// A cmEvent waits in the channel of its ID.
-type cmEvent struct {
+// A event waits in the channel of its ID.
+type event struct {
 	id         *cmID
 	request    *cmID       // for a listener: the new ID, which is in no channel yet
 	membership *membership // for a join
@@ -23,17 +25,17 @@ type cmEvent struct {
 	inChannel, inID *list.Element // its places in their queues, or nil once it has left them
 }
 
-func withParam[T connParam | udParam | uint64](e *cmEvent, param T) *cmEvent {
+func withParam[T connParam | udParam | uint64](e *event, param T) *event {
 	_, _ = binary.Encode(e.Param[:], order, param) // there is room for any
 	return e
 }
 
-func newEvent(kind cmEventKind, status int32) *cmEvent {
-	return &cmEvent{eventResponse: eventResponse{Kind: kind, Status: status}}
+func newEvent(kind eventKind, status int32) *event {
+	return &event{eventResponse: eventResponse{Kind: kind, Status: status}}
 }
 
 // raise queues an event. As on Linux, a request that has not been accepted has none.
-func (id *cmID) raise(e *cmEvent) {
+func (id *cmID) raise(e *event) {
 	if id.userID == 0 || id.destroyed {
 		e.discard()
 		return
@@ -49,7 +51,7 @@ func (id *cmID) raise(e *cmEvent) {
 }
 
 // dequeue leaves it to the caller to tell the channel.
-func (e *cmEvent) dequeue() {
+func (e *event) dequeue() {
 	if e.inID != nil {
 		e.id.events.Remove(e.inID)
 		e.id.channel.events.Remove(e.inChannel)
@@ -58,7 +60,7 @@ func (e *cmEvent) dequeue() {
 }
 
 // discard is for an event that the program will not read.
-func (e *cmEvent) discard() {
+func (e *event) discard() {
 	e.dequeue()
 	if e.request != nil {
 		e.request.leaveListener()
@@ -68,11 +70,11 @@ func (e *cmEvent) discard() {
 
 // announce follows new events. It gives them to the threads that wait, and wakes those that poll for
 // any that remain. Each write is an edge for epoll, even while the pipe is readable.
-func (ch *cmChannel) announce() {
+func (ch *Channel) announce() {
 	for ch.events.Len() > 0 && len(ch.waiting) > 0 {
 		w := ch.waiting[0]
 		if ch.waiting = ch.waiting[1:]; w.call.Waiting() {
-			w.end(errnoOf(ch.deliver(w.call, w.response, w.room)))
+			w.end(abi.ErrnoOf(ch.deliver(w.call, w.response, w.room)))
 		} else {
 			w.end(unix.EINTR)
 		}
@@ -80,25 +82,25 @@ func (ch *cmChannel) announce() {
 	if ch.events.Len() == 0 {
 		return
 	}
-	if _, err := unix.Write(ch.fd, []byte{0}); err != nil { // it is full
-		_, _ = ch.drain()
-		_, _ = unix.Write(ch.fd, []byte{0}) // or else it is still readable
+	if _, err := unix.Write(ch.pipe.FD, []byte{0}); err != nil { // it is full
+		_, _ = ch.pipe.Drain()
+		_, _ = unix.Write(ch.pipe.FD, []byte{0}) // or else it is still readable
 	}
 	ch.readable = true
 }
 
 // settle follows the removal of events, and leaves the pipe readable only if some remain.
-func (ch *cmChannel) settle() {
+func (ch *Channel) settle() {
 	if ch.readable && ch.events.Len() == 0 {
-		_, _ = ch.drain() // otherwise a poll finds EAGAIN
+		_, _ = ch.pipe.Drain() // otherwise a poll finds EAGAIN
 		ch.readable = false
 	}
 }
 
 // deliver stores the oldest event, and then counts it as read.
-func (ch *cmChannel) deliver(to caller, addr uint64, room int) error {
-	e := ch.events.Front().Value.(*cmEvent)
-	if err := store(to, addr, room, e.eventResponse); err != nil {
+func (ch *Channel) deliver(to caller, addr uint64, room int) error {
+	e := ch.events.Front().Value.(*event)
+	if err := abi.Store(to, addr, room, e.eventResponse); err != nil {
 		return err
 	}
 	e.dequeue()
@@ -113,18 +115,18 @@ func (ch *cmChannel) deliver(to caller, addr uint64, room int) error {
 	return nil
 }
 
-func (c *cmCall) getEvent(in *getEventArgs) error {
+func (c *call) getEvent(in *getEventArgs) error {
 	if c.events.Len() == 0 {
-		c.wait = &wait{channel: c.cmChannel, response: in.Response, room: c.room}
+		c.wait = &wait{channel: c.Channel, response: in.Response, room: c.room}
 		return unix.EAGAIN
 	}
 	return c.deliver(c.caller, in.Response, c.room)
 }
 
 // writeEvent queues one of the program's own, or of librdmacm's.
-func (c *cmCall) writeEvent(in *writeEventArgs) error {
+func (c *call) writeEvent(in *writeEventArgs) error {
 	if in.Kind != eventUser && in.Kind != eventInternal {
-		return failure(unix.EINVAL, "the event is %d, and a program can write only RDMA_CM_EVENT_USER", in.Kind)
+		return abi.Failure(unix.EINVAL, "the event is %d, and a program can write only RDMA_CM_EVENT_USER", in.Kind)
 	}
 	id, err := c.id(in.ID)
 	if err == nil {
@@ -135,16 +137,16 @@ func (c *cmCall) writeEvent(in *writeEventArgs) error {
 
 // A wait is a GET_EVENT that blocks.
 type wait struct {
-	channel    *cmChannel
+	channel    *Channel
 	response   uint64
 	room, size int
-	call       trapped
+	call       *hook.Call
 }
 
 func (w *wait) end(errno unix.Errno) {
 	delete(w.channel.manager.waits.all, w)
 	if w.call.Return(w.size, errno); w.channel.unreachable {
-		w.channel.manager.host.later(w.channel.close)
+		w.channel.manager.host.Later(w.channel.close)
 	}
 }
 
@@ -166,7 +168,7 @@ const soonestLook, latestLook = 20 * time.Millisecond, 500 * time.Millisecond
 
 func (s *waits) add(w *wait) {
 	if h := w.channel.manager.host; s.all == nil {
-		s.all, s.timer = map[*wait]bool{}, time.AfterFunc(soonestLook, func() { h.later(s.look) })
+		s.all, s.timer = map[*wait]bool{}, h.After(soonestLook, s.look)
 	}
 	w.channel.waiting, s.all[w], s.newest = append(w.channel.waiting, w), true, time.Now()
 	s.lookSoon()
@@ -194,8 +196,8 @@ func (s *waits) look() {
 	}
 }
 
-// forget ends the waits that came through a listener which is about to close.
-func (m *connectionManager) forget(l *seccomp.Listener) {
+// EndWaits ends the waits that came through a listener which is about to close.
+func (m *Manager) EndWaits(l *seccomp.Listener) {
 	for w := range m.waits.all {
 		if w.call.From(l) {
 			w.interrupt(unix.ENODEV)

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package sysfs
 
 import (
 	"errors"
@@ -13,20 +13,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A sysfsTree fills the host's directory. Its paths are relative to that, and it makes their
+// A tree fills the host's directory. Its paths are relative to that, and it makes their
 // parents. After a failure, which is in err, it does nothing.
-type sysfsTree struct {
+type tree struct {
 	root string
 	// constants has a file for each text. Others with that text are hard links, since a file takes a page.
 	constants map[string]string
 	err       error
 }
 
-func newSysfsTree(root string) *sysfsTree {
-	return &sysfsTree{root: root, constants: map[string]string{}}
+func newTree(root string) *tree {
+	return &tree{root: root, constants: map[string]string{}}
 }
 
-func (t *sysfsTree) add(path string, create func(path string) error) {
+func (t *tree) add(path string, create func(path string) error) {
 	if t.err != nil {
 		return
 	}
@@ -36,11 +36,11 @@ func (t *sysfsTree) add(path string, create func(path string) error) {
 	}
 }
 
-func (t *sysfsTree) link(path, target string) {
+func (t *tree) link(path, target string) {
 	t.add(path, func(path string) error { return os.Symlink(target, path) })
 }
 
-func (t *sysfsTree) constant(path, text string) {
+func (t *tree) constant(path, text string) {
 	t.add(path, func(path string) error {
 		if twin, ok := t.constants[text]; ok {
 			return os.Link(twin, path)
@@ -53,17 +53,17 @@ func (t *sysfsTree) constant(path, text string) {
 	})
 }
 
-// A sysfsFile is one whose text changes.
-type sysfsFile struct{ path, text string }
+// A variable is one whose text changes.
+type variable struct{ path, text string }
 
-func (t *sysfsTree) variable(path, text string) *sysfsFile {
+func (t *tree) variable(path, text string) *variable {
 	t.add(path, func(path string) error { return writeLine(path, text, 0o644) })
-	return &sysfsFile{filepath.Join(t.root, path), text}
+	return &variable{filepath.Join(t.root, path), text}
 }
 
 // set overwrites the file, which needs no room and reaches a program that keeps it open. But a shorter
 // text comes in a new file, or a reader could see it followed by the end of the old one.
-func (f *sysfsFile) set(text string) (err error) {
+func (f *variable) set(text string) (err error) {
 	if len(text) < len(f.text) {
 		next := filepath.Join(filepath.Dir(f.path), ".next")
 		if err = writeLine(next, text, 0o644); err == nil {
@@ -93,7 +93,7 @@ func writeLine(path, text string, mode uint32) error {
 
 // linkRest adds all of the real sysfs but the machine's own RDMA devices, since every program is given
 // SYSFS_PATH, and may look there for other things.
-func (t *sysfsTree) linkRest(sys string) {
+func (t *tree) linkRest(sys string) {
 	shared := []string{"", "class", "class/misc", "dev"} // the directories that have entries of ours too
 	for _, dir := range shared {
 		entries, _ := os.ReadDir(filepath.Join(sys, dir)) // a container may have none
@@ -104,18 +104,4 @@ func (t *sysfsTree) linkRest(sys string) {
 			}
 		}
 	}
-}
-
-// removeTree needs one descriptor, where os.RemoveAll needs one for each level. It follows no link.
-func removeTree(path string) error {
-	if err := unix.Unlink(path); errors.Is(err, unix.ENOENT) {
-		return nil
-	} else if !errors.Is(err, unix.EISDIR) {
-		return os.NewSyscallError("unlink "+path, err)
-	}
-	entries, err := os.ReadDir(path)
-	for _, entry := range entries {
-		err = errors.Join(err, removeTree(filepath.Join(path, entry.Name())))
-	}
-	return errors.Join(err, os.NewSyscallError("rmdir "+path, unix.Rmdir(path)))
 }

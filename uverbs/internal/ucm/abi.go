@@ -1,10 +1,18 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
+
+import (
+	"encoding/binary"
+
+	"github.com/goroce/goroce/uverbs/internal/abi"
+)
 
 // The layouts of Linux's rdma/rdma_user_cm.h. A command that has a response holds its address.
 
-type cmHeader struct {
+var order = binary.NativeEndian
+
+type header struct {
 	Command uint32
 	In, Out uint16
 }
@@ -17,6 +25,7 @@ type sockaddr struct {
 }
 
 type (
+	justID       struct{ ID abi.Handle }
 	createIDArgs struct {
 		UserID, Response uint64
 		Space            uint16
@@ -25,54 +34,54 @@ type (
 	// idArgs is those of most commands with a response. Only some use Value.
 	idArgs struct {
 		Response uint64
-		ID       handle
+		ID       abi.Handle
 		Value    uint32
 	}
 	// valueArgs is those of LISTEN, NOTIFY and RESOLVE_ROUTE.
 	valueArgs struct {
-		ID    handle
+		ID    abi.Handle
 		Value uint32
 	}
 	bindArgs struct {
 		_    uint64
 		Addr sockaddr
-		ID   handle
+		ID   abi.Handle
 	}
 	resolveArgs struct {
 		Src, Dst sockaddr
-		ID       handle
+		ID       abi.Handle
 		Timeout  uint32 // in milliseconds
 	}
 	connectArgs struct {
 		Param connParam
-		ID    handle
+		ID    abi.Handle
 	}
 	acceptArgs struct {
 		UserID uint64
 		Param  connParam
-		ID     handle
+		ID     abi.Handle
 	}
 	rejectArgs struct {
-		ID             handle
+		ID             abi.Handle
 		Length, Reason uint8
 		_              [2]uint8
 		Data           [256]byte
 	}
 	optionArgs struct {
 		Value               uint64
-		ID                  handle
+		ID                  abi.Handle
 		Level, Name, Length uint32
 	}
 	joinArgs struct {
 		Response, UserID uint64
 		Group            sockaddr
-		ID               handle
+		ID               abi.Handle
 	}
 	getEventArgs   struct{ Response uint64 }
 	writeEventArgs struct {
-		ID     handle
+		ID     abi.Handle
 		_      uint32
-		Kind   cmEventKind
+		Kind   eventKind
 		Status int32
 		Arg    uint64
 	}
@@ -104,45 +113,36 @@ type connParam struct {
 	Valid                              uint8
 }
 
-type ahAttr struct {
-	GID                              [16]byte
-	FlowLabel                        uint32
-	GIDIndex, HopLimit, TrafficClass uint8
-	_                                [6]uint8
-	Global, Port                     uint8
-	_                                uint8
-}
-
 type udParam struct {
 	QPN, QKey uint32
-	AH        ahAttr
+	AH        abi.AHAttr
 	Data      [256]byte
 	Length    uint8
 }
 
-// A cmEventKind has the values of enum rdma_cm_event_type.
-type cmEventKind uint32
+// A eventKind has the values of enum rdma_cm_event_type.
+type eventKind uint32
 
 const (
-	eventAddrResolved    cmEventKind = 0
-	eventAddrError       cmEventKind = 1
-	eventRouteResolved   cmEventKind = 2
-	eventConnectRequest  cmEventKind = 4
-	eventConnectResponse cmEventKind = 5
-	eventUnreachable     cmEventKind = 7
-	eventRejected        cmEventKind = 8
-	eventEstablished     cmEventKind = 9
-	eventDisconnected    cmEventKind = 10
-	eventMulticastJoin   cmEventKind = 12
-	eventTimewaitExit    cmEventKind = 15
-	eventUser            cmEventKind = 18
-	eventInternal        cmEventKind = 19
+	eventAddrResolved    eventKind = 0
+	eventAddrError       eventKind = 1
+	eventRouteResolved   eventKind = 2
+	eventConnectRequest  eventKind = 4
+	eventConnectResponse eventKind = 5
+	eventUnreachable     eventKind = 7
+	eventRejected        eventKind = 8
+	eventEstablished     eventKind = 9
+	eventDisconnected    eventKind = 10
+	eventMulticastJoin   eventKind = 12
+	eventTimewaitExit    eventKind = 15
+	eventUser            eventKind = 18
+	eventInternal        eventKind = 19
 )
 
 type eventResponse struct {
 	UserID uint64
-	ID     handle
-	Kind   cmEventKind
+	ID     abi.Handle
+	Kind   eventKind
 	Status int32
 	Param  [304]byte // a connParam, a udParam or the program's own number
 	ECE    ece
@@ -173,15 +173,15 @@ type routeResponse struct {
 	_           uint32
 }
 
-// cmQPAttr is a struct ib_uverbs_qp_attr.
-type cmQPAttr struct {
+// qpAttr is a struct ib_uverbs_qp_attr.
+type qpAttr struct {
 	Mask, State                             uint32
 	_                                       uint32
 	PathMTU                                 uint32
 	_                                       uint32
 	QKey, RecvPSN, SendPSN, DestQPN, Access uint32
-	AH                                      ahAttr
-	_                                       ahAttr
+	AH                                      abi.AHAttr
+	_                                       abi.AHAttr
 	_                                       [26]uint8
 	MaxReadAtomic, MaxDestReadAtomic        uint8
 	MinRNRTimer, Port, Timeout              uint8

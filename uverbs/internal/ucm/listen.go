@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package uverbs
+package ucm
 
 import (
 	"cmp"
@@ -9,12 +9,17 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/mad"
+	"github.com/goroce/goroce/uverbs/internal/core"
+	"github.com/goroce/goroce/uverbs/internal/process"
+	"github.com/goroce/goroce/uverbs/internal/sysfs"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -22,7 +27,7 @@ import (
 // client first, and count on their next commands to be quicker than it. Only a kernel's are.
 const holdTime = 500 * time.Millisecond
 
-func (c *cmCall) listen(in *valueArgs) error {
+func (c *call) listen(in *valueArgs) error {
 	const mostBacklog = 1024 // as on Linux
 	id, err := c.id(in.ID, idIdle, idBound)
 	if err == nil && id.state == idIdle {
@@ -50,21 +55,21 @@ func (c *cmCall) listen(in *valueArgs) error {
 }
 
 // countListener keeps a file for each port that has one, for scripts to wait on.
-func (m *connectionManager) countListener(port uint16, n int) {
+func (m *Manager) countListener(port uint16, n int) {
 	addCount(m.listeners, port, n)
-	if path := fmt.Sprint(m.host.dir, listenersDirectory, "/", port); m.listeners[port] == 0 {
+	if path := fmt.Sprint(m.host.Dir, sysfs.ListenersDirectory, "/", port); m.listeners[port] == 0 {
 		_ = os.Remove(path) // the program may have
 	} else if err := unix.Mknod(path, unix.S_IFREG|0o644, 0); err != nil && !errors.Is(err, unix.EEXIST) {
-		m.host.report(fmt.Sprintf("%s cannot be made: %v", path, err))
+		m.host.Reportf("%s cannot be made: %v", path, err)
 	}
 }
 
-// AwaitListener returns once a program listens on that port of rdma_cm, or ctx has ended.
-func (h *Host) AwaitListener(ctx context.Context, port uint16) error {
+// AwaitListener returns once a program listens on that port of rdma_cm, or ctx has ended. It takes the host's lock.
+func (m *Manager) AwaitListener(ctx context.Context, port uint16) error {
 	for {
-		h.mu.Lock()
-		listened, found := h.cm.listened, h.cm.listeners[port] > 0
-		h.mu.Unlock()
+		m.host.Lock()
+		listened, found := m.listened, m.listeners[port] > 0
+		m.host.Unlock()
 		if found {
 			return nil
 		}
@@ -76,9 +81,10 @@ func (h *Host) AwaitListener(ctx context.Context, port uint16) error {
 	}
 }
 
-// takeRequests has all that come to a new device given to onRequest.
-func (m *connectionManager) takeRequests(dev *device) {
+// AddDevice has all the requests that come to dev given to onRequest.
+func (m *Manager) AddDevice(dev *core.Device) {
 	const mostWaiting = 4096 // for the host's lock, or for a listener
+	m.devices = append(m.devices, dev)
 	cm := dev.ConnectionManager()
 	_ = cm.Do(func() error { // the device has not stopped
 		cm.ListenToOthers(&ibcm.Listener{Backlog: mostWaiting, OnRequest: func(conn *ibcm.ID) func(ibcm.Event) {
@@ -86,7 +92,7 @@ func (m *connectionManager) takeRequests(dev *device) {
 				manager: m, dev: dev, conn: conn, state: idRequested, destroyed: true, // until a listener takes it
 				space: conn.Space, src: netip.AddrPortFrom(conn.Header.Dst, conn.Local.Port), dst: conn.Header.Src, peer: conn.Peer.Device,
 			}
-			m.host.later(r.onRequest)
+			m.host.Later(r.onRequest)
 			return r.handleEvent
 		}})
 		return nil
@@ -99,13 +105,13 @@ func (id *cmID) onRequest() {
 	case id.offer():
 	case m.expectsListener(id.dev, id.space, id.src):
 		m.held = append(m.held, id)
-		time.AfterFunc(holdTime, func() { m.host.later(m.endOldestHold) })
+		m.host.After(holdTime, m.endOldestHold)
 	default:
 		id.refuse(m.reasonAgainst(id))
 	}
 }
 
-func (m *connectionManager) endOldestHold() {
+func (m *Manager) endOldestHold() {
 	if r := m.held[0]; r != nil { // or it has found its listener
 		r.refuse(m.reasonAgainst(r))
 	}
@@ -114,7 +120,7 @@ func (m *connectionManager) endOldestHold() {
 
 // reasonAgainst returns Linux's for a request that has no listener. It differs if the device has one
 // on that port for other addresses.
-func (m *connectionManager) reasonAgainst(r *cmID) ibcm.Reason {
+func (m *Manager) reasonAgainst(r *cmID) ibcm.Reason {
 	for id := range m.holders(r.portKey(), false) {
 		if id.state == idListening && (id.dev == nil || id.dev == r.dev) {
 			return ibcm.ReasonConsumer
@@ -138,11 +144,11 @@ func (id *cmID) offer() bool {
 		id.refuse(ibcm.ReasonConsumer)
 	case l.requests == l.backlog:
 		_ = id.do(id.conn.Drop) // or the client has given up
-	case len(m.ids) == mostCMIDs:
+	case len(m.ids) == mostIDs:
 		id.refuse(ibcm.ReasonNoResources)
 	case id.do(id.conn.LeaveBacklog) == nil:
 		_ = m.adopt(id) // there is room
-		id.destroyed, id.passive, id.listener, id.typ, id.scope = false, true, l, l.typ, id.dev.scopeOf(id.src.Addr())
+		id.destroyed, id.passive, id.listener, id.typ, id.scope = false, true, l, l.typ, scopeOf(id.dev, id.src.Addr())
 		l.requests++
 		addCount(m.connections, id.portKey(), 1)
 		e := id.hear(eventConnectRequest)
@@ -159,7 +165,7 @@ func (id *cmID) leaveListener() {
 
 // listenerFor returns the ID that takes what dev gets for dst, or nil. One that is bound to
 // another address of that device comes last.
-func (p *ports) listenerFor(dev *device, space mad.Space, dst netip.AddrPort) (found *cmID) {
+func (p *ports) listenerFor(dev *core.Device, space mad.Space, dst netip.AddrPort) (found *cmID) {
 	for id := range p.holders(portKey{space, dst.Port()}, false) {
 		switch {
 		case id.state != idListening, !id.serves(dev, dst.Addr()):
@@ -173,7 +179,7 @@ func (p *ports) listenerFor(dev *device, space mad.Space, dst netip.AddrPort) (f
 }
 
 // serves reports whether the ID's address is one at which to listen for what dev gets for ip.
-func (id *cmID) serves(dev *device, ip netip.Addr) bool {
+func (id *cmID) serves(dev *core.Device, ip netip.Addr) bool {
 	own := id.src.Addr()
 	if own.IsUnspecified() {
 		return own.Is4() == ip.Is4() || !id.oneFamily(own)
@@ -183,7 +189,7 @@ func (id *cmID) serves(dev *device, ip netip.Addr) bool {
 
 // expectsListener reports whether a port without one may be about to have one. Either it is bound, or
 // it still has connections from its last listener: perftest makes a second after its first.
-func (p *ports) expectsListener(dev *device, space mad.Space, dst netip.AddrPort) bool {
+func (p *ports) expectsListener(dev *core.Device, space mad.Space, dst netip.AddrPort) bool {
 	key := portKey{space, dst.Port()}
 	for id := range p.holders(key, true) {
 		if id.state == idBound && id.serves(dev, dst.Addr()) {
@@ -191,4 +197,16 @@ func (p *ports) expectsListener(dev *device, space mad.Space, dst netip.AddrPort
 		}
 	}
 	return p.connections[key] > 0
+}
+
+// warnOfPreloadedSelect follows an rdma_listen. Before the version that fixed it, the select of
+// librspreload marks the descriptor of an accepted socket's event channel in place of the socket's.
+func (c *call) warnOfPreloadedSelect() {
+	const fixed = 63
+	mappings, _ := c.caller.Mappings() // a process that has gone needs no warning
+	version := core.VersionWith(mappings, func(m process.Mapping) bool { return strings.HasPrefix(filepath.Base(m.Path), "librspreload") })
+	if version > 0 && version < fixed {
+		c.report("under the librspreload of rdma-core %d, select misses the sockets that a server has accepted, as it does on a card: "+
+			"if this one uses select, as iperf3 does, use rdma-core %d or later", version, fixed)
+	}
 }

@@ -1,0 +1,145 @@
+//go:build linux && (amd64 || arm64)
+
+// Package provider has the interface to a program's queues, whose format is that of the provider
+// in its libibverbs. A format knows nothing of states, handles, events or reports.
+package provider
+
+import (
+	"fmt"
+	"io"
+	"iter"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/cq"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/process"
+	"github.com/goroce/goroce/verbs"
+)
+
+// MostSGEs is the limit for a request.
+const MostSGEs = 32
+
+// Queues are those of one context. The host's lock guards them. A queue is made for a command, whose
+// driver's attributes say where it is. It may be deeper than was asked for.
+type Queues interface {
+	NewCQ(cmd abi.Command, depth uint32) (CQ, error)
+	// NewQP rounds the sizes up to what the queues hold. With an SRQ, there is no RecvQueue.
+	NewQP(cmd abi.Command, sizes *abi.QueueSizes, hasSRQ bool) (SendQueue, RecvQueue, error)
+	NewSRQ(cmd abi.Command, depth, sges uint32) (RecvQueue, error)
+
+	// Doorbells yields the QP of each that has been rung since the last call.
+	Doorbells() iter.Seq[abi.Handle]
+	// DecodeDoorbell returns the QP of one that a program could not write to its file, or zero.
+	DecodeDoorbell(from io.ReaderAt, addr, size uint64) (abi.Handle, error)
+	// RefuseDoorbells has posts fail with EINVAL, if the format allows that, or succeed again.
+	RefuseDoorbells(refuse bool)
+	// Refusing reports whether they fail.
+	Refusing() bool
+	// Close follows that of every queue.
+	Close()
+}
+
+// A Queue is shared with a program, which may write anything to it. Its user guards it.
+type Queue interface {
+	Depth() uint32
+	// Len returns the number of entries that one side has added, and the other has yet to read.
+	Len() uint32
+	Close()
+}
+
+// A CQ is a queue that the program polls.
+type CQ interface {
+	Queue
+	Store(*cq.Completion)
+	// Resize returns an empty queue, and a function that moves the entries there.
+	Resize(cmd abi.Command, depth uint32) (next CQ, move func(), err error)
+}
+
+// A WorkQueue is one that the program posts to. An entry keeps its slot after it has been read.
+type WorkQueue interface {
+	Queue
+	// Advance counts the next entry as read.
+	Advance()
+	// Free gives the program the slots of the oldest n. It may be called during the reading of others.
+	Free(n uint32)
+	// Discard frees them all, read or not.
+	Discard()
+}
+
+// A SendQueue is a QP's.
+type SendQueue interface {
+	WorkQueue
+	// Peek decodes the next entry, which lasts until the context's next. It has its ID even after an error.
+	Peek() (*Send, error)
+}
+
+// A Send is a request that still has numbers in the place of its objects.
+type Send struct {
+	verbs.SendWR
+	AH             abi.Handle // for a datagram
+	Region, Window verbs.Key  // for a bind
+}
+
+// A RecvQueue is a QP's or an SRQ's.
+type RecvQueue interface {
+	WorkQueue
+	// Peek decodes the next entry, which lasts until the context's next. One that is malformed
+	// gets a key that fails its message.
+	Peek() verbs.RecvWR
+	// Resize is as for a [CQ].
+	Resize(cmd abi.Command, depth uint32) (next RecvQueue, move func(), err error)
+}
+
+// A File is what a program has in the place of /dev/infiniband/uverbsN: a sparse file in
+// memory, which its provider maps. It is on tmpfs, since inotify reports nothing about a memfd.
+type File struct {
+	FD int
+	// Shared is the program's open file description, whose end inotify reports, and which holds a
+	// lock until then. It is -1 once the program has closed its other descriptor for the context.
+	Shared    int
+	ID        process.FileID
+	SizeLimit int // or math.MaxInt
+}
+
+// NewFile returns an empty one, which the caller must close.
+func NewFile(dir string) (f *File, err error) {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) // the arguments are good
+	f = &File{Shared: -1, SizeLimit: int(min(limit.Cur, math.MaxInt))}
+	if f.FD, err = unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err != nil {
+		return nil, err
+	}
+	var stat unix.Stat_t
+	if err = unix.Fstat(f.FD, &stat); err == nil {
+		f.Shared, err = unix.Open(f.Path(), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	f.ID = process.IDOf(stat)
+	_ = unix.Flock(f.Shared, unix.LOCK_EX|unix.LOCK_NB) // nobody else has the file yet
+	return f, nil
+}
+
+// Path names the file for this process.
+func (f *File) Path() string { return fmt.Sprint("/proc/self/fd/", f.FD) }
+
+// Unshare lets the program's description end when the program is done with it.
+func (f *File) Unshare() {
+	if f.Shared >= 0 {
+		_ = unix.Close(f.Shared)
+		f.Shared = -1
+	}
+}
+
+// Abandoned reports whether the program's description has ended.
+func (f *File) Abandoned() bool { return unix.Flock(f.FD, unix.LOCK_EX|unix.LOCK_NB) == nil }
+
+// Close closes both descriptors.
+func (f *File) Close() {
+	f.Unshare()
+	_ = unix.Close(f.FD)
+}

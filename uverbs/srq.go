@@ -1,0 +1,108 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"cmp"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/provider"
+	"github.com/goroce/goroce/verbs"
+)
+
+// A sharedQueue leaves each receive in its queue until a message needs it, so that that
+// alone decides the size and the limit. The gate guards both.
+type sharedQueue struct {
+	*verbs.SRQ
+	ctx           *deviceContext
+	userHandle    uint64
+	queue         provider.RecvQueue
+	maxSGE, limit uint32
+}
+
+func (c *call) createSRQ(in *srqArgs) (out srqResponse, err error) {
+	const leastTaken = 1024 // receives that messages are filling at one time
+	s := &sharedQueue{ctx: c.deviceContext, userHandle: in.UserHandle, maxSGE: max(in.Attr.MaxSGE, 1)}
+	pd, err := lookup[*verbs.PD](c.deviceContext, in.PD, "PD")
+	err = cmp.Or(err, errs.InRange("max_sge", int(s.maxSGE), 1, "max_srq_sge", mostSGEs), srqDepth.check("max_wr", in.Attr.MaxWR, 1))
+	if err != nil {
+		return out, err
+	}
+	if s.queue, err = c.queues.NewSRQ(c.Command, in.Attr.MaxWR, s.maxSGE); err != nil {
+		return out, err
+	}
+	if s.SRQ, err = pd.CreateSRQ(verbs.SRQConfig{MaxWR: max(leastTaken, int(s.queue.Depth())), MaxSGE: int(s.maxSGE)}); err != nil {
+		s.queue.Close()
+		return out, err
+	}
+	c.dev.WithGate(func() { s.Protocol().SetRefill(s.refill) })
+	return srqResponse{Handle: c.create(s, pd), MaxWR: s.queue.Depth(), MaxSGE: s.maxSGE}, nil
+}
+
+func (s *sharedQueue) refill() {
+	if s.queue.Len() == 0 || s.PostRecv(s.queue.Peek()) != nil {
+		return
+	}
+	s.queue.Advance()
+	s.queue.Free(1)
+	if s.queue.Len() < s.limit {
+		s.limit = 0
+		s.ctx.async.put(s.userHandle, verbs.EventSRQLimitReached)
+	}
+}
+
+func (c *call) modifySRQ(in *modifySRQArgs) (none, error) {
+	const hasSize, hasLimit = 1, 2
+	s, err := lookup[*sharedQueue](c.deviceContext, in.Handle, "SRQ")
+	if err != nil {
+		return none{}, err
+	}
+	next, move := s.queue, func() {}
+	if in.Mask&hasSize != 0 {
+		if err := srqDepth.check("max_wr", in.MaxWR, 1); err != nil {
+			return none{}, err
+		}
+		if next, move, err = s.queue.Resize(c.Command, in.MaxWR); err != nil {
+			return none{}, err
+		}
+		defer func() { next.Close() }() // or the old one, once it has been replaced
+	}
+	c.dev.WithGate(func() {
+		switch n := s.queue.Len(); {
+		case in.Mask&hasLimit != 0 && in.Limit > next.Depth():
+			err = abi.Failure(unix.EINVAL, "srq_limit is %d, more than the SRQ's max_wr of %d", in.Limit, next.Depth())
+		case next != s.queue && in.Mask&hasLimit == 0 && in.MaxWR < s.limit:
+			err = abi.Failure(unix.EINVAL, "max_wr is %d, less than the SRQ's srq_limit of %d", in.MaxWR, s.limit)
+		case next.Depth() < n:
+			err = abi.Failure(unix.EINVAL, "max_wr is %d, but %d receives are posted", in.MaxWR, n)
+		default:
+			move()
+			s.queue, next = next, s.queue
+		}
+		if err == nil && in.Mask&hasLimit != 0 {
+			s.limit = in.Limit
+		}
+	})
+	return none{}, err
+}
+
+func (c *call) querySRQ(in *handleArgs) (out srqAttr, err error) {
+	s, err := lookup[*sharedQueue](c.deviceContext, in.Handle, "SRQ")
+	if err == nil {
+		c.dev.WithGate(func() { out = srqAttr{s.queue.Depth(), s.maxSGE, s.limit} })
+	}
+	return out, err
+}
+
+func (s *sharedQueue) element() uint64 { return s.userHandle }
+
+func (s *sharedQueue) Close() error {
+	err := s.SRQ.Close()
+	if err == nil {
+		s.queue.Close()
+	}
+	return err
+}
