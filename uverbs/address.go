@@ -50,7 +50,7 @@ func (c *call) createAH(in *ahArgs) (out justHandle, err error) {
 	if err != nil {
 		return out, err
 	}
-	out.Handle = c.create(ah, pd)
+	out.Handle = c.create(ah, unlisted, pd)
 	return out, c.Output(abi.DriverOut, out) // the number that requests will name it by
 }
 

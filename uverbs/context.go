@@ -65,12 +65,14 @@ func (x *deviceContext) report(format string, args ...any) {
 	x.host.core.Reportf("%s: %s", x.owner, fmt.Sprintf(format, args...))
 }
 
-func (x *deviceContext) add(o object) abi.Handle {
+// create adds an object that the caller has made in a PD, and with CQs, or with neither.
+func (c *call) create(o object, kind nldev.Kind, uses ...object) abi.Handle {
+	x := c.deviceContext
 	x.last++
 	for x.last == 0 || x.objects[x.last] != nil {
 		x.last++
 	}
-	x.objects[x.last] = o
+	x.objects[x.last], x.origins[o] = o, c.newOrigin(kind, uses...)
 	return x.last
 }
 
@@ -101,23 +103,6 @@ func remove[T object](x *deviceContext, h abi.Handle) (T, error) {
 func destroy[T object](c *call, in *justHandle) (none, error) {
 	_, err := remove[T](c.deviceContext, in.Handle)
 	return none{}, err
-}
-
-// An eventSource is an object that raises asynchronous events.
-type eventSource interface {
-	object
-	// element is the program's own name for it, which its events bear.
-	element() uint64
-}
-
-// destroyWithEvents returns how many of the object's events the program has read. libibverbs
-// waits until that many have been acknowledged.
-func destroyWithEvents[T eventSource](c *call, in *handleArgs) (eventsRead, error) {
-	o, err := remove[T](c.deviceContext, in.Handle)
-	if err != nil {
-		return eventsRead{}, err
-	}
-	return eventsRead{c.async.forget(o.element())}, nil
 }
 
 func (h *Host) newContext(dev *device, owner string) *deviceContext {
@@ -158,28 +143,6 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 	})
 	x.queues.RefuseDoorbells(true)
 	return contextResponse{AsyncFD: uint32(fd), Vectors: vectors}, nil
-}
-
-// addSendable counts the QPs that have reached RTS. While there is none, any post is a mistake, and
-// the doorbell can fail for it as on a card.
-func (x *deviceContext) addSendable(n int) {
-	x.sendable += n
-	if x.sendable == 0 {
-		x.queues.RefuseDoorbells(true)
-	} else if x.queues.Refusing() {
-		x.host.onDoorbell(x, false)
-		x.dropRefused()
-		x.queues.RefuseDoorbells(false)
-	}
-}
-
-// dropRefused empties the queues of the requests whose doorbells have failed.
-func (x *deviceContext) dropRefused() {
-	for _, o := range x.objects {
-		if q, ok := o.(*queuePair); ok {
-			q.dropRefused()
-		}
-	}
 }
 
 // close frees everything. An object uses only older ones, but for a window and its region.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/uverbs/internal/process"
 	"github.com/goroce/goroce/uverbs/internal/provider"
 	"github.com/goroce/goroce/verbs"
@@ -59,7 +60,7 @@ func (c *call) createCQ(in *cqArgs) (cqResponse, error) {
 	if q.channel != nil {
 		q.channel.users++
 	}
-	return cqResponse{c.create(q), q.queue.Depth()}, nil
+	return cqResponse{c.create(q, nldev.CQs), q.queue.Depth()}, nil
 }
 
 func (c *call) createCQExtended(in *extendedCQArgs) (extended[cqResponse], error) {

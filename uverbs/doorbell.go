@@ -118,3 +118,43 @@ func (x *deviceContext) onTrappedDoorbell(from caller, addr, size uint64) unix.E
 	x.dev.WithGate(q.onDoorbell)
 	return 0
 }
+
+// setSendable counts the QPs that have reached RTS. While there is none, any post is a mistake, and
+// the doorbell can fail for it as on a card.
+func (q *queuePair) setSendable(sendable bool) {
+	x, was := q.ctx, q.sendable
+	q.sendable = sendable
+	switch {
+	case was && !sendable:
+		x.sendable--
+		x.queues.RefuseDoorbells(x.sendable == 0)
+	case sendable && !was:
+		x.sendable++
+		if x.queues.Refusing() {
+			x.host.onDoorbell(x, false)
+			x.dropRefused()
+			x.queues.RefuseDoorbells(false)
+		}
+	}
+}
+
+// dropRefused empties the queues of the requests whose doorbells have failed.
+func (x *deviceContext) dropRefused() {
+	for _, o := range x.objects {
+		if q, ok := o.(*queuePair); ok {
+			q.dropRefused()
+		}
+	}
+}
+
+// dropRefused empties the queue of requests whose doorbell has failed.
+func (q *queuePair) dropRefused() {
+	if q.ctx.queues.Refusing() && !q.sendable && q.sends.Len() > 0 {
+		q.refuseSends()
+	}
+}
+
+func (q *queuePair) refuseSends() {
+	q.ctx.report("ibv_post_send failed with EINVAL: %v was not connected: move it to RTS first", q.QP)
+	q.sends.Discard()
+}

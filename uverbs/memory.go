@@ -9,6 +9,7 @@ import (
 
 	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -17,7 +18,7 @@ func (c *call) allocPD(*noArgs) (justHandle, error) {
 	if err != nil {
 		return justHandle{}, err
 	}
-	return justHandle{c.create(pd)}, nil
+	return justHandle{c.create(pd, nldev.PDs)}, nil
 }
 
 type region struct {
@@ -66,7 +67,7 @@ func (c *call) registerMR(in *regionArgs) (out regionResponse, err error) {
 		return out, err
 	}
 	c.regions[indexOf(r.LKey())] = r
-	return regionResponse{c.create(r, r.pd), uint32(r.LKey()), uint32(r.RKey())}, nil
+	return regionResponse{c.create(r, nldev.MRs, r.pd), uint32(r.LKey()), uint32(r.RKey())}, nil
 }
 
 func (r *region) Close() error {
@@ -146,7 +147,7 @@ func (c *call) allocMW(in *windowArgs) (out windowResponse, err error) {
 		return out, err
 	}
 	c.windows[indexOf(w.RKey())] = w
-	return windowResponse{c.create(w, pd), uint32(w.RKey())}, nil
+	return windowResponse{c.create(w, unlisted, pd), uint32(w.RKey())}, nil
 }
 
 func (w *window) Close() error {

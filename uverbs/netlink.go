@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/uverbs/internal/sysfs"
 	"github.com/goroce/goroce/verbs"
@@ -34,43 +33,23 @@ func (h *Host) machine() *nldev.Machine {
 
 // An origin is what netlink tells of the making of an object, or of a context.
 type origin struct {
+	kind   nldev.Kind
 	number uint32 // among those of its kind on its device
 	pid    int
 	uses   []object // its PD first
 }
 
-// kindOf reports false for an object that Linux does not list.
-func kindOf(o object) (kind nldev.Kind, listed bool) {
-	switch o.(type) {
-	case *verbs.PD:
-		return nldev.PDs, true
-	case *completionQueue:
-		return nldev.CQs, true
-	case *queuePair:
-		return nldev.QPs, true
-	case *region:
-		return nldev.MRs, true
-	case *sharedQueue:
-		return nldev.SRQs, true
-	}
-	return 0, false
-}
+// unlisted is the kind of the objects that Linux does not list.
+const unlisted = nldev.Kinds
 
-func (c *call) newOrigin(kind nldev.Kind) origin {
-	pid, _, _ := c.caller.Process() // one that has gone is not shown
-	c.dev.made[kind]++
-	return origin{number: c.dev.made[kind] - 1, pid: pid}
-}
-
-// create adds an object that the caller has made in a PD, and with CQs, or with neither.
-func (c *call) create(o object, uses ...object) abi.Handle {
-	var made origin
-	if kind, listed := kindOf(o); listed {
-		made = c.newOrigin(kind)
+func (c *call) newOrigin(kind nldev.Kind, uses ...object) origin {
+	made := origin{kind: kind, uses: uses}
+	if kind != unlisted {
+		made.pid, _, _ = c.caller.Process() // one that has gone is not shown
+		made.number = c.dev.made[kind]
+		c.dev.made[kind]++
 	}
-	made.uses = uses
-	c.origins[o] = made
-	return c.add(o)
+	return made
 }
 
 // resources lists those of a kind on a device. The host's lock is held.
@@ -110,7 +89,7 @@ func (x *deviceContext) resources(kind nldev.Kind) (all []nldev.Resource) {
 		}
 	}
 	for o, made := range x.origins {
-		if its, listed := kindOf(o); !listed || its != kind {
+		if made.kind != kind {
 			continue
 		}
 		r := nldev.Resource{Number: made.number, PID: made.pid}

@@ -36,7 +36,7 @@ type pages struct {
 	pinned   uint64
 
 	// The gate guards these.
-	through memory // the space's, or an heir's
+	through memory // the space's, or that of a process that has inherited them
 	lost    error  // why no process has them
 }
 
@@ -50,16 +50,16 @@ func (p *pages) copy(move func(memory, []byte, int64) (int, error), b []byte, ad
 		if !errors.Is(err, process.ErrGone) {
 			return n, err
 		}
-		p.findHeir()
+		p.findSharer()
 	}
 	return 0, p.lost
 }
 
-func (p *pages) findHeir() {
-	heir := p.family.Heir(p.shared, p.writable)
+func (p *pages) findSharer() {
+	sharer := p.family.Sharer(p.shared, p.writable)
 	switch {
-	case heir != nil:
-		p.through = heir
+	case sharer != nil:
+		p.through = sharer
 	case p.family.Ended():
 		p.lost = process.ErrGone
 	default:

@@ -15,6 +15,7 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/uverbs/internal/provider"
 	"github.com/goroce/goroce/verbs"
 )
@@ -80,7 +81,7 @@ func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
 	}
 	c.warnOfNextPoll(sendCQ)
 	c.warnOfNextPoll(recvCQ)
-	return qpResponse{Handle: c.create(q, pd, sendCQ, recvCQ), QPN: uint32(q.QPN()), Sizes: q.sizes}, nil
+	return qpResponse{Handle: c.create(q, nldev.QPs, pd, sendCQ, recvCQ), QPN: uint32(q.QPN()), Sizes: q.sizes}, nil
 }
 
 func checkQPType(typ verbs.QPType) error {
@@ -117,7 +118,15 @@ func (c *call) createQPExtended(in *extendedQPArgs) (extended[qpResponse], error
 	return extend(c.createQP(&in.Args))
 }
 
-func (q *queuePair) element() uint64 { return q.userHandle }
+// destroyQP returns how many of its events the program has read, as destroySRQ and destroyCQ
+// do. libibverbs waits until that many have been acknowledged.
+func (c *call) destroyQP(in *handleArgs) (out eventsRead, err error) {
+	q, err := remove[*queuePair](c.deviceContext, in.Handle)
+	if err == nil {
+		out.Count = c.async.forget(q.userHandle)
+	}
+	return out, err
+}
 
 func (q *queuePair) Close() error {
 	q.Protocol().RepeatACK()
@@ -136,25 +145,6 @@ func (q *queuePair) closeQueues() {
 	if q.receives != nil {
 		q.receives.Close()
 	}
-}
-
-func (q *queuePair) setSendable(sendable bool) {
-	if q.sendable != sendable {
-		q.sendable = sendable
-		q.ctx.addSendable(2*int(abi.Flag(sendable)) - 1)
-	}
-}
-
-// dropRefused empties the queue of requests whose doorbell has failed.
-func (q *queuePair) dropRefused() {
-	if q.ctx.queues.Refusing() && !q.sendable && q.sends.Len() > 0 {
-		q.refuseSends()
-	}
-}
-
-func (q *queuePair) refuseSends() {
-	q.ctx.report("ibv_post_send failed with EINVAL: %v was not connected: move it to RTS first", q.QP)
-	q.sends.Discard()
 }
 
 func (c *call) modifyQP(in *modifyArgs) (none, error) {

@@ -48,12 +48,12 @@ func (h *Host) serve(l *seccomp.Listener, scope seccomp.Scope) {
 	var servers sync.WaitGroup
 	var receive func()
 	receive = func() {
-		relieved := false
+		handedOver := false
 		handOver := sync.OnceFunc(func() {
-			relieved = true
+			handedOver = true
 			servers.Go(receive)
 		})
-		for !relieved {
+		for !handedOver {
 			c, err := l.Next()
 			if err != nil {
 				if !errors.Is(err, io.EOF) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/uverbs/internal/nldev"
 	"github.com/goroce/goroce/uverbs/internal/provider"
 	"github.com/goroce/goroce/verbs"
 )
@@ -39,7 +40,7 @@ func (c *call) createSRQ(in *srqArgs) (out srqResponse, err error) {
 		return out, err
 	}
 	c.dev.WithGate(func() { s.Protocol().SetRefill(s.refill) })
-	return srqResponse{Handle: c.create(s, pd), MaxWR: s.queue.Depth(), MaxSGE: s.maxSGE}, nil
+	return srqResponse{Handle: c.create(s, nldev.SRQs, pd), MaxWR: s.queue.Depth(), MaxSGE: s.maxSGE}, nil
 }
 
 func (s *sharedQueue) refill() {
@@ -97,7 +98,13 @@ func (c *call) querySRQ(in *handleArgs) (out srqAttr, err error) {
 	return out, err
 }
 
-func (s *sharedQueue) element() uint64 { return s.userHandle }
+func (c *call) destroySRQ(in *handleArgs) (out eventsRead, err error) {
+	s, err := remove[*sharedQueue](c.deviceContext, in.Handle)
+	if err == nil {
+		out.Count = c.async.forget(s.userHandle)
+	}
+	return out, err
+}
 
 func (s *sharedQueue) Close() error {
 	err := s.SRQ.Close()

@@ -58,11 +58,14 @@ func newMachine(o *options, report func(string)) (m *machine, err error) {
 		var dev *verbs.Device
 		if len(o.addrs) > 0 {
 			dev, err = m.Open(o.addrs[i], cfg)
-		} else if dev, err = m.openFirstFree(loopback, cfg); err == nil && dev.Addr().Addr() != loopback {
-			report(fmt.Sprintf("rxe%d is at %v", i, dev.Addr().Addr()))
+		} else {
+			dev, err = m.openFirstFree(loopback, cfg)
 		}
 		if err != nil {
 			return nil, errors.Join(err, m.Close())
+		}
+		if len(o.addrs) == 0 && dev.Addr().Addr() != loopback {
+			report(fmt.Sprintf("rxe%d is at %v", i, dev.Addr().Addr()))
 		}
 		m.devices = append(m.devices, dev)
 		dev.Observer().OnSend = func() *qp.Fault { return m.onSend(dev) }
@@ -118,7 +121,8 @@ func (m *machine) openFirstFree(addr netip.Addr, cfg verbs.Config) (*verbs.Devic
 func (m *machine) onSend(dev *verbs.Device) *qp.Fault {
 	n, o := m.sends.Add(1), m.options
 	if n == o.downAt {
-		if setPort(dev, verbs.EventPortError); o.downFor > 0 {
+		setPort(dev, verbs.EventPortError)
+		if o.downFor > 0 {
 			time.AfterFunc(o.downFor, func() { setPort(dev, verbs.EventPortActive) })
 		}
 	}

@@ -97,7 +97,8 @@ func parseLink(text string) (l sim.Link, err error) {
 		return l, fmt.Errorf("want a rate in bits a second, with its unit: write %sMb/s or %[1]sGb/s", address.Trim(parts[0]))
 	}
 	rate, ok := parseQuantity(ratePattern, parts[0], 1000)
-	if l.Rate = sim.Rate(rate); !ok || len(parts) > 3 {
+	l.Rate = sim.Rate(rate)
+	if !ok || len(parts) > 3 {
 		return l, errors.New("want a rate in bits a second, and then perhaps a delay and a queue, as in 10Gb/s,5us,1MiB")
 	}
 	if len(parts) > 1 {
@@ -107,7 +108,8 @@ func parseLink(text string) (l sim.Link, err error) {
 	}
 	if len(parts) > 2 {
 		queue, ok := parseQuantity(queuePattern, parts[2], 1024)
-		if l.Queue = int(queue); !ok || queue == 0 {
+		l.Queue = int(queue)
+		if !ok || queue == 0 {
 			return l, fmt.Errorf("the queue is %q, not a size such as 512KiB", parts[2])
 		}
 		// A bare number is bytes, but nobody means a queue that holds no packet.

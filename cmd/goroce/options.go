@@ -224,7 +224,8 @@ type networkName string
 const onUDP, onShm, onSim networkName = "udp", "shm", "sim"
 
 func (o *options) setNet(text string) error {
-	if o.network = networkName(strings.ToLower(address.Trim(text))); !slices.Contains([]networkName{onUDP, onShm, onSim}, o.network) {
+	o.network = networkName(strings.ToLower(address.Trim(text)))
+	if !slices.Contains([]networkName{onUDP, onShm, onSim}, o.network) {
 		return errors.New("want udp, shm or sim")
 	}
 	return nil

@@ -30,7 +30,7 @@ func init() { runtime.LockOSThread() }
 // started to ignore, as by nohup: the command then inherits that.
 func catchSignals() <-chan os.Signal {
 	caught := make(chan os.Signal, 2*sigdefault.Last)
-	// These stop the process, or are of no news to the command, or belong to the Go and C runtimes.
+	// These stop the process, or do not concern the command, or belong to the Go and C runtimes.
 	own := []unix.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF, 32, 33}
 	var wanted []os.Signal
 	for s := unix.Signal(1); s <= sigdefault.Last; s++ {
@@ -75,7 +75,8 @@ func reportSignals(caught <-chan os.Signal, take func() []unix.Signal, superviso
 		for {
 			var n int
 			b := make([]byte, binary.Size(end))
-			switch n, err = supervisor.Read(b); {
+			n, err = supervisor.Read(b)
+			switch {
 			case errors.Is(err, unix.ECONNRESET): // comes before the ending if the supervisor has left a message unread
 			case err != nil:
 				return

@@ -18,7 +18,10 @@ import (
 // descendant has.
 func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 	relay, inherited := newRelay(front, signals, func() []unix.Signal { return takeCaught(signals) }), inheritedFiles()
-	reports := newReporter(map[bool]io.Writer{false: stderr, true: io.Discard}[o.quiet])
+	reports := newReporter(stderr)
+	if o.quiet {
+		reports.w = io.Discard
+	}
 	finish := func(end ending, err error) {
 		reports.summarize()
 		err = errors.Join(err, o.flushStderr())

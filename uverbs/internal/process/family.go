@@ -22,7 +22,7 @@ type Family struct {
 // NewFamily looks for nobody until it is asked. The caller must close it.
 func NewFamily(file FileID) *Family { return &Family{file: file} }
 
-// Close also closes what Heir has returned.
+// Close also closes what Sharer has returned.
 func (f *Family) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -40,8 +40,8 @@ func (f *Family) Ended() bool {
 	return len(f.members) == 0
 }
 
-// Heir returns a member that has the same memory at the same addresses, or nil.
-func (f *Family) Heir(shared []Piece, write bool) *Memory {
+// Sharer returns a member that has the same memory at the same addresses, or nil.
+func (f *Family) Sharer(shared []Piece, write bool) *Memory {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for lost := true; lost; lost = slices.ContainsFunc(f.members, (*Memory).Gone) {

@@ -31,7 +31,8 @@ func (t *tree) add(path string, create func(path string) error) {
 		return
 	}
 	path = filepath.Join(t.root, path)
-	if t.err = create(path); errors.Is(t.err, fs.ErrNotExist) {
+	t.err = create(path)
+	if errors.Is(t.err, fs.ErrNotExist) {
 		t.err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), create(path))
 	}
 }

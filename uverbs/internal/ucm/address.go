@@ -18,6 +18,14 @@ import (
 
 var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
+// localhostFor returns the address of localhost in ip's version.
+func localhostFor(ip netip.Addr) netip.Addr {
+	if ip.Is4() {
+		return loopback4
+	}
+	return netip.IPv6Loopback()
+}
+
 func (a *sockaddr) decode() (netip.AddrPort, error) {
 	port := binary.BigEndian.Uint16(a.Port[:])
 	switch a.Family {
@@ -73,7 +81,7 @@ func interfaceAddrs() (all []netip.Addr) {
 // fixed addresses works in a run at any address.
 func (m *Manager) standsFor(d *core.Device, ip netip.Addr) bool {
 	if ip.IsLoopback() {
-		return ip == loopback4 || ip == netip.IPv6Loopback()
+		return ip == localhostFor(ip)
 	}
 	return d.IP().IsLoopback() && slices.Contains(m.machineAddrs(), ip)
 }
@@ -125,7 +133,7 @@ func (id *cmID) findPeer(from *core.Device) netip.AddrPort {
 	case !from.IP().IsLoopback(), id.manager.expectsListener(local, id.space, id.dst):
 		return local.Addr()
 	case dst.Is4() != from.IP().Is4():
-		dst = map[bool]netip.Addr{true: loopback4, false: netip.IPv6Loopback()}[from.IP().Is4()]
+		dst = localhostFor(from.IP())
 	}
 	return netip.AddrPortFrom(dst, wire.Port)
 }

@@ -73,7 +73,8 @@ func (e *event) discard() {
 func (ch *Channel) announce() {
 	for ch.events.Len() > 0 && len(ch.waiting) > 0 {
 		w := ch.waiting[0]
-		if ch.waiting = ch.waiting[1:]; w.call.Waiting() {
+		ch.waiting = ch.waiting[1:]
+		if w.call.Waiting() {
 			w.end(abi.ErrnoOf(ch.deliver(w.call, w.response, w.room)))
 		} else {
 			w.end(unix.EINTR)
@@ -89,8 +90,8 @@ func (ch *Channel) announce() {
 	ch.readable = true
 }
 
-// settle follows the removal of events, and leaves the pipe readable only if some remain.
-func (ch *Channel) settle() {
+// clearIfEmpty follows the removal of events, and leaves the pipe readable only if some remain.
+func (ch *Channel) clearIfEmpty() {
 	if ch.readable && ch.events.Len() == 0 {
 		_, _ = ch.pipe.Drain() // otherwise a poll finds EAGAIN
 		ch.readable = false
@@ -104,8 +105,9 @@ func (ch *Channel) deliver(to caller, addr uint64, room int) error {
 		return err
 	}
 	e.dequeue()
-	ch.settle()
-	if e.id.read++; e.membership != nil {
+	ch.clearIfEmpty()
+	e.id.read++
+	if e.membership != nil {
 		e.membership.read++
 	}
 	if r := e.request; r != nil {
@@ -145,7 +147,8 @@ type wait struct {
 
 func (w *wait) end(errno unix.Errno) {
 	delete(w.channel.manager.waits.all, w)
-	if w.call.Return(w.size, errno); w.channel.unreachable {
+	w.call.Return(w.size, errno)
+	if w.channel.unreachable {
 		w.channel.manager.host.Later(w.channel.close)
 	}
 }
@@ -156,7 +159,7 @@ func (w *wait) interrupt(errno unix.Errno) {
 }
 
 // waits is all that a host has. Only a fatal signal ends a trapped call, and Linux tells nobody
-// of another. So their threads are looked at, less often as the newest wait grows old.
+// of another. So their threads are checked, less often as the newest wait grows old.
 type waits struct {
 	all    map[*wait]bool
 	newest time.Time
@@ -164,26 +167,26 @@ type waits struct {
 	due    time.Time // zero if the timer is not set
 }
 
-const soonestLook, latestLook = 20 * time.Millisecond, 500 * time.Millisecond
+const soonestCheck, latestCheck = 20 * time.Millisecond, 500 * time.Millisecond
 
 func (s *waits) add(w *wait) {
-	if h := w.channel.manager.host; s.all == nil {
-		s.all, s.timer = map[*wait]bool{}, h.After(soonestLook, s.look)
+	if s.all == nil {
+		s.all, s.timer = map[*wait]bool{}, w.channel.manager.host.After(soonestCheck, s.check)
 	}
 	w.channel.waiting, s.all[w], s.newest = append(w.channel.waiting, w), true, time.Now()
-	s.lookSoon()
+	s.scheduleCheck()
 }
 
-func (s *waits) lookSoon() {
-	const each = time.Millisecond // fifty times what a look costs
-	delay := max(soonestLook, min(time.Since(s.newest)/8, latestLook), time.Duration(len(s.all))*each)
+func (s *waits) scheduleCheck() {
+	const each = time.Millisecond // fifty times what a check costs
+	delay := max(soonestCheck, min(time.Since(s.newest)/8, latestCheck), time.Duration(len(s.all))*each)
 	if due := time.Now().Add(delay); s.due.IsZero() || due.Before(s.due) {
 		s.due = due
 		s.timer.Reset(delay)
 	}
 }
 
-func (s *waits) look() {
+func (s *waits) check() {
 	// The kernel makes this EINTR, or repeats the call, as the signal's action says.
 	const restartSystemCall unix.Errno = 512
 	for w := range s.all {
@@ -191,8 +194,9 @@ func (s *waits) look() {
 			w.interrupt(restartSystemCall)
 		}
 	}
-	if s.due = (time.Time{}); len(s.all) > 0 {
-		s.lookSoon()
+	s.due = time.Time{}
+	if len(s.all) > 0 {
+		s.scheduleCheck()
 	}
 }
 

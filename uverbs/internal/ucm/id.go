@@ -54,22 +54,21 @@ type cmID struct {
 	read        uint32    // events
 	memberships map[*membership]bool
 
-	space    mad.Space
-	typ      verbs.QPType
-	dev      *core.Device // nil until an address decides it
-	src, dst netip.AddrPort
-	scope    uint32         // of link-local addresses
-	peer     netip.AddrPort // the device at dst
-	hasPort  bool           // src's is in the host's table
-	timer    *time.Timer    // for the resolution of an absent host
-	passive  bool           // a listener has taken it as a request
+	space      mad.Space
+	dev        *core.Device // nil until an address decides it
+	src, dst   netip.AddrPort
+	scope      uint32         // of link-local addresses
+	peerDevice netip.AddrPort // the one at dst
+	hasPort    bool           // src's is in the host's table
+	timer      *time.Timer    // for the resolution of an absent host
+	passive    bool           // a listener has taken it as a request
 
 	backlog, requests int // of a listener: the most that may be unread, and those that are
 	options
 
 	conn  *ibcm.ID // set once, with the gate
 	ended bool     // conn has; guarded by the gate
-	terms
+	ibcm.Terms
 }
 
 func (m *Manager) newHandle() abi.Handle {
@@ -82,7 +81,7 @@ func (m *Manager) adopt(id *cmID) error {
 	if len(m.ids) == mostIDs {
 		return abi.Failure(unix.ENOMEM, "this run has %d IDs already", mostIDs)
 	}
-	id.manager, id.handle, id.recvPSN = m, m.newHandle(), rand.Uint32()>>8
+	id.manager, id.handle, id.RecvPSN = m, m.newHandle(), verbs.PSN(rand.Uint32()>>8)
 	m.ids[id.handle] = id
 	return nil
 }
@@ -105,12 +104,13 @@ func (ch *Channel) id(h abi.Handle, states ...idState) (*cmID, error) {
 const spaceIPoIB mad.Space = 2
 
 func (c *call) createID(in *createIDArgs) error {
-	id := &cmID{channel: c.Channel, userID: in.UserID, state: idIdle, space: mad.Space(in.Space), typ: verbs.QPType(in.Type)}
+	id := &cmID{channel: c.Channel, userID: in.UserID, state: idIdle, space: mad.Space(in.Space)}
+	id.Type = verbs.QPType(in.Type)
 	switch id.space {
 	case mad.SpaceTCP:
-		id.typ = verbs.RC
+		id.Type = verbs.RC
 	case mad.SpaceUDP, spaceIPoIB:
-		id.typ = verbs.UD
+		id.Type = verbs.UD
 	case mad.SpaceIB:
 	default:
 		return abi.Failure(unix.EINVAL, "the port space is %#x, and there are RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB and RDMA_PS_IPOIB", in.Space)
@@ -134,7 +134,7 @@ func (c *call) destroyID(in *idArgs) error {
 		return err
 	}
 	id.destroy()
-	c.settle()
+	c.clearIfEmpty()
 	return abi.Store(c.caller, in.Response, c.room, id.read)
 }
 
@@ -154,7 +154,7 @@ func (id *cmID) destroy() {
 		delete(id.channel.ids, id.handle)
 	}
 	id.manager.unbind(id)
-	id.hangUp()
+	id.endConnection()
 }
 
 // migrate comes through the new channel.
@@ -182,7 +182,7 @@ func (c *call) migrate(in *idArgs) error {
 	}
 	delete(old.ids, id.handle)
 	id.channel, c.ids[id.handle] = c.Channel, id
-	old.settle()
+	old.clearIfEmpty()
 	if id.events.Len() > 0 {
 		c.announce()
 	}
@@ -203,7 +203,7 @@ func (m *Manager) Resources(d *core.Device) (all []nldev.Resource) {
 
 func (id *cmID) details() nldev.ID {
 	return nldev.ID{
-		QP: uint32(id.qpn), Type: uint8(id.typ), PortSpace: uint32(id.space), State: cmp.Or(linuxStates[id.state], linuxConnect), HasPort: id.dev != nil,
+		QP: uint32(id.QPN), Type: uint8(id.Type), PortSpace: uint32(id.space), State: cmp.Or(linuxStates[id.state], linuxConnect), HasPort: id.dev != nil,
 		Source: id.sockaddrBytes(id.src), Destination: id.sockaddrBytes(id.dst),
 	}
 }

@@ -90,7 +90,7 @@ func (m *Manager) AddDevice(dev *core.Device) {
 		cm.ListenToOthers(&ibcm.Listener{Backlog: mostWaiting, OnRequest: func(conn *ibcm.ID) func(ibcm.Event) {
 			r := &cmID{
 				manager: m, dev: dev, conn: conn, state: idRequested, destroyed: true, // until a listener takes it
-				space: conn.Space, src: netip.AddrPortFrom(conn.Header.Dst, conn.Local.Port), dst: conn.Header.Src, peer: conn.Peer.Device,
+				space: conn.Space, src: netip.AddrPortFrom(conn.Header.Dst, conn.Local.Port), dst: conn.Header.Src, peerDevice: conn.Peer.Device,
 			}
 			m.host.Later(r.onRequest)
 			return r.handleEvent
@@ -101,12 +101,13 @@ func (m *Manager) AddDevice(dev *core.Device) {
 
 // onRequest gives a new ID to its listener, holds it for one, or rejects it.
 func (id *cmID) onRequest() {
-	switch m := id.manager; {
-	case id.offer():
-	case m.expectsListener(id.dev, id.space, id.src):
+	if id.offer() {
+		return
+	}
+	if m := id.manager; m.expectsListener(id.dev, id.space, id.src) {
 		m.held = append(m.held, id)
 		m.host.After(holdTime, m.endOldestHold)
-	default:
+	} else {
 		id.refuse(m.reasonAgainst(id))
 	}
 }
@@ -140,7 +141,7 @@ func (id *cmID) offer() bool {
 	switch {
 	case l == nil:
 		return false
-	case (l.typ == verbs.UD) != (request.Kind == mad.SIDRReq), l.typ != verbs.UD && l.typ != verbs.RC+verbs.QPType(request.Transport):
+	case (l.Type == verbs.UD) != (request.Kind == mad.SIDRReq), l.Type != verbs.UD && l.Type != verbs.RC+verbs.QPType(request.Transport):
 		id.refuse(ibcm.ReasonConsumer)
 	case l.requests == l.backlog:
 		_ = id.do(id.conn.Drop) // or the client has given up
@@ -148,10 +149,10 @@ func (id *cmID) offer() bool {
 		id.refuse(ibcm.ReasonNoResources)
 	case id.do(id.conn.LeaveBacklog) == nil:
 		_ = m.adopt(id) // there is room
-		id.destroyed, id.passive, id.listener, id.typ, id.scope = false, true, l, l.typ, scopeOf(id.dev, id.src.Addr())
+		id.destroyed, id.passive, id.listener, id.Type, id.scope = false, true, l, l.Type, scopeOf(id.dev, id.src.Addr())
 		l.requests++
 		addCount(m.connections, id.portKey(), 1)
-		e := id.hear(eventConnectRequest)
+		e := id.recordPeer(eventConnectRequest)
 		e.request = id
 		l.raise(e)
 	}

@@ -27,10 +27,10 @@ func (c *call) join(in *joinArgs) error {
 	const multicastQPN = 0xffffff
 	id, err := c.id(in.ID, idBound, idAddrResolved)
 	group, badGroup := in.Group.decode()
-	switch err = cmp.Or(err, badGroup); {
-	case err != nil:
-		return err
-	case id.dev == nil, id.typ != verbs.UD:
+	switch {
+	case err != nil, badGroup != nil:
+		return cmp.Or(err, badGroup)
+	case id.dev == nil, id.Type != verbs.UD:
 		return abi.Failure(unix.EINVAL, "only a UD ID that is bound to a device's address can join")
 	case group.Addr().IsUnspecified(), group.Addr().Unmap().Is4() != id.dev.IP().Is4():
 		return abi.Failure(unix.EINVAL, "%v is no multicast address for a device at %v", group.Addr(), id.dev.IP())
@@ -59,7 +59,7 @@ func (c *call) leave(in *idArgs) error {
 		return abi.Failure(unix.EINVAL, "the membership (handle %d) is not on this event channel", in.ID)
 	}
 	m.end()
-	c.settle()
+	c.clearIfEmpty()
 	return abi.Store(c.caller, in.Response, c.room, m.read)
 }
 

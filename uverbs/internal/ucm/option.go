@@ -53,10 +53,10 @@ func (c *call) setOption(in *optionArgs) error {
 		id.setReuseAddr(set)
 	case in.Name == familyOnly && (id.state == idIdle || id.state == idBound):
 		id.familyOnly, id.hasFamilyOnly = set, true
-	case in.Name == ackTimeout && id.typ == verbs.RC:
+	case in.Name == ackTimeout && id.Type == verbs.RC:
 		id.ackTimeout, id.hasAckTimeout = value[0], true
 	default:
-		return abi.Failure(unix.EINVAL, "option %d cannot be set on a %v ID that is %s", in.Name, id.typ, id.state)
+		return abi.Failure(unix.EINVAL, "option %d cannot be set on a %v ID that is %s", in.Name, id.Type, id.state)
 	}
 	return nil
 }
@@ -79,6 +79,6 @@ func (id *cmID) setPath(records []byte) error {
 	if mtu == 0 || mtu > most {
 		return abi.Failure(unix.EINVAL, "the path's enum ibv_mtu is %d, and the port has 1 to %d", mtu, most)
 	}
-	id.setRoute(cmPath{mtu: 128 << mtu, trafficClass: p.TrafficClass, life: p.Life & withoutSelector})
+	id.setRoute(128<<mtu, p.TrafficClass, p.Life&withoutSelector)
 	return nil
 }

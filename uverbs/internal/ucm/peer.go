@@ -15,7 +15,7 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// This file turns what a device's connection manager hears into the events of rdma_cm.
+// This file turns what a device's connection manager reports into the events of rdma_cm.
 
 // handleEvent has the gate, and not the host's lock.
 func (id *cmID) handleEvent(e ibcm.Event) {
@@ -31,27 +31,22 @@ func (id *cmID) handleEvent(e ibcm.Event) {
 	})
 }
 
-// hear takes the terms from the peer's request or reply, and returns the event that shows them.
-func (id *cmID) hear(kind eventKind) *event {
+// recordPeer takes the terms from the peer's request or reply, and returns the event that shows them.
+func (id *cmID) recordPeer(kind eventKind) *event {
 	m := &id.conn.Heard
-	id.heard, id.mtu = m, cmp.Or(id.mtu, id.dev.Port().ActiveMTU)
-	if id.typ == verbs.UD {
+	id.MTU = cmp.Or(id.MTU, id.dev.Port().ActiveMTU)
+	id.RecordPeer(m)
+	if id.Type == verbs.UD {
 		var p udParam
 		if m.Kind == mad.SIDRRep { // Linux gives a server no address
-			p = udParam{QPN: m.QPN, QKey: m.QKey, AH: id.pathTo(id.peer.Addr())}
+			p = udParam{QPN: m.QPN, QKey: m.QKey, AH: id.pathTo(id.peerDevice.Addr())}
 		}
 		p.Length = uint8(copy(p.Data[:], m.Data))
 		return withParam(newEvent(kind, 0), p)
 	}
-	id.manager.peers[id.remoteQP()] = id.peer
-	if id.responderResources, id.initiatorDepth = m.InitiatorDepth, m.ResponderResources; m.MTU != 0 {
-		id.mtu = min(id.mtu, verbs.MTU(m.MTUBytes()))
-	}
-	if m.Kind == mad.REQ {
-		id.retryCount, id.trafficClass, id.life = m.RetryCount, m.TrafficClass, max(m.AckTimeout, 1)-1
-	}
+	id.manager.peers[id.remoteQP()] = id.peerDevice
 	p := connParam{
-		QPN: m.QPN, SRQ: m.SRQ, ResponderResources: id.responderResources, InitiatorDepth: id.initiatorDepth,
+		QPN: m.QPN, SRQ: m.SRQ, ResponderResources: id.ResponderResources, InitiatorDepth: id.InitiatorDepth,
 		FlowControl: m.FlowControl, RetryCount: m.RetryCount, RNRRetry: m.RNRRetry,
 	}
 	p.Length = uint8(copy(p.Data[:], m.Data))
@@ -68,10 +63,10 @@ func (id *cmID) onEvent(e ibcm.Event) {
 		}
 	case e.Kind == ibcm.Replied:
 		id.state = idReplied
-		id.raise(id.hear(eventConnectResponse))
-	case e.Kind == ibcm.Established && id.typ == verbs.UD:
+		id.raise(id.recordPeer(eventConnectResponse))
+	case e.Kind == ibcm.Established && id.Type == verbs.UD:
 		id.state = idDisconnected
-		id.raise(id.hear(eventEstablished))
+		id.raise(id.recordPeer(eventEstablished))
 	case e.Kind == ibcm.Established && id.state == idAccepted:
 		id.state = idConnected
 		id.raise(newEvent(eventEstablished, 0))
@@ -86,8 +81,9 @@ func (id *cmID) onEvent(e ibcm.Event) {
 func (id *cmID) onEnd(e ibcm.Event) {
 	const timewait = 512 * time.Millisecond // Linux's
 	was := id.state
+	id.state = idDisconnected
 	// Where no device has an address of this machine, nobody listens on it.
-	if id.state = idDisconnected; errors.Is(e.Cause, errs.Unreachable) && id.manager.deviceAt(id.dst.Addr()) != nil && id.peer != id.dev.Addr() {
+	if errors.Is(e.Cause, errs.Unreachable) && id.manager.deviceAt(id.dst.Addr()) != nil && id.peerDevice != id.dev.Addr() {
 		e.Kind, e.Reason = ibcm.Rejected, ibcm.ReasonNoListener
 	}
 	status := int32(0)
@@ -96,7 +92,7 @@ func (id *cmID) onEnd(e ibcm.Event) {
 		id.channel.report("the connection to %v has failed: %v", id.dst, e.Cause)
 	}
 	switch {
-	case e.Kind == ibcm.Rejected && id.typ == verbs.UD:
+	case e.Kind == ibcm.Rejected && id.Type == verbs.UD:
 		var p udParam
 		p.Length = uint8(copy(p.Data[:], e.Data))
 		id.raise(withParam(newEvent(eventUnreachable, int32(e.Reason.SIDRStatus())), p))
@@ -106,7 +102,7 @@ func (id *cmID) onEnd(e ibcm.Event) {
 		id.raise(withParam(newEvent(eventRejected, int32(e.Reason)), p))
 	case e.Kind == ibcm.TimedOut && (was == idConnecting || was == idAccepted):
 		id.raise(newEvent(eventUnreachable, status))
-	case id.typ != verbs.UD && !errors.Is(e.Cause, errDestroyed):
+	case id.Type != verbs.UD && !errors.Is(e.Cause, errDestroyed):
 		if was != idDisconnected {
 			id.raise(newEvent(eventDisconnected, status))
 		}

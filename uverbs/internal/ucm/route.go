@@ -16,22 +16,15 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// A cmPath is what an ID's route says besides its addresses.
-type cmPath struct {
-	mtu          verbs.MTU
-	trafficClass uint8
-	life         uint8 // of a packet, as a code for 4.096 µs × 2^life
-}
-
 func (c *call) resolveAddr(in *resolveArgs) error {
 	id, err := c.id(in.ID, idIdle, idBound)
 	dst, badDst := in.Dst.decode()
 	if err = cmp.Or(err, badDst); err != nil {
 		return err
 	}
-	src, localhost := netip.AddrPortFrom(netip.IPv6Unspecified(), 0), netip.IPv6Loopback()
+	src := netip.AddrPortFrom(netip.IPv6Unspecified(), 0)
 	if dst.Addr().Is4() {
-		src, localhost = netip.AddrPortFrom(netip.IPv4Unspecified(), 0), loopback4
+		src = netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
 	}
 	if id.state == idBound {
 		src = id.src
@@ -42,7 +35,7 @@ func (c *call) resolveAddr(in *resolveArgs) error {
 		err = abi.Failure(unix.EINVAL, "the source %v and the destination %v differ in IP version", src, dst)
 	}
 	if dst.Addr().IsUnspecified() {
-		dst = netip.AddrPortFrom(localhost, dst.Port())
+		dst = netip.AddrPortFrom(localhostFor(dst.Addr()), dst.Port())
 	}
 	if err == nil && id.state == idIdle {
 		err = id.bind(src, in.Src.scope(), dst)
@@ -105,7 +98,7 @@ func (id *cmID) setDevice(dev *core.Device) {
 		}
 		id.src = netip.AddrPortFrom(ip, id.src.Port())
 	}
-	id.dev, id.peer, id.state = dev, id.findPeer(dev), idAddrResolved
+	id.dev, id.peerDevice, id.state = dev, id.findPeer(dev), idAddrResolved
 	id.raise(newEvent(eventAddrResolved, 0))
 }
 
@@ -130,16 +123,13 @@ func (c *call) resolveRoute(in *valueArgs) error {
 	case in.Value == 0:
 		return abi.Failure(unix.EINVAL, "timeout_ms is 0")
 	}
-	path := cmPath{mtu: id.dev.Port().ActiveMTU, trafficClass: id.typeOfService, life: usualLife}
-	if id.ackTimeout > 0 {
-		path.life = id.ackTimeout - 1
-	}
-	id.setRoute(path)
+	id.setRoute(id.dev.Port().ActiveMTU, id.typeOfService, cmp.Or(id.ackTimeout, usualLife+1)-1)
 	return nil
 }
 
-func (id *cmID) setRoute(path cmPath) {
-	id.cmPath, id.state = path, idRouteResolved
+func (id *cmID) setRoute(mtu verbs.MTU, class, packetLife uint8) {
+	id.MTU, id.TrafficClass, id.PacketLife = mtu, verbs.TrafficClass(class), packetLife
+	id.state = idRouteResolved
 	id.raise(newEvent(eventRouteResolved, 0))
 }
 
@@ -156,16 +146,16 @@ func (c *call) queryRoute(in *idArgs) error {
 	if id.dev != nil {
 		out.DeviceIndex = int32(id.dev.Index)
 		out.NodeGUID, out.Port, out.Path = id.dev.GUID(), 1, pathRecord{
-			Src: id.dev.IP().As16(), Dst: id.peer.Addr().As16(), Reversible: 1, MTU: uint32(abi.MTUCode(id.mtu)), PKey: wire.DefaultPKey,
-			HopLimit: hopLimit, TrafficClass: id.trafficClass, Paths: 1,
-			MTUSelector: exactly, RateSelector: exactly, LifeSelector: exactly, Life: id.life,
+			Src: id.dev.IP().As16(), Dst: id.peerDevice.Addr().As16(), Reversible: 1, MTU: uint32(abi.MTUCode(id.MTU)), PKey: wire.DefaultPKey,
+			HopLimit: hopLimit, TrafficClass: uint8(id.TrafficClass), Paths: 1,
+			MTUSelector: exactly, RateSelector: exactly, LifeSelector: exactly, Life: id.PacketLife,
 		}
-		out.Paths = uint32(abi.Flag(id.peer.IsValid() && id.state != idAddrResolved && (id.typ != verbs.UD || !id.passive)))
+		out.Paths = uint32(abi.Flag(id.peerDevice.IsValid() && id.state != idAddrResolved && (id.Type != verbs.UD || !id.passive)))
 	}
 	return abi.Store(c.caller, in.Response, c.room, out)
 }
 
 // pathTo returns the address that the program will give a QP or an AH.
 func (id *cmID) pathTo(ip netip.Addr) abi.AHAttr {
-	return abi.AHAttr{GID: ip.As16(), HopLimit: hopLimit, TrafficClass: id.trafficClass, Global: 1, Port: 1}
+	return abi.AHAttr{GID: ip.As16(), HopLimit: hopLimit, TrafficClass: uint8(id.TrafficClass), Global: 1, Port: 1}
 }
