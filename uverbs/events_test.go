@@ -91,3 +91,23 @@ func TestAChannelEndsWithItsLastDescriptorAndCQ(t *testing.T) {
 	succeed[cqEventsRead](p, 20, handleArgs{Handle: cq})
 	p.locked(func() { assert.Empty(t, p.ctx.channels) })
 }
+
+func TestAnArmedCQFiresWhenItOverruns(t *testing.T) {
+	const createCQ, arm, solicitedOnly = 18, 23, 1
+	h, _ := newTestHost(t)
+	p := newProgram(t, h)
+	_, fd := p.newChannel()
+	require.NoError(t, unix.SetNonblock(fd, true))
+	p.cq = succeed[cqResponse](p, createCQ, classic[cqArgs]{Args: cqArgs{UserHandle: 7, Depth: 1, Channel: int32(fd)}}).Handle
+	q := p.newQP()
+	succeed[none](p, arm, notifyArgs{p.cq, solicitedOnly})
+
+	produce(q.sends, p.writeEntry(p.lkey))
+	p.ringDoorbell(q.Handle)
+	_, err := unix.Read(fd, make([]byte, completionEventSize))
+	require.ErrorIs(t, err, unix.EAGAIN, "the completion is not solicited")
+
+	produce(q.sends, p.writeEntry(p.lkey))
+	p.ringDoorbell(q.Handle)
+	assert.Equal(t, []uint64{7}, readEvents(t, fd, 1))
+}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/goroce/goroce/uverbs/internal/abi"
-	"github.com/goroce/goroce/uverbs/internal/core"
 	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
@@ -47,7 +46,7 @@ func (c *call) warnOfNextPoll(q *completionQueue) {
 
 // providerVersion returns that of the rxe provider in which a function is, or else zero.
 func providerVersion(mappings []process.Mapping, function uint64) int {
-	return core.VersionWith(mappings, func(m process.Mapping) bool {
+	return process.RDMACoreVersion(mappings, func(m process.Mapping) bool {
 		return m.Start <= function && function < m.End && strings.HasPrefix(filepath.Base(m.Path), "librxe")
 	})
 }

@@ -99,15 +99,15 @@ func (x *deviceContext) resources(kind nldev.Kind) (all []nldev.Resource) {
 		}
 		switch o := o.(type) {
 		case *verbs.PD:
-			r.Details = nldev.PD{Context: x.origin.number, Users: users[o]}
+			r.Details = nldev.PD(x.origin.number, users[o])
 		case *completionQueue:
-			r.Details = nldev.CQ{Context: x.origin.number, Users: users[o], Entries: int(o.queue.Depth())}
+			r.Details = nldev.CQ(x.origin.number, o.queue.Depth(), users[o])
 		case *queuePair:
 			r.Number, r.Details = uint32(o.QPN()), o.details(pd)
 		case *region:
-			r.Details = nldev.MR{PD: pd, Length: o.size}
+			r.Details = nldev.MR(pd, o.size)
 		case *sharedQueue:
-			r.Details = nldev.SRQ{PD: pd, QPs: sharers[o.SRQ]}
+			r.Details = nldev.SRQ(pd, sharers[o.SRQ])
 		}
 		all = append(all, r)
 	}

@@ -24,7 +24,7 @@ type Device struct {
 	Index int // among the host's
 }
 
-// NewDevice lets programs use what is reserved to the kernel or to root, since their commands are checked first.
+// NewDevice has dev take any QPN and QKey, since the commands apply Linux's rules to those.
 func NewDevice(dev *verbs.Device, index int) *Device {
 	protocol := dev.ConnectionManager().Device()
 	protocol.AllowReserved()

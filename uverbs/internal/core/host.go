@@ -6,14 +6,8 @@ package core
 
 import (
 	"fmt"
-	"path/filepath"
-	"regexp"
-	"slices"
-	"strconv"
 	"sync"
 	"time"
-
-	"github.com/goroce/goroce/uverbs/internal/process"
 )
 
 // A Host has the one lock that guards all of a host's objects. It is taken before a device's gate.
@@ -59,20 +53,4 @@ func (h *Host) RunQueued() {
 	for _, f := range work {
 		f()
 	}
-}
-
-// The third number in the name of libibverbs is the version of rdma-core. A provider's name has only that of its ABI.
-var libibverbsName = regexp.MustCompile(`^libibverbs.*\.so\.1\.\d+\.(\d+)\.`)
-
-// VersionWith returns the process's version of rdma-core, or zero unless one of its mappings is selected.
-func VersionWith(mappings []process.Mapping, selected func(process.Mapping) bool) (version int) {
-	if !slices.ContainsFunc(mappings, selected) {
-		return 0
-	}
-	for _, m := range mappings {
-		if match := libibverbsName.FindStringSubmatch(filepath.Base(m.Path)); match != nil {
-			version, _ = strconv.Atoi(match[1]) // or it is too long to be one
-		}
-	}
-	return version
 }

@@ -19,7 +19,7 @@ const firstQPN = 17
 func machineWith(qps int) *Machine {
 	resources := func(kind Kind) (all []Resource) {
 		if kind != QPs {
-			details := [Kinds]Details{PDs: PD{}, CQs: CQ{}, IDs: ID{Source: []byte{2, 0}}, MRs: MR{}, SRQs: SRQ{QPs: []uint32{9, 5, 4, 6}}}
+			details := [Kinds]Details{PDs: PD(0, 0), CQs: CQ(0, 0, 0), IDs: ID{Source: []byte{2, 0}}, MRs: MR(0, 0), SRQs: SRQ(0, []uint32{9, 5, 4, 6})}
 			return []Resource{{PID: 1, Details: details[kind]}}
 		}
 		for i := range qps {
@@ -204,7 +204,7 @@ func TestBadRequests(t *testing.T) {
 }
 
 func TestSRQListsRunsOfQPs(t *testing.T) {
-	runs := split(parsed(t, SRQ{QPs: []uint32{9, 5, 4, 6}}.describe(nil))[qpTable])
+	runs := split(parsed(t, SRQ(0, []uint32{9, 5, 4, 6}).describe(nil))[qpTable])
 	assert.Equal(t, [][]byte{body{}.uint32(rangeStart, 4).uint32(rangeEnd, 6), body{}.uint32(localQPN, 9)}, runs)
 }
 

@@ -31,20 +31,10 @@ type Resource struct {
 	Details Details // of the type for its kind
 }
 
-// Details are a [PD], [CQ], [QP], [ID], [MR] or [SRQ]. A context has none.
+// Details are a [QP] or an [ID], or come from [PD], [CQ], [MR] or [SRQ]. A context has none.
 type Details interface{ describe(body) body }
 
-// PD describes a protection domain.
-type PD struct {
-	Context uint32
-	Users   int
-}
-
-// CQ describes a completion queue.
-type CQ struct {
-	Context        uint32
-	Entries, Users int
-}
+func (attributes body) describe(b body) body { return append(b, attributes...) }
 
 // QP describes a queue pair, by the values of Linux's enums.
 type QP struct {
@@ -61,24 +51,14 @@ type ID struct {
 	Source, Destination []byte // each a struct sockaddr, or nil
 }
 
-// MR describes a memory region. Only a privileged user would be told its keys.
-type MR struct {
-	PD     uint32
-	Length uint64
+// PD describes a protection domain.
+func PD(context uint32, users int) Details {
+	return body{}.uint64(userCount, uint64(users)).uint32(contextNumber, context)
 }
 
-// SRQ describes a shared receive queue.
-type SRQ struct {
-	PD  uint32
-	QPs []uint32
-}
-
-func (p PD) describe(b body) body {
-	return b.uint64(userCount, uint64(p.Users)).uint32(contextNumber, p.Context)
-}
-
-func (c CQ) describe(b body) body {
-	return b.uint32(cqEntries, uint32(c.Entries)).uint64(userCount, uint64(c.Users)).uint8(moderation, 0).uint32(contextNumber, c.Context)
+// CQ describes a completion queue.
+func CQ(context, entries uint32, users int) Details {
+	return body{}.uint32(cqEntries, entries).uint64(userCount, uint64(users)).uint8(moderation, 0).uint32(contextNumber, context)
 }
 
 func (q QP) describe(b body) body {
@@ -112,12 +92,16 @@ func (b body) address(a attribute, sockaddr []byte) body {
 	return b.bytes(a, storage)
 }
 
-func (m MR) describe(b body) body { return b.uint64(mrLength, m.Length).uint32(pdNumber, m.PD) }
+// MR describes a memory region. Only a privileged user would be told its keys.
+func MR(pd uint32, length uint64) Details {
+	return body{}.uint64(mrLength, length).uint32(pdNumber, pd)
+}
 
-func (s SRQ) describe(b body) body {
+// SRQ describes a shared receive queue, which the QPs with those numbers use.
+func SRQ(pd uint32, users []uint32) Details {
 	const basic = 0
 	var runs body
-	for qps := slices.Sorted(slices.Values(s.QPs)); len(qps) > 0; {
+	for qps := slices.Sorted(slices.Values(users)); len(qps) > 0; {
 		n := 1
 		for n < len(qps) && qps[n] == qps[n-1]+1 {
 			n++
@@ -128,7 +112,7 @@ func (s SRQ) describe(b body) body {
 		}
 		runs, qps = runs.bytes(qpTable.entry().nested(), run), qps[n:]
 	}
-	return b.uint8(resourceType, basic).uint32(pdNumber, s.PD).bytes(qpTable.nested(), runs)
+	return body{}.uint8(resourceType, basic).uint32(pdNumber, pd).bytes(qpTable.nested(), runs)
 }
 
 // A table is how the resources of a kind are asked for, and listed.

@@ -6,6 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -123,4 +126,20 @@ func search(list func() ([]Mapping, error), addr uint64) (Mapping, error) {
 		return all[i], nil
 	}
 	return Mapping{}, cmp.Or[error](err, unix.ENOENT)
+}
+
+// The third number in the name of libibverbs is the version of rdma-core. A provider's name has only that of its ABI.
+var libibverbsName = regexp.MustCompile(`^libibverbs.*\.so\.1\.\d+\.(\d+)\.`)
+
+// RDMACoreVersion returns the process's version of rdma-core, or zero unless one of its mappings is selected.
+func RDMACoreVersion(mappings []Mapping, selected func(Mapping) bool) (version int) {
+	if !slices.ContainsFunc(mappings, selected) {
+		return 0
+	}
+	for _, m := range mappings {
+		if match := libibverbsName.FindStringSubmatch(filepath.Base(m.Path)); match != nil {
+			version, _ = strconv.Atoi(match[1]) // or it is too long to be one
+		}
+	}
+	return version
 }

@@ -205,7 +205,7 @@ func (p *ports) expectsListener(dev *core.Device, space mad.Space, dst netip.Add
 func (c *call) warnOfPreloadedSelect() {
 	const fixed = 63
 	mappings, _ := c.caller.Mappings() // a process that has gone needs no warning
-	version := core.VersionWith(mappings, func(m process.Mapping) bool { return strings.HasPrefix(filepath.Base(m.Path), "librspreload") })
+	version := process.RDMACoreVersion(mappings, func(m process.Mapping) bool { return strings.HasPrefix(filepath.Base(m.Path), "librspreload") })
 	if version > 0 && version < fixed {
 		c.report("under the librspreload of rdma-core %d, select misses the sockets that a server has accepted, as it does on a card: "+
 			"if this one uses select, as iperf3 does, use rdma-core %d or later", version, fixed)

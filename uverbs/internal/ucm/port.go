@@ -40,7 +40,10 @@ func (id *cmID) portKey() portKey { return portKey{id.space, id.src.Port()} }
 // holders returns the IDs that have a port, with those that share it if they are wanted.
 func (p *ports) holders(key portKey, sharers bool) iter.Seq[*cmID] {
 	return func(yield func(*cmID) bool) {
-		for _, reuseAddr := range []bool{false, true}[:1+abi.Flag(sharers)] {
+		for _, reuseAddr := range []bool{false, true} {
+			if reuseAddr && !sharers {
+				return
+			}
 			for id := range p.bound[binding{key, reuseAddr}] {
 				if !yield(id) {
 					return
