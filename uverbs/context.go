@@ -34,6 +34,7 @@ type deviceContext struct {
 	queues   provider.Queues
 	async    *eventPipe // nil until GET_CONTEXT
 	watch    watch
+	rung     func(abi.Handle) // onRung, made once so that a doorbell allocates nothing
 	sendable int
 
 	// Only by trying can a program find the most inline data. So the report that it has asked for
@@ -125,7 +126,7 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 		x.file.Close()
 		return out, err
 	}
-	h.contexts[x.file.ID] = x
+	h.contexts[x.file.ID], x.rung = x, x.onRung
 	x.queues, x.family = rxe.New(x.file), process.NewFamily(x.file.ID)
 	x.origin = c.newOrigin(nldev.Contexts)
 	async, fd, err := c.newEventPipe(asyncEventSize)

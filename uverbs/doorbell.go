@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -82,14 +83,16 @@ func (h *Host) answerDoorbells() {
 func (h *Host) onDoorbell(x *deviceContext, closed bool) {
 	l := x.dev.Link
 	l.Lock() // so that all the requests leave in one batch
-	for rung := range x.queues.Doorbells() {
-		if q, ok := x.objects[rung].(*queuePair); ok {
-			q.onDoorbell()
-		}
-	}
+	x.queues.ReadDoorbells(x.rung)
 	l.Unlock() // the posts have marked the gate, and so this sends them
 	if closed {
 		h.release(x)
+	}
+}
+
+func (x *deviceContext) onRung(h abi.Handle) {
+	if q, ok := x.objects[h].(*queuePair); ok {
+		q.onDoorbell()
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// A sharedQueue leaves each receive in its queue until a message needs it, so that that
+// A sharedQueue leaves each receive in the program's queue until a message needs it, so that the queue
 // alone decides the size and the limit. The gate guards both.
 type sharedQueue struct {
 	*verbs.SRQ

@@ -7,7 +7,6 @@ package provider
 import (
 	"fmt"
 	"io"
-	"iter"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -29,8 +28,8 @@ type Queues interface {
 	NewQP(cmd abi.Command, sizes *abi.QueueSizes, hasSRQ bool) (SendQueue, RecvQueue, error)
 	NewSRQ(cmd abi.Command, depth, sges uint32) (RecvQueue, error)
 
-	// Doorbells yields the QP of each that has been rung since the last call.
-	Doorbells() iter.Seq[abi.Handle]
+	// ReadDoorbells gives rung the QP of each that is new.
+	ReadDoorbells(rung func(qp abi.Handle))
 	// DecodeDoorbell returns the QP of one that a program could not write to its file, or zero.
 	DecodeDoorbell(from io.ReaderAt, addr, size uint64) (abi.Handle, error)
 	// RefuseDoorbells has posts fail with EINVAL, if the format allows that, or succeed again.

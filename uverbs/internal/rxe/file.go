@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"iter"
 	"math"
 	"math/bits"
 	"os"
@@ -32,7 +31,7 @@ type queues struct {
 
 	// With a limit on file size, the rings are at the file's start, and it takes no doorbells.
 	takesDoorbells, refusing bool
-	rung                     int64 // the offset of the next doorbell
+	next                     int64 // the offset of the next doorbell
 
 	// Space is handed out in powers of two. Only what a ring needs of it takes memory.
 	mapped [][]byte
@@ -121,30 +120,29 @@ func (f *queues) punch(offset, size int64) {
 // A doorbell is a command POST_SEND without requests.
 const doorbellSize, doorbellQP = 32, 16
 
-// Doorbells ends at the first that is not there yet, which reads as zeros.
-func (f *queues) Doorbells() iter.Seq[abi.Handle] {
+// ReadDoorbells ends at the first that is not there yet, which reads as zeros.
+func (f *queues) ReadDoorbells(rung func(abi.Handle)) {
 	const (
 		discardEvery = 64 << 10
 		// A program that keeps ringing must not keep the host's lock. It raises a new event.
 		mostAtOnce = 1 << 20
 	)
-	return func(yield func(abi.Handle) bool) {
-		var page [64 * doorbellSize]byte
-		for i := 0; i < mostAtOnce/64 && f.takesDoorbells; i++ {
-			n, _ := unix.Pread(f.file.FD, page[:], f.rung) // the program may have cut the file short
-			for doorbell := range slices.Chunk(page[:max(n, 0)&^(doorbellSize-1)], doorbellSize) {
-				q := abi.Handle(order.Uint32(doorbell[doorbellQP:]))
-				if q == 0 || !yield(q) {
-					return
-				}
-				f.rung += doorbellSize
-				if f.rung%discardEvery == 0 {
-					f.punch(f.rung-discardEvery, discardEvery)
-				}
-			}
-			if n < len(page) {
+	var page [64 * doorbellSize]byte
+	for i := 0; i < mostAtOnce/64 && f.takesDoorbells; i++ {
+		n, _ := unix.Pread(f.file.FD, page[:], f.next) // the program may have cut the file short
+		for doorbell := range slices.Chunk(page[:max(n, 0)&^(doorbellSize-1)], doorbellSize) {
+			q := abi.Handle(order.Uint32(doorbell[doorbellQP:]))
+			if q == 0 {
 				return
 			}
+			rung(q)
+			f.next += doorbellSize
+			if f.next%discardEvery == 0 {
+				f.punch(f.next-discardEvery, discardEvery)
+			}
+		}
+		if n < len(page) {
+			return
 		}
 	}
 }
@@ -166,7 +164,7 @@ func (f *queues) RefuseDoorbells(refuse bool) {
 		f.refusing = err == nil && f.takesDoorbells
 	} else if f.refusing {
 		f.refusing = false
-		_, _ = unix.Seek(f.file.Shared, f.rung, io.SeekStart) // it has just been there
+		_, _ = unix.Seek(f.file.Shared, f.next, io.SeekStart) // it has just been there
 	}
 }
 

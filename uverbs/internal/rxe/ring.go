@@ -45,7 +45,7 @@ func (r *ring) Depth() uint32 { return r.mask }
 
 // announce tells the provider where new rings are in the file, and closes them if it cannot. nil leaves a place empty.
 func announce(cmd abi.Command, rings ...*ring) error {
-	places := make([]struct{ Offset, Size uint64 }, len(rings)) // struct mminfo
+	places := make([]struct{ Offset, Size uint64 }, len(rings)) // struct mminfo, whose size is followed by padding
 	for i, r := range rings {
 		if r != nil {
 			places[i].Offset, places[i].Size = uint64(r.offset), uint64(len(r.memory))
