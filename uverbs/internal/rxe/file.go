@@ -11,13 +11,14 @@ import (
 	"math"
 	"math/bits"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/provider"
 )
+
+
 
 var order = binary.NativeEndian
 
@@ -130,8 +131,8 @@ func (f *queues) ReadDoorbells(rung func(abi.Handle)) {
 	var page [64 * doorbellSize]byte
 	for i := 0; i < mostAtOnce/64 && f.takesDoorbells; i++ {
 		n, _ := unix.Pread(f.file.FD, page[:], f.next) // the program may have cut the file short
-		for doorbell := range slices.Chunk(page[:max(n, 0)&^(doorbellSize-1)], doorbellSize) {
-			q := abi.Handle(order.Uint32(doorbell[doorbellQP:]))
+		for at := 0; at+doorbellSize <= n; at += doorbellSize {
+			q := abi.Handle(order.Uint32(page[at+doorbellQP:]))
 			if q == 0 {
 				return
 			}
