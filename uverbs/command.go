@@ -184,7 +184,8 @@ func (c *call) run(cmd command, opens bool) unix.Errno {
 		c.report("%s", held)
 	}
 	if err != nil && c.caller.Waiting() {
-		if line := abi.Failed(cmd.name, err); !errors.Is(err, errInline) {
+		line := abi.Failed(cmd.name, err)
+		if !errors.Is(err, errInline) {
 			c.report("%s", line)
 		} else if !c.probes {
 			c.held = line

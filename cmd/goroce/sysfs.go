@@ -23,7 +23,8 @@ const mounterFlag = "--mounter"
 func throughMounter(cmd *exec.Cmd) {
 	cmd.Path, cmd.Args = "/proc/self/exe", append([]string{os.Args[0], "run", mounterFlag, cmd.Path}, cmd.Args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
-	if attr, uid, gid := cmd.SysProcAttr, os.Geteuid(), os.Getegid(); uid != 0 {
+	attr, uid, gid := cmd.SysProcAttr, os.Geteuid(), os.Getegid()
+	if uid != 0 {
 		attr.Cloneflags, attr.AmbientCaps = attr.Cloneflags|unix.CLONE_NEWUSER, []uintptr{unix.CAP_SYS_ADMIN}
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
@@ -56,7 +57,8 @@ func mountClasses() error {
 		return err
 	}
 	for _, name := range names {
-		if from, to := fmt.Sprintf("/proc/self/fd/%d/%s", original.Fd(), name), filepath.Join(classes, name); !slices.Contains(ours, name) {
+		from, to := fmt.Sprintf("/proc/self/fd/%d/%s", original.Fd(), name), filepath.Join(classes, name)
+		if !slices.Contains(ours, name) {
 			err = errors.Join(err, os.Mkdir(to, 0o755), unix.Mount(from, to, "", unix.MS_BIND|unix.MS_REC, ""))
 		}
 	}

@@ -57,7 +57,8 @@ func (c *call) listen(in *valueArgs) error {
 // countListener keeps a file for each port that has one, for scripts to wait on.
 func (m *Manager) countListener(port uint16, n int) {
 	addCount(m.listeners, port, n)
-	if path := fmt.Sprint(m.host.Dir, sysfs.ListenersDirectory, "/", port); m.listeners[port] == 0 {
+	path := fmt.Sprint(m.host.Dir, sysfs.ListenersDirectory, "/", port)
+	if m.listeners[port] == 0 {
 		_ = os.Remove(path) // the program may have
 	} else if err := unix.Mknod(path, unix.S_IFREG|0o644, 0); err != nil && !errors.Is(err, unix.EEXIST) {
 		m.host.Reportf("%s cannot be made: %v", path, err)

@@ -90,7 +90,8 @@ func (id *cmID) failResolution(err error) {
 
 // setDevice ends the resolution of an address.
 func (id *cmID) setDevice(dev *core.Device) {
-	if ip, dst := dev.IP(), id.dst.Addr(); id.src.Addr().IsUnspecified() {
+	ip, dst := dev.IP(), id.dst.Addr()
+	if id.src.Addr().IsUnspecified() {
 		if id.manager.deviceAt(dst) != nil {
 			ip = dst
 		} else if dst.Is4In6() {
