@@ -81,7 +81,7 @@ func (h *Host) answerDoorbells() {
 }
 
 func (h *Host) onDoorbell(x *deviceContext, closed bool) {
-	l := x.dev.Link
+	l := x.dev.Link()
 	l.Lock() // so that all the requests leave in one batch
 	x.queues.ReadDoorbells(x.rung)
 	l.Unlock() // the posts have marked the gate, and so this sends them

@@ -49,7 +49,7 @@ func TestSysfsStateFollowsThePort(t *testing.T) {
 		event                verbs.EventType
 		state, physicalState string
 	}{{verbs.EventPortError, "1: DOWN", "3: Disabled"}, {verbs.EventPortActive, "4: ACTIVE", "5: LinkUp"}} {
-		d.Link.SetDown(c.event == verbs.EventPortError)
+		d.Link().SetDown(c.event == verbs.EventPortError)
 		require.NoError(t, d.Raise(verbs.Event{Type: c.event}))
 		awaitPortFile(t, h, "state", c.state)
 		assert.Equal(t, c.physicalState, portFile(t, h, "phys_state"))

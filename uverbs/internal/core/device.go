@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/verbs"
 )
@@ -20,15 +19,13 @@ import (
 // A Device is one of a host's.
 type Device struct {
 	*verbs.Device
-	Link  *link.Link
 	Index int // among the host's
 }
 
 // NewDevice has dev take any QPN and QKey, since the commands apply Linux's rules to those.
 func NewDevice(dev *verbs.Device, index int) *Device {
-	protocol := dev.ConnectionManager().Device()
-	protocol.AllowReserved()
-	return &Device{dev, protocol.Link(), index}
+	dev.ConnectionManager().Device().AllowReserved()
+	return &Device{dev, index}
 }
 
 // Name is what selects the provider, where there is no netlink.
@@ -36,8 +33,8 @@ func (d *Device) Name() string { return fmt.Sprint("rxe", d.Index) }
 
 // WithGate calls f with the gate.
 func (d *Device) WithGate(f func()) {
-	d.Link.Lock()
-	defer d.Link.Unlock()
+	d.Link().Lock()
+	defer d.Link().Unlock()
 	f()
 }
 
@@ -54,7 +51,7 @@ func (d *Device) IP() netip.Addr { return d.Addr().Addr().WithZone("") }
 
 // Interface returns the one that has the device's address, or else loopback.
 func (d *Device) Interface() (index int, name string) {
-	if addr := d.Addr(); !addr.Addr().IsLoopback() && slices.Contains(d.Link.HostAddrs, netip.PrefixFrom(d.IP(), d.IP().BitLen())) {
+	if addr := d.Addr(); !addr.Addr().IsLoopback() && slices.Contains(d.Link().HostAddrs, netip.PrefixFrom(d.IP(), d.IP().BitLen())) {
 		interfaces, _ := net.Interfaces() // it is only shown
 		for _, i := range interfaces {
 			addrs, _ := i.Addrs()
@@ -79,10 +76,10 @@ func (d *Device) Resolve(peer netip.AddrPort) error {
 // are left to the caller.
 func (d *Device) LookFor(peer netip.AddrPort) error {
 	ip := peer.Addr()
-	if d.Link.Resolve == nil || ip.IsMulticast() || ip.IsUnspecified() || ip.Is4() != d.IP().Is4() || d.Link.OnHost(peer) {
+	if d.Link().Resolve == nil || ip.IsMulticast() || ip.IsUnspecified() || ip.Is4() != d.IP().Is4() || d.Link().OnHost(peer) {
 		return nil
 	}
-	return d.Link.Resolve(peer)
+	return d.Link().Resolve(peer)
 }
 
 // GIDCount makes both the indexes work that programs are usually given. Both are the device's address.

@@ -18,8 +18,6 @@ import (
 	"github.com/goroce/goroce/uverbs/internal/provider"
 )
 
-
-
 var order = binary.NativeEndian
 
 // The provider's doorbell is a write to the file, at an offset that only grows. The rings are where

@@ -149,7 +149,7 @@ func (p *Port) RefreshCounters() {
 	}
 	p.delay.Store(int64(delay))
 	p.written = time.Now()
-	p.dev.Link.Counters.OnChange(p.onCounterChange)
+	p.dev.Link().Counters.OnChange(p.onCounterChange)
 	values := p.values()
 	for file, source := range p.counters {
 		p.check(file.set(strconv.FormatUint(values[source.name]/source.unit, 10)))
@@ -157,7 +157,7 @@ func (p *Port) RefreshCounters() {
 }
 
 func (p *Port) values() (all map[string]uint64) {
-	p.dev.Link.Inspect(func() { all = p.dev.Link.Counters.Snapshot() })
+	p.dev.Link().Inspect(func() { all = p.dev.Link().Counters.Snapshot() })
 	all[linkDowned] = p.downs.Load()
 	return all
 }

@@ -128,7 +128,7 @@ func (id *cmID) findPeer(from *core.Device) netip.AddrPort {
 	local := id.manager.deviceAt(dst)
 	switch {
 	case local == nil:
-	case local.IP() == dst, len(local.Link.HostAddrs) == 0, id.manager.listenerFor(local, id.space, id.dst) != nil:
+	case local.IP() == dst, len(local.Link().HostAddrs) == 0, id.manager.listenerFor(local, id.space, id.dst) != nil:
 		return local.Addr()
 	case !from.IP().IsLoopback(), id.manager.expectsListener(local, id.space, id.dst):
 		return local.Addr()
