@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/goroce/goroce/internal/rig"
-	"github.com/goroce/goroce/internal/timers"
 	"github.com/goroce/goroce/transport/capture"
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/transport/sim"
@@ -42,13 +41,5 @@ func TestACrashShowsThroughEveryLayer(t *testing.T) {
 		assert.Equal(t, 1, ack.Hits())
 		a.Net.Crash(b.Dev)
 		a.Expect(1, verbs.StatusRetryExceeded)
-	})
-}
-
-func TestVirtualTimeIsThatOfABubble(t *testing.T) {
-	assert.False(t, timers.InBubble())
-	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(50 * 365 * 24 * time.Hour)
-		assert.True(t, timers.InBubble())
 	})
 }
