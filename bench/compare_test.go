@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/suite"
 )
 
 func TestCompare(t *testing.T) {
@@ -19,7 +18,7 @@ func TestCompare(t *testing.T) {
 	require.Equal(t, exitOK, status, stderr)
 	beside := map[string]string{}
 	for line := range strings.Lines(stdout) {
-		var r suite.Ratio
+		var r Ratio
 		require.NoError(t, json.Unmarshal([]byte(line), &r))
 		beside[r.Work] = r.Beside
 		assert.Len(t, r.Goroce.Rounds, 2)

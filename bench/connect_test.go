@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goroce/goroce/bench/internal/measure"
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/workload"
 )
 
 // A connectResult is the JSON of the connect test.
@@ -19,7 +19,7 @@ type connectResult struct {
 	spec.Spec
 	Failed, Missing uint64
 	FirstFailure    string `json:"first_failure"`
-	Client, Server  workload.HostReport
+	Client, Server  measure.HostReport
 }
 
 // connectCleanly runs the connect test, and checks that all of so many
@@ -31,10 +31,10 @@ func connectCleanly(t *testing.T, flags string, conns uint64) (r connectResult, 
 	require.NoError(t, json.Unmarshal([]byte(stdout), &r))
 	assert.Zero(t, r.Failed)
 	assert.Empty(t, r.FirstFailure)
-	for side, h := range map[string]workload.HostReport{"client": r.Client, "server": r.Server} {
+	for side, h := range map[string]measure.HostReport{"client": r.Client, "server": r.Server} {
 		assert.Subset(t, h.Counters, map[string]uint64{"cm_ids_opened": conns, "cm_timewait_exits": conns}, side)
 		assert.Zero(t, h.Left, side)
-		assert.Less(t, h.PeakGoroutines, 2*workload.DialWorkers, side)
+		assert.Less(t, h.PeakGoroutines, 2*measure.DialWorkers, side)
 	}
 	return r, parseLines(t, stdout)[0]
 }

@@ -13,8 +13,6 @@ import (
 
 	"github.com/goroce/goroce/bench/internal/measure"
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/suite"
-	"github.com/goroce/goroce/bench/internal/workload"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -29,10 +27,10 @@ const (
 type command struct {
 	measure.Runner
 	given []string // the names of its flags
-	out   suite.Printer
+	out   Printer
 
-	plan         []suite.Section
-	rows         []suite.Row // of compare, in place of a plan
+	plan         []Section
+	rows         []Row // of compare, in place of a plan
 	sizes        spec.Sizes
 	rounds       int
 	svg, pattern string
@@ -133,7 +131,7 @@ const synopsis = `Usage:
 
 func usage() string {
 	text := synopsis + "\nTests:\n"
-	for _, t := range workload.Tests {
+	for _, t := range measure.Tests {
 		text += fmt.Sprintf("  %-11s %s\n", t.Name, t.About)
 	}
 	text += "\nFlags:\n"

@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/peers"
-	"github.com/goroce/goroce/bench/internal/suite"
 )
 
 // The exit statuses.
@@ -49,7 +47,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	c.out.W, c.Log, c.LastOutput = stdout, log.New(stderr, "bench: ", 0), time.Now()
 	if c.peers {
-		if c.Programs, err = peers.Find(c.Log); err != nil {
+		if c.Programs, err = measure.FindPeers(c.Log); err != nil {
 			return err
 		}
 		if c.rows == nil { // compare looks before each round
@@ -62,7 +60,7 @@ func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err er
 	case c.listen != "":
 		return c.Serve(ctx, c.listen)
 	case c.rows != nil:
-		return suite.Compare(ctx, &c.Runner, c.rows, c.rounds, &c.out)
+		return Compare(ctx, &c.Runner, c.rows, c.rounds, &c.out)
 	case c.svg != "":
 		// A bad name must waste no run, and a run that fails must leave an old chart as it was.
 		file, err := os.OpenFile(c.svg, os.O_WRONLY|os.O_CREATE, 0o666)
@@ -71,9 +69,9 @@ func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err er
 		}
 		_ = file.Close() // nothing was written
 	}
-	results, err := suite.Run(ctx, &c.Runner, c.plan, &c.out)
+	results, err := Run(ctx, &c.Runner, c.plan, &c.out)
 	if err != nil || c.svg == "" {
 		return err
 	}
-	return os.WriteFile(c.svg, suite.DrawSweep(results), 0o666)
+	return os.WriteFile(c.svg, DrawSweep(results), 0o666)
 }

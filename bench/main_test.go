@@ -18,7 +18,6 @@ import (
 
 	"github.com/goroce/goroce/bench/internal/measure"
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/suite"
 )
 
 // TestMain lets the test binary play the peer.
@@ -198,7 +197,7 @@ func TestOverview(t *testing.T) {
 	status, stdout, stderr := bench(t, "-duration 1ms")
 	require.Equal(t, exitOK, status, stderr)
 	var names []string
-	for _, sec := range suite.Overview() {
+	for _, sec := range Overview() {
 		for _, s := range sec.Specs {
 			names = append(names, s.Test)
 		}

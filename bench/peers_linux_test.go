@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goroce/goroce/bench/internal/peers"
+	"github.com/goroce/goroce/bench/internal/measure"
 )
 
 // mockEnv says how a mock peer misbehaves, if it does.
@@ -22,9 +22,9 @@ const mockEnv = "GOROCE_BENCH_MOCK"
 // Under the name of a peer's program, the test binary plays that.
 func init() {
 	switch name := filepath.Base(os.Args[0]); name {
-	case peers.GoroceProgram: // run -- command
+	case measure.GoroceProgram: // run -- command
 		panic(syscall.Exec(os.Args[3], os.Args[3:], os.Environ()))
-	case peers.UCXProgram, peers.LibfabricProgram, peers.SendLatProgram, peers.WriteBWProgram:
+	case measure.UCXProgram, measure.LibfabricProgram, measure.SendLatProgram, measure.WriteBWProgram:
 		if err := mockPeer(name, os.Args[1:], os.Getenv(mockEnv)); err != nil {
 			fmt.Println(err)
 			os.Exit(1)
@@ -39,11 +39,11 @@ func mockPeer(name string, args []string, fault string) error {
 	switch {
 	case strings.HasPrefix(os.Getenv("UCX_TLS"), "posix"):
 		row = "200  0.5  7.0  8.0  9.21  9.21  100000  250000"
-	case name == peers.SendLatProgram:
+	case name == measure.SendLatProgram:
 		row = "64  100  23.21  1308.62  44.90  85.80  197.33  1308.62  1308.62\n-----"
-	case name == peers.WriteBWProgram:
+	case name == measure.WriteBWProgram:
 		row = "1048576  10  7.78  6.00  0.000715\n-----"
-	case name == peers.LibfabricProgram:
+	case name == measure.LibfabricProgram:
 		row = "bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n64  100  =100  12k  1.17s  5.33  12.00  0.08"
 		portFlag = "-B"
 		if isClient {
@@ -83,7 +83,7 @@ func installMocks(t *testing.T, programs ...string) (dir string) {
 }
 
 func TestSweepWithPeers(t *testing.T) {
-	file := filepath.Join(installMocks(t, peers.UCXProgram, peers.LibfabricProgram), "sweep.svg")
+	file := filepath.Join(installMocks(t, measure.UCXProgram, measure.LibfabricProgram), "sweep.svg")
 	results := benchJSON(t, "sweep -peers -net sim -size 4000 -svg "+file)
 	require.Len(t, results, 9)
 	assert.Subset(t, results[1], map[string]any{"test": "ucx_send", "p50_us": 6.5})
@@ -100,13 +100,13 @@ func TestSweepWithPeers(t *testing.T) {
 
 func TestPerftestUnderGoroceRun(t *testing.T) {
 	const line = "compare -peers -only ^goroce.run -rounds 1 -duration 1ms"
-	installMocks(t, peers.SendLatProgram, peers.WriteBWProgram)
+	installMocks(t, measure.SendLatProgram, measure.WriteBWProgram)
 	status, stdout, stderr := bench(t, line)
 	assert.Equal(t, exitOK, status)
 	assert.NotContains(t, stdout, "goroce run")
 	assert.Contains(t, stderr, "perftest is left out: goroce is not on PATH")
 
-	installMocks(t, peers.GoroceProgram, peers.SendLatProgram, peers.WriteBWProgram)
+	installMocks(t, measure.GoroceProgram, measure.SendLatProgram, measure.WriteBWProgram)
 	status, stdout, stderr = bench(t, line)
 	assert.Equal(t, exitOK, status, stderr)
 	assert.Regexp(t, `ib_send_lat +44.9 µs +tcp_pingpong_netpoll_2proc`, stdout)
@@ -122,7 +122,7 @@ func TestPerftestUnderGoroceRun(t *testing.T) {
 const compareAtomics = "compare -peers -only Fetch -rounds 1 -duration 1ms"
 
 func TestPeersAreFoundOrSaidToBeMissing(t *testing.T) {
-	ucx := filepath.Join(installMocks(t, peers.UCXProgram), peers.UCXProgram)
+	ucx := filepath.Join(installMocks(t, measure.UCXProgram), measure.UCXProgram)
 	installMocks(t)
 	status, stdout, stderr := bench(t, compareAtomics)
 	assert.Equal(t, exitOK, status)
@@ -142,7 +142,7 @@ func TestPeersAreFoundOrSaidToBeMissing(t *testing.T) {
 }
 
 func TestAFailingPeerFailsCompareAfterTheTable(t *testing.T) {
-	installMocks(t, peers.UCXProgram)
+	installMocks(t, measure.UCXProgram)
 	for fault, want := range map[string]string{"broken": "no such transport", "silent": "no figures in its output"} {
 		t.Setenv(mockEnv, fault)
 		status, stdout, stderr := bench(t, compareAtomics)

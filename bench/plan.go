@@ -7,9 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/goroce/goroce/bench/internal/measure"
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/suite"
-	"github.com/goroce/goroce/bench/internal/workload"
 )
 
 // makePlan decides what the command line asks for. s is as its flags have set it.
@@ -25,13 +24,13 @@ func (c *command) makePlan(s spec.Spec) (err error) {
 	case c.has("listen"):
 		return nil
 	case s.Test == "":
-		c.plan = suite.Overview()
+		c.plan = Overview()
 		err = c.only("the overview", "connect", "duration", "json")
 	case s.Test == "compare":
 		return c.planCompare()
 	case s.Test == "sweep":
 		s.Conns, s.Type, c.out.LongNames = 0, "", c.peers
-		c.plan, err = suite.Sweep(s, c.sizes, c.peers)
+		c.plan, err = Sweep(s, c.sizes, c.peers)
 		if c.has("rounds") {
 			c.plan = slices.Repeat(c.plan, c.rounds)
 		}
@@ -49,7 +48,7 @@ func (c *command) planCompare() (err error) {
 	if c.out.JSON && c.out.Markdown {
 		return errors.New("give -json or -markdown, not both")
 	}
-	c.rows, err = suite.Rows(c.pattern)
+	c.rows, err = Rows(c.pattern)
 	return cmp.Or(c.only("compare", "duration", "json", "markdown", "only", "peers", "rounds"), err)
 }
 
@@ -59,17 +58,17 @@ func (c *command) keepRemote(s spec.Spec) error {
 		return errors.New("-connect does not go with -net shm, -net sim, -onecore or -peers, which are for one host")
 	}
 	for i := range c.plan {
-		c.plan[i].Specs = slices.DeleteFunc(c.plan[i].Specs, func(s spec.Spec) bool { return !workload.CrossesHosts(s) })
+		c.plan[i].Specs = slices.DeleteFunc(c.plan[i].Specs, func(s spec.Spec) bool { return !measure.CrossesHosts(s) })
 		c.plan[i].Title = strings.Replace(c.plan[i].Title, "two processes", "two hosts", 1)
 	}
 	return nil
 }
 
 func (c *command) planTest(s spec.Spec) error {
-	t := workload.Find(s.Test)
+	t := measure.Find(s.Test)
 	if t == nil || t.IsReference() {
 		var names []string
-		for _, t := range workload.Tests {
+		for _, t := range measure.Tests {
 			names = append(names, t.Name)
 		}
 		return fmt.Errorf("unknown test %q: choose one of %s, or compare or sweep", s.Test, strings.Join(names, ", "))
@@ -77,17 +76,17 @@ func (c *command) planTest(s spec.Spec) error {
 	c.out.Kind = t.Kind
 	allowed := []string{"chain", "duration", "loss", "mtu", "onecore", "procs", "qps", "rcvbuf"}
 	switch {
-	case t.Kind == workload.Lookup:
-		c.plan = []suite.Section{{Specs: slices.Clone(workload.KeySpecs)}}
+	case t.Kind == measure.Lookup:
+		c.plan = []Section{{Specs: slices.Clone(measure.KeySpecs)}}
 		return c.only(t.Name, "duration", "json")
-	case t.Kind == workload.Idle && s.Net == spec.Sim:
+	case t.Kind == measure.Idle && s.Net == spec.Sim:
 		return errors.New("-net sim does not apply to idle, which needs a process for each device")
-	case t.Kind == workload.Idle:
-		idle := workload.IdleSpec
+	case t.Kind == measure.Idle:
+		idle := measure.IdleSpec
 		idle.Net = s.Net
-		c.plan = []suite.Section{{Specs: []spec.Spec{idle}}}
+		c.plan = []Section{{Specs: []spec.Spec{idle}}}
 		return c.only(t.Name, "duration", "json", "net")
-	case t.Kind == workload.Connections:
+	case t.Kind == measure.Connections:
 		allowed = []string{"conns", "iters", "loss", "type"}
 	case t.Baseline != "":
 		allowed = []string{"duration", "onecore", "procs"}
@@ -96,9 +95,9 @@ func (c *command) planTest(s spec.Spec) error {
 		return err
 	}
 	if len(c.sizes) == 0 {
-		c.sizes = spec.Sizes{workload.FitSize(t.DefaultSize(), s.QPs, s.Chain)}
+		c.sizes = spec.Sizes{measure.FitSize(t.DefaultSize(), s.QPs, s.Chain)}
 	}
-	c.plan = make([]suite.Section, 1)
+	c.plan = make([]Section, 1)
 	for _, s.Size = range c.sizes {
 		specs, err := specsOfSize(t, s)
 		if err != nil {
@@ -110,8 +109,8 @@ func (c *command) planTest(s spec.Spec) error {
 }
 
 // specsOfSize checks s, clears what does not apply to t, and adds t's baseline.
-func specsOfSize(t *workload.Test, s spec.Spec) ([]spec.Spec, error) {
-	if t.Kind == workload.Connections {
+func specsOfSize(t *measure.Test, s spec.Spec) ([]spec.Spec, error) {
+	if t.Kind == measure.Connections {
 		s.MTU, s.QPs, s.Chain, s.Iters = 0, 0, 0, cmp.Or(s.Iters, defaultIters)
 		return []spec.Spec{s}, t.Validate(s)
 	}

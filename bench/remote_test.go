@@ -19,7 +19,6 @@ import (
 
 	"github.com/goroce/goroce/bench/internal/measure"
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/workload"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -77,7 +76,7 @@ func TestOverviewBetweenHostsLeavesOutWhatNeedsOne(t *testing.T) {
 func TestListenerRefuses(t *testing.T) {
 	addr := startListener(t)
 	greeting := fmt.Sprintf(`{"goroce_bench":%d,"mtu":1024}`+"\n", measure.Protocol)
-	request := func(c workload.Address, change func(*spec.Spec)) string {
+	request := func(c measure.Address, change func(*spec.Spec)) string {
 		s := spec.Verbs("write_bw", spec.UDP, 64)
 		s.MTU = verbs.MTU1024
 		change(&s)
@@ -85,8 +84,8 @@ func TestListenerRefuses(t *testing.T) {
 		require.NoError(t, errors.Join(json.NewEncoder(lines).Encode(s), json.NewEncoder(lines).Encode(c)))
 		return lines.String()
 	}
-	asking := func(change func(*spec.Spec)) string { return request(workload.Address{}, change) }
-	elsewhere := workload.Address{QPs: []verbs.Endpoint{{Addr: netip.MustParseAddrPort("127.0.0.2:4791"), QPN: 9}}}
+	asking := func(change func(*spec.Spec)) string { return request(measure.Address{}, change) }
+	elsewhere := measure.Address{QPs: []verbs.Endpoint{{Addr: netip.MustParseAddrPort("127.0.0.2:4791"), QPN: 9}}}
 	for want, said := range map[string]string{
 		"is not bench":                "hello\n",
 		"speaks version 999":          `{"goroce_bench":999}` + "\n",

@@ -8,8 +8,6 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
-
-	"github.com/goroce/goroce/bench/internal/workload"
 )
 
 // DefaultPort is perftest's.
@@ -53,8 +51,8 @@ func RemoteAddress(text string) (string, error) {
 func hostOf(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
 // dial connects to where -connect says, and puts e between the two hosts.
-func (r *Runner) dial(e *workload.Env) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: workload.ConnectTimeout}).DialContext(e.Ctx, "tcp", r.Remote)
+func (r *Runner) dial(e *Env) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: ConnectTimeout}).DialContext(e.Ctx, "tcp", r.Remote)
 	if err != nil {
 		return nil, fmt.Errorf("-connect needs a server that is listening already: %w", err)
 	}

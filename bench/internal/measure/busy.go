@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-
-	"github.com/goroce/goroce/bench/internal/workload"
 )
 
 // startBusyProcess returns once another process is spinning, which it does until e is closed.
-func startBusyProcess(e *workload.Env) error {
+func startBusyProcess(e *Env) error {
 	busy, err := startChild(orders{Busy: true})
 	if err != nil {
 		return err

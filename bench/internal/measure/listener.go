@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/workload"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -41,7 +40,7 @@ func (r *Runner) Serve(ctx context.Context, addr string) error {
 		r.Log.Printf("serving %v", conn.RemoteAddr())
 		if err := r.relay(ctx, conn); err != nil {
 			r.Log.Printf("%v: %v", conn.RemoteAddr(), err)
-			_, _ = fmt.Fprintln(conn, workload.FailurePrefix+strings.ReplaceAll(err.Error(), "\n", "; ")) // it may have gone
+			_, _ = fmt.Fprintln(conn, FailurePrefix+strings.ReplaceAll(err.Error(), "\n", "; ")) // it may have gone
 		}
 		_ = conn.Close() // nothing more is owed to it
 	}
@@ -73,13 +72,13 @@ type greeting struct {
 }
 
 // greet exchanges greetings, and returns the largest MTU that suits both hosts.
-func greet(e *workload.Env) (verbs.MTU, error) {
+func greet(e *Env) (verbs.MTU, error) {
 	dev, err := verbs.Open(e.Local.String(), nil)
 	if err != nil {
 		return 0, err
 	}
 	ours, theirs := greeting{Protocol, dev.Port().ActiveMTU}, greeting{}
-	defer e.AbortAfter(workload.ConnectTimeout, "no greeting: the other end is busy, or is not bench").Stop()
+	defer e.AbortAfter(ConnectTimeout, "no greeting: the other end is busy, or is not bench").Stop()
 	if err := cmp.Or(dev.Close(), e.Call(ours, &theirs)); err != nil {
 		return 0, err
 	}
@@ -91,12 +90,12 @@ func greet(e *workload.Env) (verbs.MTU, error) {
 }
 
 // admit gives e the spec of a client on another host, if it is one that may be served.
-func admit(e *workload.Env) error {
+func admit(e *Env) error {
 	mtu, err := greet(e)
 	if err != nil {
 		return err
 	}
-	defer e.AbortAfter(workload.ConnectTimeout, "no request").Stop()
+	defer e.AbortAfter(ConnectTimeout, "no request").Stop()
 	if err := e.Receive(&e.Spec); err != nil {
 		return err
 	}
@@ -112,12 +111,12 @@ func checkMTU(asked, carried verbs.MTU) error {
 
 // CheckRequest checks a spec that came to a listener over a link that carries mtu.
 func CheckRequest(s spec.Spec, mtu verbs.MTU) error {
-	if !workload.CrossesHosts(s) {
+	if !CrossesHosts(s) {
 		return fmt.Errorf("the test %q over %q does not run between hosts", s.Test, s.Net)
 	}
-	t, bytes := workload.Find(s.Test), s.Size
-	if t.Kind == workload.Connections {
-		bytes *= spec.Size(workload.HostBuffers(s))
+	t, bytes := Find(s.Test), s.Size
+	if t.Kind == Connections {
+		bytes *= spec.Size(HostBuffers(s))
 	}
 	switch err := cmp.Or(t.Validate(s), checkMTU(s.MTU, mtu)); {
 	case err != nil:

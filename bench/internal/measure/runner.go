@@ -13,9 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/peers"
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/workload"
 )
 
 // quietLimit is how long a run may print nothing before it shows its progress.
@@ -28,7 +26,7 @@ type Runner struct {
 	Remote   string // the listener, if the servers are on another host
 	ExactMTU bool   // the MTU may not be lowered to suit that host
 	// Programs has the paths of those peers that are to run.
-	Programs peers.Paths
+	Programs Paths
 
 	Log        *log.Logger // written between rounds, never while a clock runs
 	Stage      string      // of the whole command, if it has stages
@@ -37,27 +35,27 @@ type Runner struct {
 
 // Measure runs s for about the duration, not counting set-up, warm-up and
 // verification. The connect test takes as long as it takes.
-func (r *Runner) Measure(ctx context.Context, s spec.Spec) (workload.Result, error) {
+func (r *Runner) Measure(ctx context.Context, s spec.Spec) (Result, error) {
 	r.progress(s, 0)
 	if !s.Net.Available() {
-		return workload.Result{}, fmt.Errorf("-net %s needs Linux: %w", s.Net, errors.ErrUnsupported)
+		return Result{}, fmt.Errorf("-net %s needs Linux: %w", s.Net, errors.ErrUnsupported)
 	}
-	test := workload.Find(s.Test)
+	test := Find(s.Test)
 	if test.Program != "" {
 		latency, ns, err := r.Programs.Run(ctx, test.Program, test.Args, s, r.Duration)
-		result := workload.NewResult(s, test.Kind, ns)
+		result := NewResult(s, test.Kind, ns)
 		if test.Kind.IsLatency() {
-			result.Figures["p50_us"] = workload.Round(latency)
+			result.Figures["p50_us"] = Round(latency)
 		}
 		return result, err
 	}
 	release, err := confine(s)
 	if err != nil {
-		return workload.Result{}, err
+		return Result{}, err
 	}
-	e := workload.NewEnv(ctx, s)
+	e := NewEnv(ctx, s)
 	e.Duration, e.Progress = r.Duration, func(done time.Duration) { r.progress(s, done) }
-	var result workload.Result
+	var result Result
 	hangUp, err := r.reachServer(e)
 	if err == nil && s.Busy {
 		err = startBusyProcess(e)
@@ -75,7 +73,7 @@ func (r *Runner) Measure(ctx context.Context, s spec.Spec) (workload.Result, err
 
 // reachServer asks for the server of e's spec, if that has one. Between hosts it fits
 // the MTU to both links. hangUp must be called even after an error.
-func (r *Runner) reachServer(e *workload.Env) (hangUp func() error, err error) {
+func (r *Runner) reachServer(e *Env) (hangUp func() error, err error) {
 	var conn io.ReadWriteCloser
 	switch {
 	case e.Spec.Net == "":
@@ -126,7 +124,7 @@ func confine(s spec.Spec) (release func() error, err error) {
 
 // Lacks reports whether s needs a program that was not asked for or not found.
 func (r *Runner) Lacks(s spec.Spec) bool {
-	program := workload.Find(s.Test).Program
+	program := Find(s.Test).Program
 	return program != "" && r.Programs[program] == ""
 }
 
@@ -143,7 +141,7 @@ func (r *Runner) progress(s spec.Spec, done time.Duration) {
 func (r *Runner) FreeCores() float64 {
 	spin := min(r.Duration, 100*time.Millisecond) // many of the scheduler's slices
 	var spinning sync.WaitGroup
-	before, start := workload.CPUTime(), time.Now()
+	before, start := CPUTime(), time.Now()
 	for range 2 {
 		spinning.Go(func() {
 			for time.Since(start) < spin {
@@ -151,7 +149,7 @@ func (r *Runner) FreeCores() float64 {
 		})
 	}
 	spinning.Wait()
-	return float64(workload.CPUTime()-before) / float64(time.Since(start))
+	return float64(CPUTime()-before) / float64(time.Since(start))
 }
 
 // WarnIfBusy speaks up when ratios would flatter goroce. Floors and peers spin

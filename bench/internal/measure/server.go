@@ -16,14 +16,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/peers"
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/workload"
 	"github.com/goroce/goroce/transport/sim"
 )
 
 // serve is the server of the test that the client asks for, until that goes or something fails.
-func serve(e *workload.Env, r io.Reader, w io.Writer) (err error) {
+func serve(e *Env, r io.Reader, w io.Writer) (err error) {
 	e.IsServer = true
 	e.Attach(r, w)
 	if e.PeerHost.IsValid() {
@@ -44,9 +42,9 @@ func serve(e *workload.Env, r io.Reader, w io.Writer) (err error) {
 }
 
 // serveInProcess returns the way to a server on the client's fabric, which is closed with the client.
-func serveInProcess(client *workload.Env) io.ReadWriteCloser {
-	client.Fabric = &workload.Fabric{Network: sim.New(nil)}
-	e := workload.NewEnv(client.Ctx, spec.Spec{})
+func serveInProcess(client *Env) io.ReadWriteCloser {
+	client.Fabric = &Fabric{Network: sim.New(nil)}
+	e := NewEnv(client.Ctx, spec.Spec{})
 	e.Abort, e.Fabric = client.Abort, client.Fabric
 	near, far := net.Pipe()
 	var serving sync.WaitGroup
@@ -71,7 +69,7 @@ type orders struct {
 // ServeIfChild returns unless bench has started this process as a server or another helper. That
 // exits as soon as standard input ends, whatever it is doing, and leaves the cleaning up to the system.
 func ServeIfChild() {
-	peers.RunIfChild()
+	RunIfChild()
 	var o orders
 	if json.Unmarshal([]byte(os.Getenv(ordersEnv)), &o) != nil {
 		return
@@ -79,13 +77,13 @@ func ServeIfChild() {
 	if o.Busy {
 		beBusy()
 	}
-	e := workload.NewEnv(context.Background(), spec.Spec{})
+	e := NewEnv(context.Background(), spec.Spec{})
 	e.ShmName = o.ShmName
 	e.Local, e.PeerHost = netip.AddrPortFrom(cmp.Or(o.Local, e.Local.Addr()), 0), o.Client
 	err := o.Profiles.During(func() error {
 		go func() { e.Abort(serve(e, os.Stdin, os.Stdout)) }()
 		<-e.Ctx.Done()
-		if errors.Is(context.Cause(e.Ctx), workload.ErrHungUp) {
+		if errors.Is(context.Cause(e.Ctx), ErrHungUp) {
 			return nil
 		}
 		return context.Cause(e.Ctx)

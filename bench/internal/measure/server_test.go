@@ -10,12 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/bench/internal/spec"
-	"github.com/goroce/goroce/bench/internal/workload"
 )
 
 // startEndless starts a measurement of an hour in a child, and returns once that has had a round.
-func startEndless(t *testing.T, s spec.Spec) (e *workload.Env, hangUp func() error, ended chan error) {
-	e, ended = workload.NewEnv(t.Context(), s), make(chan error, 1)
+func startEndless(t *testing.T, s spec.Spec) (e *Env, hangUp func() error, ended chan error) {
+	e, ended = NewEnv(t.Context(), s), make(chan error, 1)
 	t.Cleanup(func() { assert.NoError(t, e.Close()) })
 	warm := make(chan struct{})
 	tell := sync.OnceFunc(func() { close(warm) })
@@ -40,7 +39,7 @@ func TestPeerExitEndsAnEndlessRun(t *testing.T) {
 		specs = append(specs, spec.Verbs(name, spec.UDP, 64))
 	}
 	for _, name := range []string{"udp_lat", "tcp_lat", "tcp_rr", "udp_bw", "tcp_bw"} {
-		specs = append(specs, workload.Reference(name, 4*spec.KiB))
+		specs = append(specs, Reference(name, 4*spec.KiB))
 	}
 	for _, s := range specs {
 		t.Run(s.Test, func(t *testing.T) {
@@ -48,18 +47,18 @@ func TestPeerExitEndsAnEndlessRun(t *testing.T) {
 			assert.NoError(t, hangUp())
 			assert.Error(t, <-ended)
 			<-e.Ctx.Done()
-			assert.ErrorIs(t, context.Cause(e.Ctx), workload.ErrHungUp)
+			assert.ErrorIs(t, context.Cause(e.Ctx), ErrHungUp)
 		})
 	}
 }
 
 func TestPeerReportsItsFailure(t *testing.T) {
-	e := workload.NewEnv(t.Context(), spec.Verbs("write_bw", spec.UDP, 64))
+	e := NewEnv(t.Context(), spec.Verbs("write_bw", spec.UDP, 64))
 	defer e.Close()
 	hangUp, err := new(Runner).reachServer(e)
 	require.NoError(t, err)
-	require.NoError(t, e.Call(workload.Address{}, new(workload.Address)))
+	require.NoError(t, e.Call(Address{}, new(Address)))
 	<-e.Ctx.Done()
-	assert.ErrorIs(t, context.Cause(e.Ctx), workload.ErrHungUp)
+	assert.ErrorIs(t, context.Cause(e.Ctx), ErrHungUp)
 	assert.ErrorContains(t, hangUp(), "peer process: exit status 1: the peer has 0 QPs, want 1")
 }

@@ -1,0 +1,159 @@
+package measure
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/goroce/goroce/bench/internal/spec"
+	"github.com/goroce/goroce/verbs"
+)
+
+// A Kind says what an operation of a test is, and so which figures apply.
+type Kind uint8
+
+// The kinds of test.
+const (
+	PingPong    Kind = iota + 1 // one of the two messages of a round trip
+	RoundTrip                   // a request and its response
+	Stream                      // one of many messages under way
+	Serial                      // one at a time, but timed in batches
+	Lookup                      // a call that moves no data
+	Connections                 // a connection, from its request to the end of timewait
+	Idle                        // none: the devices are left alone
+)
+
+// IsLatency reports whether each operation is timed by itself.
+func (k Kind) IsLatency() bool { return k == PingPong || k == RoundTrip }
+
+// A Test is a workload of goroce, a baseline, a floor or a peer. It has a server
+// if it runs on a network.
+type Test struct {
+	Name     string
+	Kind     Kind
+	run      func(*Env) (Result, error) // is either end; nil for a peer
+	About    string
+	Baseline string // that runs after a test of RDMA sockets
+
+	Net           spec.Network // the only one of a baseline or a peer
+	Program, Args string       // of a peer
+}
+
+// Tests are goroce's, which the command line can name.
+var Tests = []*Test{
+	{Name: "send_lat", Kind: PingPong, run: withOp(pingPong, verbs.OpSend), About: "SEND ping-pong, half the round trip"},
+	{Name: "write_lat", Kind: PingPong, run: withOp(pingPong, verbs.OpWrite), About: "WRITE ping-pong, each end polling its memory; half the round trip"},
+	{Name: "read_lat", Kind: RoundTrip, run: readLatency, About: "READ from a passive target, the whole round trip"},
+	{Name: "atomic_lat", Kind: RoundTrip, run: atomicLatency, About: "fetch-and-add on a passive target, the whole round trip"},
+	{Name: "write_poll", Kind: Serial, run: writePoll, About: "one WRITE at a time, posted and polled; the mean alone"},
+	{Name: "send_bw", Kind: Stream, run: withOp(stream, verbs.OpSend), About: "a stream of SENDs"},
+	{Name: "write_bw", Kind: Stream, run: withOp(stream, verbs.OpWrite), About: "a stream of WRITEs to a passive target"},
+	{Name: "read_bw", Kind: Stream, run: withOp(stream, verbs.OpRead), About: "a stream of READs from a passive target"},
+	{Name: "socket_lat", Kind: PingPong, run: overRDMA.pingPong, Baseline: "tcp_rr", About: "ping-pong on an RDMA socket and on TCP, half the round trip"},
+	{Name: "socket_bw", Kind: Stream, run: overRDMA.stream, Baseline: "tcp_bw", About: "a stream of Writes on an RDMA socket and on TCP"},
+	{Name: "connect", Kind: Connections, run: connections, About: "make many connections, send on each and disconnect"},
+	{Name: "keys", Kind: Lookup, run: keys, About: "the key check: on a hot key, under contention and among a million"},
+	{Name: "idle", Kind: Idle, run: idle, About: "the CPU time of idle devices, and the heap of an idle QP"},
+}
+
+// references do the tests' work without goroce, or are other programs that use it.
+// The command line cannot name them.
+var references = []*Test{
+	{Name: "udp_lat", Kind: PingPong, Net: spec.UDP, run: spinning.pingPong, About: "baseline: plain socket, " + spinLabel},
+	{Name: "tcp_lat", Kind: PingPong, Net: spec.TCP, run: spinning.pingPong, About: "baseline: plain socket, " + spinLabel},
+	{Name: "tcp_rr", Kind: PingPong, Net: spec.TCP, run: blocking.pingPong, About: "baseline: plain socket, blocking"},
+	{Name: "udp_bw", Kind: Stream, Net: spec.UDP, run: spinning.stream, About: "baseline: plain socket, no offloads"},
+	{Name: "tcp_bw", Kind: Stream, Net: spec.TCP, run: blocking.stream, About: "baseline: plain socket, blocking"},
+	{Name: "memmove", Kind: Stream, run: memmove, About: "baseline: Go's copy"},
+
+	{Name: "udp_4k_gso_iovec_roce", Kind: Stream, run: offloadedStream},
+	{Name: "process_vm_writev", Kind: Stream, Net: spec.SHM, run: processWrite},
+	{Name: "chan_pingpong", Kind: Serial, run: chanPingPong},
+	{Name: "key_lockfree_2g", Kind: Lookup, run: lockFreeKeyCheck},
+
+	ucx("ucx_send", PingPong, "tag_lat"),
+	ucx("ucx_read", RoundTrip, "ucp_get"),
+	ucx("ucx_read_bw", Stream, "ucp_get -O 8"), // as many outstanding as read_bw has
+	ucx("ucx_fadd", RoundTrip, "ucp_fadd"),
+	ucx("ucx_write", Stream, "ucp_put_bw"),
+	// Over shared memory only sends compare: ucx_perftest puts its one-sided buffers in
+	// the shared segment, where a program's own memory is not.
+	ucxShared("ucx_shm_send", PingPong, "tag_lat"),
+	ucxShared("ucx_shm_send_bw", Stream, "tag_bw"),
+	{Name: "fi_send", Kind: PingPong, Net: spec.UDP, Program: LibfabricProgram, About: "libfabric over reliable UDP; its p50 is the mean"},
+
+	{Name: "ib_send_lat", Kind: PingPong, Net: spec.UDP, Program: SendLatProgram},
+	{Name: "ib_write_bw", Kind: Stream, Net: spec.UDP, Program: WriteBWProgram},
+}
+
+func withOp(test func(*Env, verbs.Op) (Result, error), op verbs.Op) func(*Env) (Result, error) {
+	return func(e *Env) (Result, error) { return test(e, op) }
+}
+
+func ucx(name string, k Kind, args string) *Test {
+	return &Test{Name: name, Kind: k, Net: spec.TCP, Program: UCXProgram, Args: args, About: "UCX over TCP, " + args}
+}
+
+func ucxShared(name string, k Kind, args string) *Test {
+	return &Test{Name: name, Kind: k, Net: spec.SHM, Program: UCXProgram, Args: args, About: "UCX over shared memory, " + args}
+}
+
+// Find returns the test, baseline, floor or peer of that name, or nil.
+func Find(name string) *Test {
+	for _, t := range slices.Concat(Tests, references) {
+		if t.Name == name {
+			return t
+		}
+	}
+	return nil
+}
+
+// Reference returns the spec of a baseline, floor or peer, which must exist.
+func Reference(name string, size spec.Size) spec.Spec {
+	return spec.Spec{Test: name, Net: Find(name).Net, Size: size}
+}
+
+// IsReference reports whether t measures something other than goroce's Go API.
+func (t *Test) IsReference() bool { return slices.Contains(references, t) }
+
+// isSocket reports whether the ends of t, which has a server, use sockets and have no QPs of their own.
+func (t *Test) isSocket() bool { return t.Baseline != "" || t.IsReference() }
+
+// DefaultSize returns the size of t's messages if none is given.
+func (t *Test) DefaultSize() spec.Size {
+	switch {
+	case t.Name == "atomic_lat":
+		return CounterSize
+	case t.Kind == Stream:
+		return spec.MiB
+	case t.Kind == Connections:
+		return 200
+	}
+	return 64
+}
+
+// CrossesHosts reports whether s can have its server on another host. The plain
+// UDP baselines cannot: they would wait for ever for a lost datagram.
+func CrossesHosts(s spec.Spec) bool {
+	switch t := Find(s.Test); {
+	case t == nil || t.run == nil || t.Kind == Lookup:
+		return false
+	case t.IsReference():
+		return t.Net == spec.TCP && s.Net == spec.TCP
+	}
+	return s.Net == spec.UDP
+}
+
+// Validate checks a spec of t that has a size, in the words of the command line.
+func (t *Test) Validate(s spec.Spec) error {
+	switch err := s.Validate(); {
+	case err != nil || t.isSocket():
+		return err
+	case t.Kind == Connections:
+		return validateConnect(s)
+	case t.Name == "atomic_lat" && s.Size != CounterSize:
+		return fmt.Errorf("-size is %v, but %s always moves %d B", s.Size, t.Name, CounterSize)
+	case s.Chain > 1 && t.Kind != Stream:
+		return fmt.Errorf("-chain is %d, but %s has one request outstanding at a time", s.Chain, t.Name)
+	}
+	return s.ValidateQPs()
+}

@@ -1,0 +1,130 @@
+package measure
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goroce/goroce/bench/internal/spec"
+	"github.com/goroce/goroce/cm"
+	"github.com/goroce/goroce/verbs"
+)
+
+var threeConnections = spec.Spec{Test: "connect", Net: spec.Sim, Size: 200, Conns: 3, Type: "uc", Iters: 10}
+
+// withDialer calls f as the client of three connections to come, in virtual time.
+func withDialer(t *testing.T, f func(*dialer) (Result, error)) (r Result, err error) {
+	synctest.Test(t, func(t *testing.T) {
+		client, server, closeBoth := newPair(t, threeConnections)
+		defer closeBoth()
+		r, err = runPair(client, server, func() (Result, error) {
+			d := &dialer{host: new(host)}
+			require.NoError(t, d.open(client))
+			peer, err := client.swap(Address{})
+			require.NoError(t, err)
+			d.server = peer.Listener
+			return f(d)
+		})
+	})
+	return r, err
+}
+
+// onceConnected calls f in place of the transfer and the disconnects, and returns the server's report.
+func onceConnected(t *testing.T, f func(*dialer) error) (server HostReport, err error) {
+	_, err = withDialer(t, func(d *dialer) (Result, error) {
+		err := d.round(newMeter(d.Env), time.Minute, work{verify: func(uint64) error { return d.Receive(&server) }, run: func(m *Meter) error {
+			m.Count(1)
+			require.NoError(t, d.connect())
+			return f(d)
+		}})
+		return Result{}, err
+	})
+	return server, err
+}
+
+func TestFailedConnectsAreCounted(t *testing.T) {
+	r, err := withDialer(t, func(d *dialer) (Result, error) {
+		d.server.Port++
+		return d.measure(threeConnections)
+	})
+	require.NoError(t, err)
+	assert.EqualValues(t, 3, r.Figures["failed"])
+	assert.Contains(t, r.FirstFailure, "rejected")
+}
+
+func TestMissingMessagesAreCounted(t *testing.T) {
+	r, err := withDialer(t, func(d *dialer) (_ Result, err error) {
+		// With an SRQ that is never filled, the client's QPs drop every echo.
+		if d.srq, err = d.pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1}); err != nil {
+			return Result{}, err
+		}
+		return d.measure(threeConnections)
+	})
+	require.NoError(t, err)
+	assert.EqualValues(t, 30, r.Server.Received)
+	assert.Subset(t, r.Figures, Figures{"missing": 30, "failed": 30})
+}
+
+func TestFailedDisconnectsAreCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, server, closeBoth := newPair(t, threeConnections)
+		defer closeBoth()
+		d, a := &dialer{host: new(host)}, &acceptor{host: new(host)}
+		require.NoError(t, errors.Join(d.open(client), a.open(server)))
+		var err error
+		a.listener, err = cm.Listen(a.dev, 0, &cm.ListenConfig{Type: verbs.UC})
+		require.NoError(t, err)
+		a.spawn(func() error { return repeat(a.Ctx, a.accept) })
+		d.server, d.keepAlive = a.listener.Addr(), func() {}
+		require.NoError(t, d.connect())
+		synctest.Wait()
+		require.NoError(t, a.conns[1].conn.Disconnect(d.Ctx))
+		require.NoError(t, d.disconnect())
+		assert.EqualValues(t, 1, d.failed)
+	})
+}
+
+func TestLeftoversAreCounted(t *testing.T) {
+	r, err := onceConnected(t, func(d *dialer) error {
+		for range 100 {
+			go func() { <-d.Ctx.Done() }()
+		}
+		return d.conns[0].conn.Disconnect(d.Ctx)
+	})
+	require.NoError(t, err)
+	assert.Equal(t, 2, r.Left.QPs)
+	assert.EqualValues(t, 2, r.Left.IDs)
+	assert.InDelta(t, 100, r.Left.Goroutines, 10, "those of earlier tests may still be exiting")
+}
+
+func TestConnectCatchesWrongData(t *testing.T) {
+	for want, tamper := range map[string]func(d *dialer) error{
+		"byte 199 of 200": func(d *dialer) error {
+			d.buffer(0)[199] ^= 1
+			return d.postSend(0, 0)
+		},
+		"message 0 arrived on connection 1": func(d *dialer) error {
+			d.conns[0].qp = d.conns[1].qp
+			return d.postSend(0, 0)
+		},
+		"message 0 arrived after message 0": func(d *dialer) error {
+			if err := d.postSend(0, 0); err != nil {
+				return err
+			}
+			return d.postSend(0, 0)
+		},
+	} {
+		_, err := onceConnected(t, func(d *dialer) error {
+			pattern(0).Fill(d.buffer(0), 0)
+			require.NoError(t, tamper(d))
+			<-d.Ctx.Done()
+			return nil
+		})
+		assert.ErrorIs(t, err, ErrWrongData)
+		assert.ErrorContains(t, err, want)
+	}
+}

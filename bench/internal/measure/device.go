@@ -1,0 +1,128 @@
+package measure
+
+import (
+	"fmt"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// needs are what an end asks of its device.
+type needs struct {
+	src, dst             int // bytes
+	sendDepth, recvDepth int // of each QP
+	inline               int // bytes
+	signalled            int // the most send completions pending on each QP
+	shared               int // the most completions pending that are not counted by QP
+}
+
+// A device is an end made of verbs: a source and a destination region, and QPs
+// that share one CQ.
+type device struct {
+	*Env
+	pd               *verbs.PD
+	cq               *verbs.CQ
+	qps              []*verbs.QP
+	turn             int // the QP of the next request, if they take turns
+	srcMR, dstMR     *verbs.MR
+	wholeDst         []verbs.SGE
+	peerSrc, peerDst remoteMemory
+	wcs              [64]verbs.WC
+}
+
+// connectDevice returns a device whose QPs are connected to the other end's.
+func connectDevice(e *Env, n needs) (*device, error) {
+	d := &device{Env: e}
+	if err := d.open(n); err != nil {
+		return nil, err
+	}
+	return d, d.connect(n)
+}
+
+// open makes everything but the QPs.
+func (d *device) open(n needs) (err error) {
+	d.src, d.dst = make([]byte, n.src), make([]byte, n.dst)
+	if err := d.openDevice(verbs.Limits{MaxQP: d.Spec.Conns}); err != nil {
+		return err
+	}
+	if d.pd, err = d.dev.AllocPD(nil); err != nil {
+		return err
+	}
+	if d.srcMR, err = d.pd.RegMR(d.src, verbs.AccessRemoteRead); err != nil {
+		return err
+	}
+	const access = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite | verbs.AccessRemoteAtomic
+	if d.dstMR, err = d.pd.RegMR(d.dst, access); err != nil {
+		return err
+	}
+	d.wholeDst = []verbs.SGE{d.dstMR.SGE(0, n.dst)}
+	d.cq, err = d.dev.CreateCQ(max(1, n.shared+d.Spec.QPs*(n.signalled+n.recvDepth)), nil)
+	return err
+}
+
+// connect makes the QPs, and connects them.
+func (d *device) connect(n needs) error {
+	ours := Address{Src: remoteMemory{d.srcMR.Addr(), d.srcMR.RKey()}, Dst: remoteMemory{d.dstMR.Addr(), d.dstMR.RKey()}}
+	for range d.Spec.QPs {
+		qp, err := d.pd.CreateQP(verbs.QPConfig{
+			Type: verbs.RC, SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: n.sendDepth, MaxRecvWR: n.recvDepth,
+			MaxInline: n.inline, MTU: d.Spec.MTU,
+		})
+		if err != nil {
+			return err
+		}
+		d.qps = append(d.qps, qp)
+		ours.QPs = append(ours.QPs, qp.Endpoint())
+	}
+	theirs, err := d.swap(ours)
+	if err == nil && len(theirs.QPs) != len(d.qps) {
+		err = fmt.Errorf("the peer has %d QPs, want %d", len(theirs.QPs), len(d.qps))
+	}
+	for i := 0; i < len(d.qps) && err == nil; i++ {
+		err = d.qps[i].Connect(theirs.QPs[i], nil)
+	}
+	d.peerSrc, d.peerDst = theirs.Src, theirs.Dst
+	return err
+}
+
+// prepare, like verify, goes through MR.Do because the peer has access to the
+// memory. Holding up the device does no harm between rounds.
+func (d *device) prepare(seed uint64) { d.dstMR.Do(func() { d.refill(seed) }) }
+
+func (d *device) verify(ops uint64) (err error) {
+	d.dstMR.Do(func() { err = d.check(ops) })
+	return err
+}
+
+// poll returns the completions that are ready, all successful. They are good
+// until the next call.
+func (d *device) poll() ([]verbs.WC, error) {
+	n, err := d.cq.Poll(d.wcs[:])
+	for i := range n {
+		if d.wcs[i].Status != verbs.StatusSuccess {
+			return nil, d.wcs[i].Err()
+		}
+	}
+	return d.wcs[:n], err
+}
+
+// await spins until poll has something.
+func (d *device) await(m *Meter) ([]verbs.WC, error) {
+	for {
+		if err := m.Yield(); err != nil {
+			return nil, err
+		}
+		if wcs, err := d.poll(); len(wcs) > 0 || err != nil {
+			return wcs, err
+		}
+	}
+}
+
+// nextQP returns the QP whose turn it is, and passes the turn on.
+func (d *device) nextQP() *verbs.QP {
+	qp := d.qps[d.turn]
+	d.turn++
+	if d.turn == len(d.qps) {
+		d.turn = 0
+	}
+	return qp
+}

@@ -1,0 +1,137 @@
+// Package workload has everything that bench can measure. Each test is one function,
+// which its client and its server both run: it opens an end, swaps addresses with the
+// other, and says what work they do in each round.
+package measure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/goroce/goroce/bench/internal/spec"
+	"github.com/goroce/goroce/transport"
+	"github.com/goroce/goroce/transport/fault"
+	"github.com/goroce/goroce/transport/shm"
+	"github.com/goroce/goroce/transport/udp"
+	"github.com/goroce/goroce/verbs"
+)
+
+// ConnectTimeout bounds the making of a TCP connection, and then its first messages.
+const ConnectTimeout = 10 * time.Second
+
+// A Fabric joins two ends in one process.
+type Fabric struct {
+	transport.Network
+	step func() error // of the server, if the client's goroutine drives it
+}
+
+// An Env is what one end is given for the length of a measurement, and what it has opened.
+type Env struct {
+	Ctx      context.Context         // ends with the measurement
+	Abort    context.CancelCauseFunc // ends Ctx
+	Spec     spec.Spec
+	IsServer bool
+	Duration time.Duration
+	Progress func(done time.Duration) // is called between rounds
+	Fabric   *Fabric                  // nil between processes
+	ShmName  string                   // of the network, if that is shm
+	Local    netip.AddrPort           // where devices and sockets are opened
+	PeerHost netip.Addr               // if the other end is on another
+
+	w     io.Writer // the channel
+	lines chan []byte
+
+	// A round must copy each end's src to the other's dst. Either may be empty.
+	src, dst []byte
+	want     pattern // in dst, after this round
+
+	kind      Kind
+	blocks    bool // so on the fabric the server needs a goroutine of its own
+	dev       *verbs.Device
+	loss      *fault.Handle // if the spec has loss
+	closers   []func() error
+	running   sync.WaitGroup
+	keepAlive func()      // tells the client's watchdog that a long round has not stalled
+	tamper    func(*work) // for tests of the verification
+}
+
+// NewEnv returns a client's Env, which opens free ports of loopback. It must be closed.
+func NewEnv(ctx context.Context, s spec.Spec) *Env {
+	ctx, abort := context.WithCancelCause(ctx)
+	return &Env{Ctx: ctx, Abort: abort, Spec: s, Local: netip.MustParseAddrPort("127.0.0.1:0"), Progress: func(time.Duration) {}}
+}
+
+// Run is this end of the test that the spec names.
+func (e *Env) Run() (Result, error) {
+	test := Find(e.Spec.Test)
+	e.kind = test.Kind
+	return test.run(e)
+}
+
+// AbortAfter aborts e unless the timer is stopped in time.
+func (e *Env) AbortAfter(limit time.Duration, why string) *time.Timer {
+	return time.AfterFunc(limit, func() { e.Abort(fmt.Errorf("gave up after %v: %s", limit.Round(time.Second), why)) })
+}
+
+// spawn calls f on a goroutine of its own. A failure aborts e.
+func (e *Env) spawn(f func() error) {
+	e.running.Go(func() {
+		if err := f(); err != nil {
+			e.Abort(err)
+		}
+	})
+}
+
+// join waits for all that was spawned, and returns why e has been aborted, if it has.
+func (e *Env) join() error {
+	e.running.Wait()
+	return context.Cause(e.Ctx)
+}
+
+// openDevice opens e.dev, with the receive buffer and the loss of the spec.
+func (e *Env) openDevice(limits verbs.Limits) (err error) {
+	var network transport.Network
+	switch {
+	case e.Fabric != nil:
+		network = e.Fabric.Network
+	case e.Spec.Net == spec.SHM:
+		network = shm.New(&shm.Config{Name: e.ShmName})
+	default:
+		network = udp.New(&udp.Config{ReceiveBuffer: int(e.Spec.RcvBuf)})
+	}
+	var faults *fault.Network
+	if e.Spec.Loss > 0 {
+		faults = fault.New(network, &fault.Config{Seed: 1})
+		network = faults
+	}
+	if e.dev, err = verbs.Open(e.Local.String(), &verbs.Config{Network: network, Limits: limits}); err != nil {
+		return err
+	}
+	e.OnClose(e.dev.Close)
+	if faults != nil {
+		// Without From, a packet would be at risk again when it arrives.
+		e.loss = faults.Add(fault.Rule{Match: fault.Match{From: e.dev.Addr()}, Probability: float64(e.Spec.Loss), Do: fault.Drop()})
+	}
+	return nil
+}
+
+// OnClose has Close call f, before those that were given earlier.
+func (e *Env) OnClose(f func() error) { e.closers = append(e.closers, f) }
+
+// Close frees what the end has opened, even if it failed. A socket
+// that is closed already is no error.
+func (e *Env) Close() (err error) {
+	defer e.Abort(nil)
+	for _, f := range slices.Backward(e.closers) {
+		if closeErr := f(); !errors.Is(closeErr, net.ErrClosed) {
+			err = errors.Join(err, closeErr)
+		}
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+package measure
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/goroce/goroce/bench/internal/spec"
+)
+
+// The floors measure what the machine and the Go runtime charge for work that no
+// userspace RoCE stack can avoid. They use nothing of goroce.
+
+// OffloadedPacket is the payload of a packet of the floor udp_4k_gso_iovec_roce.
+const OffloadedPacket = 4096
+
+// sourceAlone gives an end without a server a dst of that size. It returns the source that a
+// round must copy there, and what prepares both.
+func (e *Env) sourceAlone(size spec.Size) (src []byte, prepare func(seed uint64)) {
+	src, e.dst = make([]byte, size), make([]byte, size)
+	return src, func(seed uint64) {
+		e.refill(seed)
+		e.want.Fill(src, 0)
+	}
+}
+
+// memmove reads the clock after each copy, so it suits large sizes only.
+func memmove(e *Env) (Result, error) {
+	src, prepare := e.sourceAlone(e.Spec.Size)
+	return e.measure(work{prepare: prepare, run: func(m *Meter) error {
+		for more := true; more; more = m.Count(1) {
+			copy(e.dst, src)
+		}
+		return nil
+	}})
+}
+
+// chanPingPong counts hand-offs between two goroutines on unbuffered channels.
+func chanPingPong(e *Env) (Result, error) {
+	const tripsPerCount = 256
+	ping, pong := make(chan int), make(chan int)
+	defer close(ping)
+	go func() {
+		for v := range ping {
+			pong <- v
+		}
+	}()
+	return e.measure(work{run: func(m *Meter) error {
+		for more := true; more; more = m.Count(2 * tripsPerCount) {
+			for i := range tripsPerCount {
+				ping <- i
+				if <-pong != i {
+					return errors.New("a channel returned the wrong number")
+				}
+			}
+		}
+		return nil
+	}})
+}
+
+type region struct {
+	key, pd, access uint32
+	base, length    uint64
+}
+
+// A keyTable is the least that checks a key: one atomic load and the comparisons.
+type keyTable [256]atomic.Pointer[region]
+
+// allows is a real call, as the library's check is.
+//
+//go:noinline
+func (t *keyTable) allows(key, pd, access uint32, addr, n uint64) bool {
+	r := t[byte(key>>8)].Load()
+	return r != nil && r.key == key && r.pd == pd && r.access&access == access &&
+		addr >= r.base && n <= r.length && addr-r.base <= r.length-n
+}
+
+// lockFreeKeyCheck counts the checks of one goroutine, while another checks the same key.
+func lockFreeKeyCheck(e *Env) (Result, error) {
+	const key, pd, base = 0x0742, 3, 1 << 30
+	t := new(keyTable)
+	t[key>>8].Store(&region{key: key, pd: pd, access: 7, base: base, length: 1 << 20})
+	check := func() error {
+		for i := range uint64(probesPerCount) {
+			if !t.allows(key, pd, 2, base+i, probeSize) {
+				return errors.New("the key check refused a valid access")
+			}
+		}
+		return nil
+	}
+	return e.measure(work{run: func(m *Meter) error { return countChecks(m, check, check) }})
+}

@@ -1,0 +1,144 @@
+package measure
+
+import (
+	"context"
+	"math"
+	"math/bits"
+	"runtime"
+	"time"
+)
+
+// A Meter counts and times a client's operations, over one round or several. The
+// methods that a round calls do not allocate.
+type Meter struct {
+	ops            uint64
+	elapsed        time.Duration
+	client, server cost
+	trips          histogram
+	// shares are the messages of a stream that each QP completed before a round's
+	// time was up. The rest say nothing of fairness: a round waits for them all.
+	shares []uint64
+
+	env             *Env
+	done            <-chan struct{} // env.Ctx.Done(), which is too slow to call in a spin
+	start           time.Time
+	length, lastLap time.Duration
+}
+
+// newMeter returns a meter for the client that has e.
+func newMeter(e *Env) *Meter {
+	return &Meter{env: e, done: e.Ctx.Done(), shares: make([]uint64, e.Spec.QPs)}
+}
+
+// time runs a round of that length, and adds it to the totals.
+func (m *Meter) time(length time.Duration, round func(*Meter) error) error {
+	return m.env.charge(&m.client, func() error {
+		m.length, m.lastLap, m.start = length, 0, time.Now()
+		err := round(m)
+		m.elapsed += time.Since(m.start)
+		return err
+	})
+}
+
+// Lap counts one round trip, which began when the last ended, and reports
+// whether the round goes on.
+func (m *Meter) Lap() bool {
+	now := time.Since(m.start)
+	m.trips.add(now - m.lastLap)
+	m.lastLap = now
+	m.ops++
+	return now < m.length
+}
+
+// Count counts n operations, and reports whether the round goes on.
+func (m *Meter) Count(n int) bool {
+	m.ops += uint64(n)
+	return time.Since(m.start) < m.length
+}
+
+// Yield lets a server that shares the goroutine take a step. It fails once the
+// measurement has been aborted, which is what ends a wait for a dead peer.
+func (m *Meter) Yield() error {
+	select {
+	case <-m.done:
+		return context.Cause(m.env.Ctx)
+	default:
+	}
+	if f := m.env.Fabric; f != nil && f.step != nil {
+		return f.step()
+	}
+	return nil
+}
+
+// spin yields and calls ready, until that reports true or either fails.
+func (m *Meter) spin(ready func() (bool, error)) error {
+	for {
+		if err := m.Yield(); err != nil {
+			return err
+		}
+		if ok, err := ready(); ok || err != nil {
+			return err
+		}
+	}
+}
+
+// A cost is what an end and its process have spent.
+type cost struct {
+	Allocs uint64 // heap objects
+	Resent uint64 // request packets
+	CPU    time.Duration
+}
+
+// charge adds to c what this process and e's device spend during f. The readings
+// nest, so that none counts the making of another.
+func (e *Env) charge(c *cost, f func() error) error {
+	resent, allocs, cpu := e.resent(), memStats().Mallocs, CPUTime()
+	err := f()
+	c.CPU += CPUTime() - cpu
+	c.Allocs += memStats().Mallocs - allocs
+	c.Resent += e.resent() - resent
+	return err
+}
+
+func (e *Env) resent() uint64 {
+	if e.dev == nil {
+		return 0
+	}
+	return e.dev.Counters()["resent_pkts"]
+}
+
+func memStats() (stats runtime.MemStats) {
+	runtime.ReadMemStats(&stats)
+	return stats
+}
+
+// precision is the bits of a duration that are kept after its leading one.
+const precision = 8
+
+// A histogram gives the quantiles of any number of durations in fixed memory.
+// Its zero value is empty.
+type histogram struct {
+	total   uint64
+	longest time.Duration
+	buckets [(64 - precision) << precision]uint64
+}
+
+// add records d, which must not be negative.
+func (h *histogram) add(d time.Duration) {
+	shift := max(bits.Len64(uint64(d))-precision-1, 0)
+	h.buckets[shift<<precision+int(d>>shift)]++
+	h.total++
+	h.longest = max(h.longest, d)
+}
+
+// quantile returns the least duration that the fraction q of those recorded do
+// not exceed, as the middle of its bucket, or zero if there are none.
+func (h *histogram) quantile(q float64) time.Duration {
+	rank := uint64(math.Ceil(q * float64(h.total)))
+	i := 0
+	for seen := h.buckets[0]; seen < rank; seen += h.buckets[i] {
+		i++
+	}
+	shift := max(i>>precision-1, 0)
+	return min(time.Duration(i-shift<<precision)<<shift+time.Duration(1)<<shift/2, h.longest)
+}

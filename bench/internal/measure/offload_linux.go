@@ -1,0 +1,157 @@
+package measure
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/bench/internal/spec"
+)
+
+const (
+	headerSize = 28 // BTH and RETH
+	crcSize    = 4
+	overhead   = headerSize + crcSize
+	stride     = OffloadedPacket + overhead
+	flowBytes  = 1 << 20 // of the source, and of the destination
+	maxUDP     = 65507
+	batch      = maxUDP / stride // packets in one send
+	flowWindow = 4 * batch       // fits the largest receive buffer of a default kernel
+)
+
+// A flow is a UDP stream on loopback, from one goroutine to another. It is sent with
+// segmentation offload straight from a region, received with receive offload and copied
+// into another, with a CRC on both sides. The window is kept in shared memory, so there
+// are no acknowledgements.
+type flow struct {
+	src, dst []byte
+	tx, rx   spinningPipe
+	_        [128]byte // keeps what the receiver writes on a cache line of its own
+	received atomic.Int64
+	_        [128]byte
+	total    atomic.Int64 // 0 until the sender has finished
+}
+
+func offloadedStream(e *Env) (Result, error) {
+	src, prepare := e.sourceAlone(flowBytes)
+	f := &flow{src: src, dst: e.dst}
+	if err := f.open(e); err != nil {
+		return Result{}, err
+	}
+	return e.measure(work{prepare: prepare, run: f.run, verify: func(ops uint64) error {
+		return e.want.Check(e.dst[:min(ops*OffloadedPacket, flowBytes)]) // a short round does not fill it
+	}})
+}
+
+func (f *flow) open(e *Env) error {
+	for _, s := range []*spinningPipe{&f.tx, &f.rx} {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return os.NewSyscallError("socket", err)
+		}
+		s.fd = fd
+		e.OnClose(func() error { return unix.Close(fd) })
+		if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: e.Local.Addr().As4()}); err != nil {
+			return os.NewSyscallError("bind", err)
+		}
+	}
+	to, err := unix.Getsockname(f.rx.fd)
+	if err != nil {
+		return os.NewSyscallError("getsockname", err)
+	}
+	err = cmp.Or(
+		f.tx.aim(netip.AddrPortFrom(e.Local.Addr(), uint16(to.(*unix.SockaddrInet4).Port))),
+		unix.SetsockoptInt(f.tx.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, stride),
+		unix.SetsockoptInt(f.rx.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1),
+		unix.SetsockoptInt(f.rx.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(spec.DefaultRcvBuf)),
+	)
+	if errors.Is(err, unix.ENOPROTOOPT) {
+		return fmt.Errorf("the kernel has no UDP offloads: %w", errors.ErrUnsupported)
+	}
+	return os.NewSyscallError("setsockopt", err)
+}
+
+func (f *flow) run(m *Meter) error {
+	f.received.Store(0)
+	f.total.Store(0)
+	m.env.spawn(func() error { return f.send(m) })
+	m.env.spawn(func() error { return f.receive(m) })
+	return m.env.join()
+}
+
+func slot(region []byte, packet int64) []byte {
+	return region[packet*OffloadedPacket%flowBytes:][:OffloadedPacket]
+}
+
+func iovec(b []byte) unix.Iovec {
+	v := unix.Iovec{Base: &b[0]}
+	v.SetLen(len(b))
+	return v
+}
+
+func (f *flow) send(m *Meter) error {
+	// A CRC and the next header share an iovec. The odd ones are the payloads.
+	frames := make([]byte, (batch+1)*overhead)
+	iov := []unix.Iovec{iovec(frames[:headerSize])}
+	for i := range batch {
+		iov = append(iov, unix.Iovec{}, iovec(frames[i*overhead+headerSize:][:overhead]))
+	}
+	iov[len(iov)-1].SetLen(crcSize)
+	msg := &unix.Msghdr{Name: (*byte)(unsafe.Pointer(f.tx.to)), Namelen: unix.SizeofSockaddrInet4, Iov: &iov[0]}
+	msg.SetIovlen(len(iov))
+
+	var next int64
+	for more := true; more; more = m.Count(batch) {
+		if err := m.spin(func() (bool, error) { return next+batch-f.received.Load() <= flowWindow, nil }); err != nil {
+			return err
+		}
+		for i := range batch {
+			frame, payload := frames[i*overhead:][:overhead], slot(f.src, next)
+			binary.BigEndian.PutUint32(frame, uint32(next))
+			crc := crc32.Update(crc32.ChecksumIEEE(frame[:headerSize]), crc32.IEEETable, payload)
+			binary.LittleEndian.PutUint32(frame[headerSize:], crc)
+			iov[2*i+1] = iovec(payload)
+			next++
+		}
+		errno := unix.EAGAIN
+		for errno == unix.EAGAIN || errno == unix.EINTR {
+			_, _, errno = unix.RawSyscall(unix.SYS_SENDMSG, uintptr(f.tx.fd), uintptr(unsafe.Pointer(msg)), 0)
+		}
+		if errno != 0 {
+			return os.NewSyscallError("sendmsg", errno)
+		}
+	}
+	f.total.Store(next)
+	return nil
+}
+
+func (f *flow) receive(m *Meter) error {
+	buf := make([]byte, maxUDP)
+	for next := int64(0); next == 0 || next != f.total.Load(); {
+		n, err := f.rx.read(buf)
+		if n == 0 {
+			if err := cmp.Or(err, m.Yield()); err != nil {
+				return err
+			}
+			continue
+		}
+		for b := buf[:n]; len(b) >= stride; b = b[stride:] {
+			body := b[:stride-crcSize]
+			if binary.BigEndian.Uint32(body) != uint32(next) || crc32.ChecksumIEEE(body) != binary.LittleEndian.Uint32(b[len(body):]) {
+				return fmt.Errorf("packet %d was lost or damaged", next)
+			}
+			copy(slot(f.dst, next), body[headerSize:])
+			next++
+		}
+		f.received.Store(next)
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+package measure
+
+import (
+	"context"
+	"runtime"
+	"slices"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+const (
+	// With a spare receive, a used one can be replaced while the answer is on
+	// its way.
+	pingReceives = 2
+	// MR.Do neither yields nor reports a failed request, so a spin on it does
+	// both after this many looks: longer than a round trip on loopback.
+	looksPerPause = 1024
+	// As ib_send_lat and ib_write_lat do, small messages go inline, and only
+	// some of those are signalled.
+	largestInline   = 220
+	inlinePerSignal = 16
+)
+
+// A pingPonger is either end of send_lat or write_lat. Its messages are stamped
+// with their number, counted from 1 over all rounds.
+type pingPonger struct {
+	*device
+	wr      verbs.SendWR
+	recv    verbs.RecvWR
+	out, in stamp
+	look    func() // sets arrived by the last byte of dst
+
+	sent, received uint64
+	verified       uint64 // messages received in earlier rounds
+	cycles         uint64 // how often every QP has had its turn
+	sending        bool   // the last message sent has a completion to come
+	arrived        bool   // the next message is in dst
+	usedReceive    *verbs.QP
+	looks          int
+}
+
+// pingPong is send_lat or write_lat.
+func pingPong(e *Env, op verbs.Op) (Result, error) {
+	size := int(e.Spec.Size)
+	n, wr := needs{src: size, dst: size, sendDepth: 1, signalled: 1}, verbs.SendWR{Op: op}
+	if size <= largestInline {
+		n.inline, n.sendDepth, wr.Flags = size, inlinePerSignal, verbs.SendInline
+	}
+	if op == verbs.OpSend {
+		n.recvDepth = pingReceives
+	}
+	d, err := connectDevice(e, n)
+	if err != nil {
+		return Result{}, err
+	}
+	wr.SGL = []verbs.SGE{d.srcMR.SGE(0, size)}
+	if op == verbs.OpWrite {
+		wr.RemoteAddr, wr.RKey = d.peerDst.Addr, d.peerDst.RKey
+	}
+	p := &pingPonger{device: d, out: cutStamp(&d.src), in: cutStamp(&d.dst), wr: wr, recv: verbs.RecvWR{SGL: d.wholeDst}}
+	p.look = func() { p.arrived = p.in[len(p.in)-1] != byte(p.received) }
+	for _, qp := range slices.Repeat(p.qps, n.recvDepth) {
+		if err := qp.PostRecv(p.recv); err != nil {
+			return Result{}, err
+		}
+	}
+	w := takeTurns(p.send, p.receive)
+	w.prepare, w.verify = p.prepare, p.verify
+	return e.measure(w)
+}
+
+// takeTurns is the work of every ping-pong, on QPs or on sockets: the client sends, and
+// the server answers. receive reports whether it is this end's turn, and does not wait for long.
+func takeTurns(send func() error, receive func() (bool, error)) work {
+	run := func(m *Meter) error {
+		for more := true; more; more = m.Lap() {
+			if err := send(); err != nil {
+				return err
+			}
+			if err := m.spin(receive); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return work{run: run, step: func() error {
+		if ok, err := receive(); !ok || err != nil {
+			return err
+		}
+		return send()
+	}}
+}
+
+func (p *pingPonger) send() error {
+	p.sent++
+	p.out.Set(p.sent)
+	p.wr.Flags &^= verbs.SendSignaled
+	p.sending = p.wr.Flags&verbs.SendInline == 0 || p.cycles%inlinePerSignal == inlinePerSignal-1
+	if p.sending {
+		p.wr.Flags |= verbs.SendSignaled
+	}
+	if err := p.nextQP().PostSend(p.wr); err != nil {
+		return err
+	}
+	if p.turn == 0 {
+		p.cycles++
+	}
+	if qp := p.usedReceive; qp != nil {
+		p.usedReceive = nil
+		return qp.PostRecv(p.recv)
+	}
+	return nil
+}
+
+// receive reports whether the next message has come and the last one sent has
+// completed, so that it is this end's turn. It does not wait.
+func (p *pingPonger) receive() (bool, error) {
+	reap := true
+	if p.wr.Op == verbs.OpWrite && !p.arrived {
+		p.dstMR.Do(p.look)
+		p.looks++
+		if p.looks == looksPerPause {
+			p.looks = 0
+			runtime.Gosched()
+		} else {
+			reap = p.arrived && p.sending
+		}
+	}
+	if reap {
+		if err := p.reap(); err != nil {
+			return false, err
+		}
+	}
+	if !p.arrived || p.sending {
+		return false, nil
+	}
+	// The peer sends nothing more until it has an answer, so dst is at rest.
+	if p.wr.Op == verbs.OpSend {
+		p.usedReceive = p.qps[p.received%uint64(len(p.qps))]
+	}
+	p.arrived, p.looks = false, 0
+	p.received++
+	return true, p.in.Check(p.received)
+}
+
+func (p *pingPonger) reap() error {
+	wcs, err := p.poll()
+	for i := range wcs {
+		if wcs[i].Queue == verbs.SendQueue {
+			p.sending = false
+			continue
+		}
+		p.arrived = true
+		if err := checkLength(&wcs[i], p.recv.SGL[0].Length); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (p *pingPonger) verify(ops uint64) error {
+	for p.sending { // the server's last answer, whose memory the next round refills
+		if err := context.Cause(p.Ctx); err != nil {
+			return err
+		}
+		if err := p.reap(); err != nil {
+			return err
+		}
+	}
+	got := p.received - p.verified
+	p.verified = p.received
+	if err := checkCount("messages", got, ops); err != nil {
+		return err
+	}
+	return p.device.verify(ops)
+}

@@ -1,0 +1,132 @@
+package measure
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// roundLength is long enough to make the filling and draining of a
+	// stream's window negligible.
+	roundLength   = 250 * time.Millisecond
+	longestWarmUp = 50 * time.Millisecond
+)
+
+// work is what the ends of a test do in each round. Only run is required.
+type work struct {
+	// prepare readies the memory, in place of refilling it. Both ends get the same seed.
+	prepare func(seed uint64)
+	// run is the client's: at least one operation, and more while m asks for them. None is
+	// outstanding when it returns nil. It must call m.Yield whenever it waits for a step.
+	run func(m *Meter) error
+	// step is the server's: it does what is ready, and does not wait for long. A server
+	// without one is left alone until the round is over.
+	step func() error
+	// verify checks the outcome of ops operations, in place of checking the memory.
+	// It is called on the server first.
+	verify func(ops uint64) error
+}
+
+// measure does a warm-up and then rounds for the duration. A server does them until its client goes.
+func (e *Env) measure(w work) (Result, error) {
+	m := newMeter(e)
+	err := e.round(newMeter(e), min(e.Duration/5, longestWarmUp), w)
+	for err == nil && (e.IsServer || m.elapsed < e.Duration) {
+		e.Progress(m.elapsed)
+		err = e.round(m, min(e.Duration-m.elapsed, roundLength), w)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return m.result(), nil
+}
+
+// round is either end's part of a round of about d, which the client adds to m:
+//
+//	client: seed         server: mark
+//	(the clock runs)
+//	client: mark         server: mark
+//	client: operations   server: cost
+//
+// Marks cost no allocation, so the server counts its allocations between its two.
+func (e *Env) round(m *Meter, d time.Duration, w work) error {
+	if w.prepare == nil {
+		w.prepare = e.refill
+	}
+	if w.verify == nil {
+		w.verify = e.check
+	}
+	if e.tamper != nil {
+		e.tamper(&w)
+	}
+	if e.IsServer {
+		return e.serveRound(w)
+	}
+	defer e.watch(d).Stop()
+	seed, before := rand.Uint64(), m.ops
+	w.prepare(seed)
+	if err := e.Call(seed, nil); err != nil {
+		return err
+	}
+	if err := m.time(d, w.run); err != nil {
+		return err
+	}
+	if err := e.Call(nil, nil); err != nil {
+		return err
+	}
+	var spent cost
+	if err := e.Call(m.ops-before, &spent); err != nil {
+		return err
+	}
+	m.server = cost{m.server.Allocs + spent.Allocs, m.server.Resent + spent.Resent, m.server.CPU + spent.CPU}
+	if m.ops == before { // an idle round is not verified
+		return nil
+	}
+	return w.verify(m.ops - before)
+}
+
+func (e *Env) serveRound(w work) error {
+	var seed, ops uint64
+	if err := e.Receive(&seed); err != nil {
+		return err
+	}
+	w.prepare(seed)
+	if e.Fabric != nil && !e.blocks { // one goroutine drives both ends
+		e.Fabric.step, w.step = w.step, nil
+	}
+	var spent cost
+	err := e.charge(&spent, func() error {
+		err := e.Send(nil)
+		for err == nil && w.step != nil && len(e.lines) == 0 && e.Ctx.Err() == nil {
+			err = w.step()
+		}
+		if err != nil {
+			return err
+		}
+		return e.Receive(nil)
+	})
+	if err == nil {
+		err = e.Call(nil, &ops)
+	}
+	if err == nil && ops > 0 {
+		err = w.verify(ops)
+	}
+	if err != nil {
+		return err
+	}
+	if e.Fabric != nil {
+		spent.Allocs = 0 // the client has counted those of this process
+	}
+	return e.Send(spent)
+}
+
+// watch aborts work that should take d unless the timer is stopped or reset in time.
+// It allows for the least that a round can move, at 10 MB/s.
+func (e *Env) watch(d time.Duration) *time.Timer {
+	const base, perByte = 30 * time.Second, 100 * time.Nanosecond
+	bytes := float64(e.Spec.Size) * float64(e.Spec.QPs) * float64(e.Spec.Chain)
+	limit := d + base + time.Duration(min(bytes*float64(perByte), float64(24*time.Hour)))
+	timer := e.AbortAfter(limit, "stalled")
+	e.keepAlive = func() { timer.Reset(limit) }
+	return timer
+}

@@ -1,0 +1,86 @@
+package measure
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/goroce/goroce/verbs"
+)
+
+// roundTrips posts wr into the destination again and again, one at a time, and calls
+// check after each.
+func (d *device) roundTrips(m *Meter, wr verbs.SendWR, check func() error) error {
+	wr.Flags, wr.SGL = verbs.SendSignaled, d.wholeDst
+	for more := true; more; more = m.Lap() {
+		if err := d.nextQP().PostSend(wr); err != nil {
+			return err
+		}
+		if _, err := d.await(m); err != nil {
+			return err
+		}
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readLatency(e *Env) (Result, error) {
+	n := needs{dst: int(e.Spec.Size), sendDepth: 1, signalled: 1}
+	if e.IsServer {
+		n = needs{src: int(e.Spec.Size)}
+	}
+	d, err := connectDevice(e, n)
+	if err != nil {
+		return Result{}, err
+	}
+	tail := cutStamp(&d.dst) // is checked after each READ, and the rest after the round
+	return e.measure(work{prepare: d.prepare, verify: d.verify, run: func(m *Meter) error {
+		var want uint64
+		for i := range tail {
+			want = want<<8 | uint64(d.want.At(len(d.dst)+i))
+		}
+		tail.Set(^want) // for each READ, not an earlier one, to put right
+		return d.roundTrips(m, verbs.SendWR{Op: verbs.OpRead, RemoteAddr: d.peerSrc.Addr, RKey: d.peerSrc.RKey}, func() error {
+			defer tail.Set(^want)
+			return tail.Check(want)
+		})
+	}})
+}
+
+// CounterSize is the size of every atomic.
+const CounterSize = 8
+
+// In atomicLatency the client adds 1 to the server's counter, which starts each round
+// at the seed, so it knows what every atomic must return.
+func atomicLatency(e *Env) (Result, error) {
+	d, err := connectDevice(e, needs{dst: CounterSize, sendDepth: 1, signalled: 1})
+	if err != nil {
+		return Result{}, err
+	}
+	var next uint64 // the counter, as far as this end knows
+	prepare := func(seed uint64) {
+		next = seed
+		if !e.IsServer {
+			seed = ^seed // for the first atomic to put right
+		}
+		d.dstMR.Do(func() { binary.NativeEndian.PutUint64(d.dst, seed) })
+	}
+	run := func(m *Meter) error {
+		wr := verbs.SendWR{Op: verbs.OpFetchAdd, Add: 1, RemoteAddr: d.peerDst.Addr, RKey: d.peerDst.RKey}
+		return d.roundTrips(m, wr, func() error {
+			if old := binary.NativeEndian.Uint64(d.dst); old != next {
+				return fmt.Errorf("%w: fetch-and-add returned %#x, want %#x", ErrWrongData, old, next)
+			}
+			next++
+			return nil
+		})
+	}
+	verify := func(ops uint64) (err error) {
+		if e.IsServer { // the client has checked every result
+			d.dstMR.Do(func() { err = checkCount("additions", binary.NativeEndian.Uint64(d.dst)-next, ops) })
+		}
+		return err
+	}
+	return e.measure(work{prepare: prepare, run: run, verify: verify})
+}
