@@ -47,13 +47,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	c.out.W, c.Log, c.LastOutput = stdout, log.New(stderr, "bench: ", 0), time.Now()
 	if c.peers {
-		if c.Programs, err = measure.FindPeers(c.Log); err != nil {
+		if err := c.FindPeers(c.rows != nil); err != nil {
 			return err
 		}
 		if c.rows == nil { // compare looks before each round
 			c.WarnIfBusy(c.FreeCores())
-		} else {
-			c.Programs.AddPerftest(c.Log)
 		}
 	}
 	switch {

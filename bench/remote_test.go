@@ -89,7 +89,7 @@ func TestListenerRefuses(t *testing.T) {
 	for want, said := range map[string]string{
 		"is not bench":                "hello\n",
 		"speaks version 999":          `{"goroce_bench":999}` + "\n",
-		"a line of more than":         greeting + strings.Repeat("x", 128*spec.MaxRemoteQPs),
+		"a line of more than":         greeting + strings.Repeat("x", 128*measure.MaxRemoteQPs),
 		"in place of a *spec.Spec":    greeting + "[]\n",
 		"does not run between hosts":  asking(func(s *spec.Spec) { s.Test = "keys" }),
 		"-qps is 0":                   asking(func(s *spec.Spec) { s.QPs = 0 }),

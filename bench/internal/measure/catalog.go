@@ -1,7 +1,6 @@
 package measure
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/goroce/goroce/bench/internal/spec"
@@ -35,7 +34,7 @@ type Test struct {
 	Baseline string // that runs after a test of RDMA sockets
 
 	Net           spec.Network // the only one of a baseline or a peer
-	Program, Args string       // of a peer
+	program, args string       // of a peer
 }
 
 // Tests are goroce's, which the command line can name.
@@ -70,31 +69,28 @@ var references = []*Test{
 	{Name: "chan_pingpong", Kind: Serial, run: chanPingPong},
 	{Name: "key_lockfree_2g", Kind: Lookup, run: lockFreeKeyCheck},
 
-	ucx("ucx_send", PingPong, "tag_lat"),
-	ucx("ucx_read", RoundTrip, "ucp_get"),
-	ucx("ucx_read_bw", Stream, "ucp_get -O 8"), // as many outstanding as read_bw has
-	ucx("ucx_fadd", RoundTrip, "ucp_fadd"),
-	ucx("ucx_write", Stream, "ucp_put_bw"),
+	ucx("ucx_send", spec.TCP, PingPong, "tag_lat"),
+	ucx("ucx_read", spec.TCP, RoundTrip, "ucp_get"),
+	ucx("ucx_read_bw", spec.TCP, Stream, "ucp_get -O 8"), // as many outstanding as read_bw has
+	ucx("ucx_fadd", spec.TCP, RoundTrip, "ucp_fadd"),
+	ucx("ucx_write", spec.TCP, Stream, "ucp_put_bw"),
 	// Over shared memory only sends compare: ucx_perftest puts its one-sided buffers in
 	// the shared segment, where a program's own memory is not.
-	ucxShared("ucx_shm_send", PingPong, "tag_lat"),
-	ucxShared("ucx_shm_send_bw", Stream, "tag_bw"),
-	{Name: "fi_send", Kind: PingPong, Net: spec.UDP, Program: LibfabricProgram, About: "libfabric over reliable UDP; its p50 is the mean"},
+	ucx("ucx_shm_send", spec.SHM, PingPong, "tag_lat"),
+	ucx("ucx_shm_send_bw", spec.SHM, Stream, "tag_bw"),
+	{Name: "fi_send", Kind: PingPong, Net: spec.UDP, program: LibfabricProgram, About: "libfabric over reliable UDP; its p50 is the mean"},
 
-	{Name: "ib_send_lat", Kind: PingPong, Net: spec.UDP, Program: SendLatProgram},
-	{Name: "ib_write_bw", Kind: Stream, Net: spec.UDP, Program: WriteBWProgram},
+	{Name: "ib_send_lat", Kind: PingPong, Net: spec.UDP, program: SendLatProgram},
+	{Name: "ib_write_bw", Kind: Stream, Net: spec.UDP, program: WriteBWProgram},
 }
 
 func withOp(test func(*Env, verbs.Op) (Result, error), op verbs.Op) func(*Env) (Result, error) {
 	return func(e *Env) (Result, error) { return test(e, op) }
 }
 
-func ucx(name string, k Kind, args string) *Test {
-	return &Test{Name: name, Kind: k, Net: spec.TCP, Program: UCXProgram, Args: args, About: "UCX over TCP, " + args}
-}
-
-func ucxShared(name string, k Kind, args string) *Test {
-	return &Test{Name: name, Kind: k, Net: spec.SHM, Program: UCXProgram, Args: args, About: "UCX over shared memory, " + args}
+func ucx(name string, net spec.Network, k Kind, args string) *Test {
+	over := map[spec.Network]string{spec.TCP: "TCP", spec.SHM: "shared memory"}[net]
+	return &Test{Name: name, Kind: k, Net: net, program: UCXProgram, args: args, About: "UCX over " + over + ", " + args}
 }
 
 // Find returns the test, baseline, floor or peer of that name, or nil.
@@ -114,9 +110,6 @@ func Reference(name string, size spec.Size) spec.Spec {
 
 // IsReference reports whether t measures something other than goroce's Go API.
 func (t *Test) IsReference() bool { return slices.Contains(references, t) }
-
-// isSocket reports whether the ends of t, which has a server, use sockets and have no QPs of their own.
-func (t *Test) isSocket() bool { return t.Baseline != "" || t.IsReference() }
 
 // DefaultSize returns the size of t's messages if none is given.
 func (t *Test) DefaultSize() spec.Size {
@@ -141,19 +134,4 @@ func CrossesHosts(s spec.Spec) bool {
 		return t.Net == spec.TCP && s.Net == spec.TCP
 	}
 	return s.Net == spec.UDP
-}
-
-// Validate checks a spec of t that has a size, in the words of the command line.
-func (t *Test) Validate(s spec.Spec) error {
-	switch err := s.Validate(); {
-	case err != nil || t.isSocket():
-		return err
-	case t.Kind == Connections:
-		return validateConnect(s)
-	case t.Name == "atomic_lat" && s.Size != CounterSize:
-		return fmt.Errorf("-size is %v, but %s always moves %d B", s.Size, t.Name, CounterSize)
-	case s.Chain > 1 && t.Kind != Stream:
-		return fmt.Errorf("-chain is %d, but %s has one request outstanding at a time", s.Chain, t.Name)
-	}
-	return s.ValidateQPs()
 }

@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/netip"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
 )
@@ -29,9 +28,9 @@ var markLine = []byte{'\n'}
 
 // Attach gives e its channel, which aborts e when the other end fails or has gone.
 func (e *Env) Attach(r io.Reader, w io.Writer) {
-	longest := 128 * spec.MaxRequests // holds the address of a device with that many QPs
+	longest := 128 * maxRequests // holds the address of a device with that many QPs
 	if e.PeerHost.IsValid() {
-		longest = 128 * spec.MaxRemoteQPs
+		longest = 128 * MaxRemoteQPs
 	}
 	e.w, e.lines = w, make(chan []byte, 1)
 	go func() { e.Abort(e.listen(r, longest)) }()

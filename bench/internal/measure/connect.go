@@ -1,12 +1,10 @@
 package measure
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"runtime"
 	"strings"
 	"time"
@@ -20,31 +18,11 @@ import (
 // and are ended, all in one round.
 
 const (
-	maxConns = 1_000_000
-	// maxMessages bounds -conns times -iters: a message's number is its immediate.
-	maxMessages = math.MaxInt32
-
 	mostUnanswered = 64
 	// unansweredBytes of UC messages fit the pinned buffer, whatever their size.
 	// Nothing else keeps them from overflowing it.
 	unansweredBytes = 64 * spec.KiB
 )
-
-func validateConnect(s spec.Spec) error {
-	switch err := spec.Within("conns", s.Conns, 1, maxConns); {
-	case err != nil:
-		return err
-	case s.QPType() == 0:
-		return fmt.Errorf("-type is %q, and must be rc or uc", s.Type)
-	case s.QPType() == verbs.UC && s.Size > unansweredBytes:
-		return fmt.Errorf("-size is %v, but on UC more than %v can overflow the receive buffer: use -type rc", s.Size, unansweredBytes)
-	}
-	err := cmp.Or(spec.Within("iters", s.Iters, 1, maxMessages/s.Conns), spec.Within("size", s.Size, 1, spec.MaxSize/spec.Size(HostBuffers(s))))
-	if err != nil {
-		return fmt.Errorf("with -conns %d, %w", s.Conns, err)
-	}
-	return nil
-}
 
 // HostBuffers returns how many a host has, of one message each. Beside a window each to
 // send, to receive and to be reposted, there is one for each connection: a UC message

@@ -1,6 +1,3 @@
-// Package workload has everything that bench can measure. Each test is one function,
-// which its client and its server both run: it opens an end, swaps addresses with the
-// other, and says what work they do in each round.
 package measure
 
 import (

@@ -3,8 +3,6 @@ package measure
 import (
 	"errors"
 	"sync/atomic"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // The floors measure what the machine and the Go runtime charge for work that no
@@ -13,22 +11,12 @@ import (
 // OffloadedPacket is the payload of a packet of the floor udp_4k_gso_iovec_roce.
 const OffloadedPacket = 4096
 
-// sourceAlone gives an end without a server a dst of that size. It returns the source that a
-// round must copy there, and what prepares both.
-func (e *Env) sourceAlone(size spec.Size) (src []byte, prepare func(seed uint64)) {
-	src, e.dst = make([]byte, size), make([]byte, size)
-	return src, func(seed uint64) {
-		e.refill(seed)
-		e.want.Fill(src, 0)
-	}
-}
-
 // memmove reads the clock after each copy, so it suits large sizes only.
 func memmove(e *Env) (Result, error) {
-	src, prepare := e.sourceAlone(e.Spec.Size)
-	return e.measure(work{prepare: prepare, run: func(m *Meter) error {
+	e.src, e.dst = make([]byte, e.Spec.Size), make([]byte, e.Spec.Size)
+	return e.measure(work{run: func(m *Meter) error {
 		for more := true; more; more = m.Count(1) {
-			copy(e.dst, src)
+			copy(e.dst, e.src)
 		}
 		return nil
 	}})

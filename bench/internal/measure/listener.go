@@ -10,19 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
 // Protocol is the version of the protocol between hosts, with the queues and buffers
 // that both ends derive from a spec. Raise it when either changes.
 const Protocol = 3
-
-// What a client may ask of a listener. They keep its server within a few hundred MiB.
-const (
-	remoteBytes    = 64 * spec.MiB // in a message, in a receive buffer, or in all of connect's buffers
-	remoteRequests = 1 << 16
-)
 
 // Serve serves one client at a time on addr until ctx ends. Each measurement gets a
 // process of its own, so whatever a client does ends with its connection.
@@ -100,31 +93,4 @@ func admit(e *Env) error {
 		return err
 	}
 	return CheckRequest(e.Spec, mtu)
-}
-
-func checkMTU(asked, carried verbs.MTU) error {
-	if asked > carried {
-		return fmt.Errorf("-mtu is %d, but the link of one of the hosts carries only %d", asked, carried)
-	}
-	return nil
-}
-
-// CheckRequest checks a spec that came to a listener over a link that carries mtu.
-func CheckRequest(s spec.Spec, mtu verbs.MTU) error {
-	if !CrossesHosts(s) {
-		return fmt.Errorf("the test %q over %q does not run between hosts", s.Test, s.Net)
-	}
-	t, bytes := Find(s.Test), s.Size
-	if t.Kind == Connections {
-		bytes *= spec.Size(HostBuffers(s))
-	}
-	switch err := cmp.Or(t.Validate(s), checkMTU(s.MTU, mtu)); {
-	case err != nil:
-		return err
-	case bytes > remoteBytes || s.RcvBuf > remoteBytes:
-		return fmt.Errorf("a listener allows buffers of at most %v: lower -size or -rcvbuf", remoteBytes)
-	case s.QPs > spec.MaxRemoteQPs || s.Conns > spec.MaxRemoteQPs || s.QPs*s.Chain > remoteRequests:
-		return fmt.Errorf("a listener allows at most %d QPs, and %d for -qps times -chain", spec.MaxRemoteQPs, remoteRequests)
-	}
-	return nil
 }

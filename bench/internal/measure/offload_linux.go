@@ -41,12 +41,12 @@ type flow struct {
 }
 
 func offloadedStream(e *Env) (Result, error) {
-	src, prepare := e.sourceAlone(flowBytes)
-	f := &flow{src: src, dst: e.dst}
+	e.src, e.dst = make([]byte, flowBytes), make([]byte, flowBytes)
+	f := &flow{src: e.src, dst: e.dst}
 	if err := f.open(e); err != nil {
 		return Result{}, err
 	}
-	return e.measure(work{prepare: prepare, run: f.run, verify: func(ops uint64) error {
+	return e.measure(work{run: f.run, verify: func(ops uint64) error {
 		return e.want.Check(e.dst[:min(ops*OffloadedPacket, flowBytes)]) // a short round does not fill it
 	}})
 }

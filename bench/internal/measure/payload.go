@@ -56,6 +56,8 @@ func (e *Env) refill(seed uint64) {
 	ours, theirs := pattern(seed), pattern(seed+1)
 	if e.IsServer {
 		ours, theirs = theirs, ours
+	} else if e.lines == nil { // without a server, src is copied to this end's dst
+		ours = theirs
 	}
 	ours.Fill(e.src, 0)
 	theirs.Fill(e.dst, 0xff)

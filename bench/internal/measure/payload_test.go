@@ -11,7 +11,7 @@ import (
 
 func TestPayloadCheck(t *testing.T) {
 	for _, size := range []int{1, 7, 8, 9, 67} {
-		from := Env{src: make([]byte, size)}
+		from := Env{lines: make(chan []byte), src: make([]byte, size)}
 		to := Env{IsServer: true, src: make([]byte, size), dst: make([]byte, size)}
 		from.refill(42)
 		to.refill(42)

@@ -1,5 +1,3 @@
-// Package peers runs the benchmark programs of UCX and libfabric, and those of perftest
-// under goroce run, between two processes of one Linux host. It installs nothing.
 package measure
 
 import (
@@ -7,10 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
+	"io"
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -21,57 +20,90 @@ import (
 	"github.com/goroce/goroce/bench/internal/spec"
 )
 
-// The programs of the peers.
+// The peers are other benchmark programs, which run between two processes of one Linux
+// host. Those of perftest get their device from goroce run.
 const (
 	UCXProgram       = "ucx_perftest"
 	LibfabricProgram = "fi_pingpong"
+	SendLatProgram   = "ib_send_lat"
+	WriteBWProgram   = "ib_write_bw"
+	GoroceProgram    = "goroce"
 )
 
-// Paths has the paths of programs, by their names.
-type Paths map[string]string
-
-// FindPeers returns the paths of the programs that are installed, and says which are not.
-func FindPeers(out *log.Logger) (paths Paths, _ error) {
+// FindPeers lets r run the peers that are installed, and says which are not.
+func (r *Runner) FindPeers(withPerftest bool) error {
 	if runtime.GOOS != "linux" {
-		out.Print("UCX and libfabric are left out: -peers works on Linux only")
-		return nil, nil
+		r.Log.Print("UCX and libfabric are left out: -peers works on Linux only")
+		return nil
 	}
-	paths = Paths{}
+	r.programs = map[string]string{}
 	for _, p := range []struct{ name, program string }{{"UCX", UCXProgram}, {"libfabric", LibfabricProgram}} {
 		variable := "GOROCE_" + strings.ToUpper(p.program)
-		path, err := exec.LookPath(cmp.Or(os.Getenv(variable), p.program))
-		switch {
-		case err == nil:
-			paths[p.program] = path
-		case os.Getenv(variable) != "":
-			return nil, fmt.Errorf("%s: %w", variable, err)
-		default:
-			out.Printf("%s is left out: %s is not on PATH, and %s does not name it", p.name, p.program, variable)
+		err := r.find(p.program, cmp.Or(os.Getenv(variable), p.program))
+		if err != nil && os.Getenv(variable) != "" {
+			return fmt.Errorf("%s: %w", variable, err)
+		} else if err != nil {
+			r.Log.Printf("%s is left out: %s is not on PATH, and %s does not name it", p.name, p.program, variable)
 		}
 	}
-	return paths, nil
+	if !withPerftest {
+		return nil
+	}
+	if err := r.find(GoroceProgram, GoroceProgram); err != nil {
+		r.Log.Print("perftest is left out: goroce is not on PATH")
+	} else {
+		for _, program := range []string{SendLatProgram, WriteBWProgram} {
+			if err := r.find(program, program); err != nil {
+				r.Log.Printf("%s is left out: it is not on PATH", program)
+			}
+		}
+	}
+	return nil
 }
 
-// Run runs the program for very roughly d, with the size and the network of s. For UCX, test is
-// such as tag_lat, and may be followed by flags. The latency is half the round trip of a ping-pong,
-// and otherwise the time of one operation: libfabric gives the mean, and the others the median.
-func (paths Paths) Run(ctx context.Context, program, test string, s spec.Spec, d time.Duration) (latencyUS, nsPerOp float64, _ error) {
+// find notes the path of a program, which is installed as file.
+func (r *Runner) find(program, file string) error {
+	path, err := exec.LookPath(file)
+	if err == nil {
+		r.programs[program] = path
+	}
+	return err
+}
+
+// measurePeer runs t's program for very roughly the duration. Libfabric's latency is the
+// mean, and that of the others the median.
+func (r *Runner) measurePeer(ctx context.Context, t *Test, s spec.Spec) (Result, error) {
 	port, err := freePort()
 	if err != nil {
-		return 0, 0, err
+		return Result{}, err
 	}
+	limit := 30*time.Second + 10*r.Duration
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("gave up after %v: it needs two idle cores", limit))
+	defer cancel()
 	// The programs want a count, so the time is divided by a guess at the cost of one.
-	iterations := func(each time.Duration) int64 { return max(int64(d/each), 10) }
-	p, size := pair{Path: paths[program], Port: port, limit: 30*time.Second + 10*d}, int64(s.Size)
-	switch program {
+	iterations := func(each time.Duration) int64 { return max(int64(r.Duration/each), 10) }
+	p, size := pair{Path: r.programs[t.program], Port: port}, int64(s.Size)
+	perftest := func(each time.Duration, columns ...int) ([]float64, error) {
+		p.Server = fmt.Sprintf("-F --report_gbits -p %d -s %d -n %d", port, size, iterations(each))
+		p.Client, p.goroce = p.Server+" 127.0.0.1", r.programs[GoroceProgram]
+		return p.run(ctx, columns...)
+	}
+	result := func(latencyUS, nsPerOp float64) Result {
+		res := NewResult(s, t.Kind, nsPerOp)
+		if t.Kind.IsLatency() {
+			res.Figures["p50_us"] = Round(latencyUS)
+		}
+		return res
+	}
+	switch t.program {
 	case SendLatProgram:
 		// The last columns are the median, the mean, the deviation and two percentiles.
-		row, err := p.perftest(paths, size, iterations(100*time.Microsecond)).run(ctx, 5, 4)
-		return row[0], row[1] * 1e3, err
+		row, err := perftest(100*time.Microsecond, 5, 4)
+		return result(row[0], row[1]*1e3), err
 	case WriteBWProgram:
 		// The last columns are the mean in Gb/s, and the rate.
-		row, err := p.perftest(paths, size, iterations(10*time.Microsecond+time.Duration(size/2))).run(ctx, 2)
-		return 0, float64(8*size) / row[0], err
+		row, err := perftest(10*time.Microsecond+time.Duration(size/2), 2)
+		return result(0, float64(8*size)/row[0]), err
 	case UCXProgram:
 		transports, n := "tcp", iterations(10*time.Microsecond+time.Duration(size/3))
 		if s.Net == spec.SHM { // UCX makes the connection over TCP
@@ -79,16 +111,16 @@ func (paths Paths) Run(ctx context.Context, program, test string, s spec.Spec, d
 		}
 		p.env = []string{"UCX_TLS=" + transports, "UCX_NET_DEVICES=lo"}
 		p.Server = fmt.Sprintf("-p %d", port)
-		p.Client = fmt.Sprintf("127.0.0.1 -p %d -t %s -s %d -n %d -w %d -f", port, test, size, n, n/10)
+		p.Client = fmt.Sprintf("127.0.0.1 -p %d -t %s -s %d -n %d -w %d -f", port, t.args, size, n, n/10)
 		// The columns are the iterations, three of latency, two of bandwidth and two of rate.
 		row, err := p.run(ctx, 7, 1)
-		return row[0], 1e9 / row[1], err
+		return result(row[0], 1e9/row[1]), err
 	}
 	both := fmt.Sprintf("-p udp;ofi_rxd -e rdm -d lo -S %d -I %d", size, iterations(25*time.Microsecond+time.Duration(size*10)))
 	p.Server, p.Client = fmt.Sprintf("%s -B %d", both, port), fmt.Sprintf("%s -P %d 127.0.0.1", both, port)
 	// The last columns are microseconds a transfer, and transfers a microsecond.
 	row, err := p.run(ctx, 2)
-	return row[0], row[0] * 1e3, err
+	return result(row[0], row[0]*1e3), err
 }
 
 // A pair is a program as a server and as its client. The exported fields are those that
@@ -100,14 +132,11 @@ type pair struct {
 
 	env    []string
 	goroce string // its path, if both are to be in one run of it
-	limit  time.Duration
 }
 
 // run returns columns of the client's last row of figures, counted from the right and
 // from 1. They are zero after an error. Neither process outlives the call.
 func (p pair) run(ctx context.Context, columns ...int) ([]float64, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, p.limit, fmt.Errorf("gave up after %v: it needs two idle cores", p.limit))
-	defer cancel()
 	out, err := p.output(ctx)
 	if err == nil {
 		for _, line := range slices.Backward(strings.Split(out, "\n")) {
@@ -124,7 +153,13 @@ func (p pair) run(ctx context.Context, columns ...int) ([]float64, error) {
 // output returns what the client printed, or else the server that failed.
 func (p pair) output(ctx context.Context) (string, error) {
 	if p.goroce != "" {
-		return p.outputInRun(ctx)
+		inRun, err := startChild(orders{Pair: &p}, p.goroce, "run", "--")
+		if err != nil {
+			return "", err
+		}
+		context.AfterFunc(ctx, func() { _ = inRun.Close() }) // the last call reports it
+		out, err := io.ReadAll(inRun)
+		return string(out), cmp.Or(inRun.Close(), err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -159,11 +194,11 @@ func parseColumns(fields []string, columns []int) (row []float64) {
 		if c > len(fields) {
 			return nil
 		}
-		if v, err := strconv.ParseFloat(fields[len(fields)-c], 64); err == nil && v > 0 && v < 1e15 {
-			row = append(row, v)
-		} else {
+		v, err := strconv.ParseFloat(fields[len(fields)-c], 64)
+		if err != nil || !(v > 0 && v < 1e15) { // NaN too
 			return nil
 		}
+		row = append(row, v)
 	}
 	return row
 }
@@ -178,14 +213,8 @@ func freePort() (int, error) {
 
 // listening asks the kernel, as either server would take a probe for its client.
 func listening(port int) bool {
-	const stateListen = "0A"
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		text, _ := os.ReadFile(table) // a kernel may lack IPv6
-		for line := range strings.Lines(string(text)) {
-			if f := strings.Fields(line); len(f) > 3 && f[3] == stateListen && strings.HasSuffix(f[1], fmt.Sprintf(":%04X", port)) {
-				return true
-			}
-		}
-	}
-	return false
+	v4, _ := os.ReadFile("/proc/net/tcp")
+	v6, _ := os.ReadFile("/proc/net/tcp6") // a kernel may lack IPv6
+	// The columns are the local address, the remote one, and the state, in which 0A is LISTEN.
+	return regexp.MustCompile(fmt.Sprintf(`:%04X 0+:0000 0A `, port)).Match(append(v4, v6...))
 }

@@ -1,4 +1,8 @@
-// Package measure gives a test its server, in this process, in a child or on another host, and runs it.
+// Package measure has everything that bench can measure, and gives it a server: in this
+// process, in a child or on another host.
+//
+// Each test is one function, which its client and its server both run: it opens an end,
+// swaps addresses with the other, and says what work they do in each round.
 package measure
 
 import (
@@ -23,10 +27,9 @@ const quietLimit = 2 * time.Second
 type Runner struct {
 	Duration time.Duration
 	Profiles Profiles
-	Remote   string // the listener, if the servers are on another host
-	ExactMTU bool   // the MTU may not be lowered to suit that host
-	// Programs has the paths of those peers that are to run.
-	Programs Paths
+	Remote   string            // the listener, if the servers are on another host
+	ExactMTU bool              // the MTU may not be lowered to suit that host
+	programs map[string]string // the paths of those peers that are to run, by name
 
 	Log        *log.Logger // written between rounds, never while a clock runs
 	Stage      string      // of the whole command, if it has stages
@@ -40,14 +43,8 @@ func (r *Runner) Measure(ctx context.Context, s spec.Spec) (Result, error) {
 	if !s.Net.Available() {
 		return Result{}, fmt.Errorf("-net %s needs Linux: %w", s.Net, errors.ErrUnsupported)
 	}
-	test := Find(s.Test)
-	if test.Program != "" {
-		latency, ns, err := r.Programs.Run(ctx, test.Program, test.Args, s, r.Duration)
-		result := NewResult(s, test.Kind, ns)
-		if test.Kind.IsLatency() {
-			result.Figures["p50_us"] = Round(latency)
-		}
-		return result, err
+	if t := Find(s.Test); t.program != "" {
+		return r.measurePeer(ctx, t, s)
 	}
 	release, err := confine(s)
 	if err != nil {
@@ -58,7 +55,7 @@ func (r *Runner) Measure(ctx context.Context, s spec.Spec) (Result, error) {
 	var result Result
 	hangUp, err := r.reachServer(e)
 	if err == nil && s.Busy {
-		err = startBusyProcess(e)
+		err = e.startBusyProcess()
 	}
 	if err == nil {
 		result, err = e.Run()
@@ -124,8 +121,8 @@ func confine(s spec.Spec) (release func() error, err error) {
 
 // Lacks reports whether s needs a program that was not asked for or not found.
 func (r *Runner) Lacks(s spec.Spec) bool {
-	program := Find(s.Test).Program
-	return program != "" && r.Programs[program] == ""
+	program := Find(s.Test).program
+	return program != "" && r.programs[program] == ""
 }
 
 // progress says how much of a measurement is done, if the command has long been quiet.

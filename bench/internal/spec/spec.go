@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/goroce/goroce/verbs"
@@ -106,44 +105,14 @@ const (
 	// MaxSize is the longest message of verbs or, with 32-bit addresses,
 	// what leaves room for a ping-pong's four buffers.
 	MaxSize = min(2*GiB, math.MaxInt/8+1)
-	// MaxRequests bounds -qps times -chain, and with it the queues' memory.
-	MaxRequests = 1 << 18
-	// MaxRemoteQPs is the most that a listener allows.
-	MaxRemoteQPs = 1 << 14
-	maxChain     = 4096
 	// A receive buffer must hold a few of the largest packets.
 	minRcvBuf, maxRcvBuf = 16 * KiB, GiB
-	maxProcs             = 1024
 )
 
 // Within checks the value of a flag.
 func Within[T cmp.Ordered](flag string, v, least, most T) error {
 	if v < least || v > most {
 		return fmt.Errorf("-%s is %v, and must be from %v to %v", flag, v, least, most)
-	}
-	return nil
-}
-
-// Validate checks the fields that any test may have, in the words of the command line.
-func (s Spec) Validate() error {
-	switch {
-	case !(s.Loss >= 0 && s.Loss < 1): // NaN too
-		return fmt.Errorf("-loss is %v, and must be at least 0 and below 100%%: 0.05 and 5%% are one packet in twenty", s.Loss)
-	case s.RcvBuf != 0 && s.Net != UDP:
-		return fmt.Errorf("-rcvbuf does not apply to -net %s, which has no sockets for packets", s.Net)
-	}
-	return cmp.Or(Within("size", s.Size, 1, MaxSize), Within("procs", cmp.Or(s.Procs, 1), 1, maxProcs), CheckRcvBuf(cmp.Or(s.RcvBuf, DefaultRcvBuf)))
-}
-
-// ValidateQPs checks the fields of a test that makes its own QPs.
-func (s Spec) ValidateQPs() error {
-	switch err := cmp.Or(Within("qps", s.QPs, 1, MaxRequests), Within("chain", s.Chain, 1, maxChain)); {
-	case err != nil:
-		return err
-	case !slices.Contains(MTUs, s.MTU):
-		return fmt.Errorf("-mtu is %d, and must be one of %d", s.MTU, MTUs)
-	case s.Chain > MaxRequests/s.QPs:
-		return fmt.Errorf("-qps %d with -chain %d is more than %d requests outstanding", s.QPs, s.Chain, MaxRequests)
 	}
 	return nil
 }

@@ -1,0 +1,20 @@
+//go:build !linux
+
+package measure
+
+import (
+	"errors"
+	"fmt"
+)
+
+func pinToOneCore() (unpin func() error, err error) {
+	return nil, fmt.Errorf("-onecore needs Linux: %w", errors.ErrUnsupported)
+}
+
+func offloadedStream(*Env) (Result, error) {
+	return Result{}, fmt.Errorf("UDP offloads need Linux: %w", errors.ErrUnsupported)
+}
+
+func processWrite(*Env) (Result, error) {
+	return Result{}, fmt.Errorf("process_vm_writev needs Linux: %w", errors.ErrUnsupported)
+}
