@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // The measures of a panel, in pixels.
@@ -39,7 +38,7 @@ func DrawSweep(results []measure.Result) []byte {
 
 // medians returns the points of a curve, from left to right.
 func medians(results []measure.Result, c curve, m metric) (xs, ys []float64) {
-	bySize := map[spec.Size][]measure.Result{}
+	bySize := map[measure.Size][]measure.Result{}
 	for _, r := range results {
 		if r.Test == c.test && r.Net == c.net && m.of(r.Figures) > 0 { // a coarse clock can give a latency of zero, which has no logarithm
 			bySize[r.Size] = append(bySize[r.Size], r)
@@ -113,7 +112,7 @@ func (c *canvas) grid(x, y axis) {
 	for e := x.low; e <= x.high; e += (x.high-x.low)/maxTicks + 1 {
 		v := math.Ldexp(1, e)
 		c.gridLine(x.place(v), top, x.place(v), bottom, 0.3)
-		c.text(x.place(v), bottom+18, `text-anchor="middle"`, spec.Size(v).String())
+		c.text(x.place(v), bottom+18, `text-anchor="middle"`, measure.Size(v).String())
 	}
 	for e := y.low; e <= y.high; e++ {
 		v := math.Pow10(e)

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 func TestSVG(t *testing.T) {
@@ -22,8 +21,8 @@ func TestSVG(t *testing.T) {
 			} `xml:"polyline"`
 		} `xml:"g"`
 	}
-	point := func(test string, size spec.Size, v float64) measure.Result {
-		return measure.Result{Spec: spec.Spec{Test: test, Net: cmp.Or(measure.Find(test).Net, spec.UDP), Size: size}, Figures: measure.Figures{"p50_us": v, "gb_per_s": v}}
+	point := func(test string, size measure.Size, v float64) measure.Result {
+		return measure.Result{Spec: measure.Spec{Test: test, Net: cmp.Or(measure.Find(test).Net, measure.UDP), Size: size}, Figures: measure.Figures{"p50_us": v, "gb_per_s": v}}
 	}
 	require.NoError(t, xml.Unmarshal(DrawSweep([]measure.Result{
 		point("send_lat", 4, 0.1), point("send_lat", 16, 10), point("send_lat", 8, 1), point("send_lat", 8, 0.5), point("send_lat", 8, 7),

@@ -11,7 +11,6 @@ import (
 	"text/tabwriter"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // A Ratio is one line of the result of compare.
@@ -26,9 +25,9 @@ type Ratio struct {
 
 // A Summary is one figure of a spec, over the rounds.
 type Summary struct {
-	Spec   spec.Spec `json:"spec"`
-	Median float64   `json:"median"`
-	Rounds []float64 `json:"rounds"`
+	Spec   measure.Spec `json:"spec"`
+	Median float64      `json:"median"`
+	Rounds []float64    `json:"rounds"`
 }
 
 // summarize returns nil if there are no results.
@@ -50,7 +49,7 @@ func median(values []float64) float64 {
 }
 
 // specsOf returns what the rows need measured, without repeats.
-func specsOf(rows []Row) (specs []spec.Spec) {
+func specsOf(rows []Row) (specs []measure.Spec) {
 	for _, row := range rows {
 		for _, o := range append([]other{{spec: row.spec}}, row.others...) {
 			if !slices.Contains(specs, o.spec) {
@@ -66,7 +65,7 @@ func specsOf(rows []Row) (specs []spec.Spec) {
 // command once the rest have been printed.
 func Compare(ctx context.Context, r *measure.Runner, rows []Row, rounds int, out *Printer) (failures error) {
 	rows = slices.DeleteFunc(slices.Clone(rows), func(row Row) bool { return r.Lacks(row.spec) })
-	specs, results := slices.DeleteFunc(specsOf(rows), r.Lacks), map[spec.Spec][]measure.Result{}
+	specs, results := slices.DeleteFunc(specsOf(rows), r.Lacks), map[measure.Spec][]measure.Result{}
 	for round := range rounds {
 		r.WarnIfBusy(r.FreeCores())
 		for i, s := range specs {
@@ -91,7 +90,7 @@ func Compare(ctx context.Context, r *measure.Runner, rows []Row, rounds int, out
 }
 
 // ratios leaves out whatever has no results.
-func ratios(rows []Row, results map[spec.Spec][]measure.Result) (all []Ratio) {
+func ratios(rows []Row, results map[measure.Spec][]measure.Result) (all []Ratio) {
 	for _, row := range rows {
 		alone, before := Ratio{Work: row.work, Unit: row.metric.unit, Goroce: summarize(results[row.spec], row.metric)}, len(all)
 		if alone.Goroce == nil {

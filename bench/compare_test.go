@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goroce/goroce/bench/internal/spec"
+	"github.com/goroce/goroce/bench/internal/measure"
 )
 
 func TestCompare(t *testing.T) {
@@ -48,8 +48,8 @@ func TestSweepDrawsAChart(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "sweep.svg")
 	results := benchJSON(t, "sweep -net sim -size 64k,256k -rounds 2 -svg "+file)
 	require.Len(t, results, 8)
-	assert.Subset(t, results[1], map[string]any{"test": "send_lat", "size": float64(256 * spec.KiB)})
-	assert.Subset(t, results[2], map[string]any{"test": "write_bw", "size": float64(64 * spec.KiB)})
+	assert.Subset(t, results[1], map[string]any{"test": "send_lat", "size": float64(256 * measure.KiB)})
+	assert.Subset(t, results[2], map[string]any{"test": "write_bw", "size": float64(64 * measure.KiB)})
 	svg, err := os.ReadFile(file)
 	require.NoError(t, err)
 	assert.Contains(t, string(svg), ">128 KiB<")

@@ -11,12 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // A connectResult is the JSON of the connect test.
 type connectResult struct {
-	spec.Spec
+	measure.Spec
 	Failed, Missing uint64
 	FirstFailure    string `json:"first_failure"`
 	Client, Server  measure.HostReport
@@ -49,7 +48,7 @@ func TestConnectBetweenProcesses(t *testing.T) {
 		"test", "net", "size", "conns", "type", "iters", "loss",
 		"connect_s", "transfer_s", "disconnect_s", "failed", "missing", "client", "server",
 	}, slices.Collect(maps.Keys(fields)))
-	assert.Equal(t, spec.Spec{Test: "connect", Net: spec.UDP, Size: 200, Conns: conns, Type: "uc", Iters: 10}, r.Spec)
+	assert.Equal(t, measure.Spec{Test: "connect", Net: measure.UDP, Size: 200, Conns: conns, Type: "uc", Iters: 10}, r.Spec)
 	assert.EqualValues(t, 10*conns, r.Server.Received)
 	assert.EqualValues(t, 10*conns, r.Client.Received)
 }
@@ -57,7 +56,7 @@ func TestConnectBetweenProcesses(t *testing.T) {
 func TestConnectWithLoss(t *testing.T) {
 	check := func(t *testing.T, flags string) {
 		r, _ := connectCleanly(t, flags+" -conns 300 -iters 3", 300)
-		assert.Equal(t, spec.Fraction(0.05), r.Loss)
+		assert.Equal(t, measure.Fraction(0.05), r.Loss)
 		assert.Positive(t, r.Client.Dropped)
 		assert.Positive(t, r.Server.Dropped)
 		assert.Positive(t, r.Client.Counters["cm_retried_req"])

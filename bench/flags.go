@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -31,7 +30,7 @@ type command struct {
 
 	plan         []Section
 	rows         []Row // of compare, in place of a plan
-	sizes        spec.Sizes
+	sizes        measure.Sizes
 	rounds       int
 	svg, pattern string
 	listen       string
@@ -39,8 +38,8 @@ type command struct {
 }
 
 // newFlags gives c and s their defaults, and binds the flags to them.
-func newFlags(c *command, s *spec.Spec) *flag.FlagSet {
-	*s = spec.Spec{Net: spec.UDP, MTU: verbs.MTU4096, QPs: 1, Chain: 1, Conns: 3000, Type: "uc"}
+func newFlags(c *command, s *measure.Spec) *flag.FlagSet {
+	*s = measure.Spec{Net: measure.UDP, MTU: verbs.MTU4096, QPs: 1, Chain: 1, Conns: 3000, Type: "uc"}
 	c.rounds = 5
 	fs := flag.NewFlagSet("bench", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
@@ -54,7 +53,7 @@ func newFlags(c *command, s *spec.Spec) *flag.FlagSet {
 	fs.Func("chain", "`N` requests in one post, for bandwidth (default 1)", into(&s.Chain, parseNumber))
 	fs.Func("loss", "`SHARE` of packets dropped each way: 0.05 or 5%", s.Loss.Set)
 	fs.Func("rcvbuf", "`SIZE` of each device's receive buffer (default 4MiB if granted; Linux's is 208k)",
-		func(text string) error { return cmp.Or(s.RcvBuf.Set(text), spec.CheckRcvBuf(s.RcvBuf)) })
+		func(text string) error { return cmp.Or(s.RcvBuf.Set(text), measure.CheckRcvBuf(s.RcvBuf)) })
 	fs.Func("procs", "GOMAXPROCS is `N` in both processes", into(&s.Procs, parseNumber))
 	fs.BoolVar(&s.OneCore, "onecore", false, "both processes on one core, on Linux; implies -procs 1")
 
@@ -114,8 +113,8 @@ func parseDuration(text string) (time.Duration, error) {
 }
 
 func parseMTU(text string) (verbs.MTU, error) {
-	var size spec.Size
-	if size.Set(text) != nil || size > 4096 || !slices.Contains(spec.MTUs, verbs.MTU(size)) {
+	var size measure.Size
+	if size.Set(text) != nil || size > 4096 || !slices.Contains(measure.MTUs, verbs.MTU(size)) {
 		return 0, errors.New("want 256, 512, 1024, 2048 or 4096: the payload of a packet, not the MTU of the link")
 	}
 	return verbs.MTU(size), nil
@@ -135,7 +134,7 @@ func usage() string {
 		text += fmt.Sprintf("  %-11s %s\n", t.Name, t.About)
 	}
 	text += "\nFlags:\n"
-	newFlags(new(command), new(spec.Spec)).VisitAll(func(f *flag.Flag) {
+	newFlags(new(command), new(measure.Spec)).VisitAll(func(f *flag.Flag) {
 		value, about := flag.UnquoteUsage(f)
 		text += fmt.Sprintf("  %-17s %s\n", "-"+f.Name+" "+value, strings.ReplaceAll(about, "\n", fmt.Sprintf("\n%20s", "")))
 	})
@@ -145,7 +144,7 @@ func usage() string {
 // parseCommand takes flags both before and after the test's name.
 func parseCommand(args []string) (command, error) {
 	var c command
-	var s spec.Spec
+	var s measure.Spec
 	fs := newFlags(&c, &s)
 	if err := fs.Parse(args); err != nil {
 		return command{}, err

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // TestMain lets the test binary play the peer.
@@ -47,7 +46,7 @@ func benchJSON(t *testing.T, line string) []map[string]any {
 
 // networks returns the values of -net that work on this system.
 func networks() []string {
-	if spec.SHM.Available() {
+	if measure.SHM.Available() {
 		return []string{"udp", "shm", "sim"}
 	}
 	return []string{"udp", "sim"}
@@ -135,7 +134,7 @@ func TestKeys(t *testing.T) {
 	cmd, err := parseCommand(strings.Fields("keys -duration 2ms -json"))
 	require.NoError(t, err)
 	specs := cmd.plan[0].Specs
-	require.Equal(t, spec.Spec{Test: "keys", Regions: 1e6}, specs[4])
+	require.Equal(t, measure.Spec{Test: "keys", Regions: 1e6}, specs[4])
 	specs[4].Regions = 5000 // a million take seconds under the race detector
 	var stdout strings.Builder
 	require.NoError(t, cmd.execute(t.Context(), &stdout, io.Discard))
@@ -160,16 +159,16 @@ func TestLossCausesResending(t *testing.T) {
 }
 
 func TestManyQPsGetASmallerMessage(t *testing.T) {
-	for line, want := range map[string]spec.Size{
-		"write_bw -qps 256": spec.MiB, "write_bw -qps 1000": 256 * spec.KiB, "read_bw -qps 10000": 16 * spec.KiB,
-		"write_bw -qps 10000 -size 1M": spec.MiB, "send_lat -qps 10000": 64,
+	for line, want := range map[string]measure.Size{
+		"write_bw -qps 256": measure.MiB, "write_bw -qps 1000": 256 * measure.KiB, "read_bw -qps 10000": 16 * measure.KiB,
+		"write_bw -qps 10000 -size 1M": measure.MiB, "send_lat -qps 10000": 64,
 	} {
 		cmd, err := parseCommand(strings.Fields(line))
 		require.NoError(t, err)
 		assert.Equal(t, want, cmd.plan[0].Specs[0].Size, line)
 	}
 	r := benchJSON(t, "write_bw -qps 500 -size 64 -rcvbuf 208k")[0]
-	assert.EqualValues(t, 208*spec.KiB, r["rcvbuf"])
+	assert.EqualValues(t, 208*measure.KiB, r["rcvbuf"])
 	assert.LessOrEqual(t, r["least_per_qp"], r["most_per_qp"])
 }
 
@@ -307,7 +306,7 @@ func TestBadCommandLines(t *testing.T) {
 
 func TestHelp(t *testing.T) {
 	var flags []string
-	newFlags(new(command), new(spec.Spec)).VisitAll(func(f *flag.Flag) { flags = append(flags, "\n  -"+f.Name+" ") })
+	newFlags(new(command), new(measure.Spec)).VisitAll(func(f *flag.Flag) { flags = append(flags, "\n  -"+f.Name+" ") })
 	for _, line := range []string{"-h", "help", "send_lat --help"} {
 		status, stdout, _ := bench(t, line)
 		assert.Equal(t, exitOK, status)

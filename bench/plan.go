@@ -8,17 +8,16 @@ import (
 	"strings"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // makePlan decides what the command line asks for. s is as its flags have set it.
-func (c *command) makePlan(s spec.Spec) (err error) {
-	if s.Net != spec.UDP && s.Net != spec.SHM && s.Net != spec.Sim {
-		return fmt.Errorf("-net is %q, and must be %s, %s or %s", s.Net, spec.UDP, spec.SHM, spec.Sim)
+func (c *command) makePlan(s measure.Spec) (err error) {
+	if s.Net != measure.UDP && s.Net != measure.SHM && s.Net != measure.Sim {
+		return fmt.Errorf("-net is %q, and must be %s, %s or %s", s.Net, measure.UDP, measure.SHM, measure.Sim)
 	}
 	switch {
 	case c.rounds > maxRounds:
-		return spec.Within("rounds", c.rounds, 1, maxRounds)
+		return measure.Within("rounds", c.rounds, 1, maxRounds)
 	case c.has("listen") && (s.Test != "" || c.only("", "listen") != nil):
 		return errors.New("-listen takes no test and no flags but those for profiles: the client chooses them")
 	case c.has("listen"):
@@ -53,18 +52,18 @@ func (c *command) planCompare() (err error) {
 }
 
 // keepRemote cuts the plan down to what can run between hosts.
-func (c *command) keepRemote(s spec.Spec) error {
-	if s.Net != spec.UDP || s.OneCore || c.peers {
+func (c *command) keepRemote(s measure.Spec) error {
+	if s.Net != measure.UDP || s.OneCore || c.peers {
 		return errors.New("-connect does not go with -net shm, -net sim, -onecore or -peers, which are for one host")
 	}
 	for i := range c.plan {
-		c.plan[i].Specs = slices.DeleteFunc(c.plan[i].Specs, func(s spec.Spec) bool { return !measure.CrossesHosts(s) })
+		c.plan[i].Specs = slices.DeleteFunc(c.plan[i].Specs, func(s measure.Spec) bool { return !measure.CrossesHosts(s) })
 		c.plan[i].Title = strings.Replace(c.plan[i].Title, "two processes", "two hosts", 1)
 	}
 	return nil
 }
 
-func (c *command) planTest(s spec.Spec) error {
+func (c *command) planTest(s measure.Spec) error {
 	t := measure.Find(s.Test)
 	if t == nil || t.IsReference() {
 		var names []string
@@ -79,12 +78,12 @@ func (c *command) planTest(s spec.Spec) error {
 	case t.Kind == measure.Lookup:
 		c.plan = []Section{{Specs: slices.Clone(measure.KeySpecs)}}
 		return c.only(t.Name, "duration", "json")
-	case t.Kind == measure.Idle && s.Net == spec.Sim:
+	case t.Kind == measure.Idle && s.Net == measure.Sim:
 		return errors.New("-net sim does not apply to idle, which needs a process for each device")
 	case t.Kind == measure.Idle:
 		idle := measure.IdleSpec
 		idle.Net = s.Net
-		c.plan = []Section{{Specs: []spec.Spec{idle}}}
+		c.plan = []Section{{Specs: []measure.Spec{idle}}}
 		return c.only(t.Name, "duration", "json", "net")
 	case t.Kind == measure.Connections:
 		allowed = []string{"conns", "iters", "loss", "type"}
@@ -95,7 +94,7 @@ func (c *command) planTest(s spec.Spec) error {
 		return err
 	}
 	if len(c.sizes) == 0 {
-		c.sizes = spec.Sizes{measure.FitSize(t.DefaultSize(), s.QPs, s.Chain)}
+		c.sizes = measure.Sizes{measure.FitSize(t.DefaultSize(), s.QPs, s.Chain)}
 	}
 	c.plan = make([]Section, 1)
 	for _, s.Size = range c.sizes {
@@ -109,20 +108,20 @@ func (c *command) planTest(s spec.Spec) error {
 }
 
 // specsOfSize checks s, clears what does not apply to t, and adds t's baseline.
-func specsOfSize(t *measure.Test, s spec.Spec) ([]spec.Spec, error) {
+func specsOfSize(t *measure.Test, s measure.Spec) ([]measure.Spec, error) {
 	if t.Kind == measure.Connections {
 		s.MTU, s.QPs, s.Chain, s.Iters = 0, 0, 0, cmp.Or(s.Iters, defaultIters)
-		return []spec.Spec{s}, t.Validate(s)
+		return []measure.Spec{s}, t.Validate(s)
 	}
 	s.Conns, s.Type = 0, ""
 	if s.OneCore && s.Procs == 0 {
 		s.Procs = 1 // as for a program started on one core
 	}
 	if t.Baseline == "" {
-		return []spec.Spec{s}, t.Validate(s)
+		return []measure.Spec{s}, t.Validate(s)
 	}
-	ours := spec.Spec{Test: t.Name, Net: s.Net, Size: s.Size, OneCore: s.OneCore, Procs: s.Procs}
+	ours := measure.Spec{Test: t.Name, Net: s.Net, Size: s.Size, OneCore: s.OneCore, Procs: s.Procs}
 	tcp := ours
-	tcp.Test, tcp.Net = t.Baseline, spec.TCP
-	return []spec.Spec{ours, tcp}, t.Validate(s)
+	tcp.Test, tcp.Net = t.Baseline, measure.TCP
+	return []measure.Spec{ours, tcp}, t.Validate(s)
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 func TestEveryComparisonCanBeRun(t *testing.T) {
@@ -22,16 +21,16 @@ func TestEveryComparisonCanBeRun(t *testing.T) {
 
 func TestRatiosAreMediansOverTheRounds(t *testing.T) {
 	row := func(work string, others ...string) Row {
-		r := Row{work: work, spec: spec.Spec{Test: work}, metric: meanTime}
+		r := Row{work: work, spec: measure.Spec{Test: work}, metric: meanTime}
 		for _, name := range others {
-			r.others = append(r.others, beside(name, spec.Spec{Test: name}))
+			r.others = append(r.others, beside(name, measure.Spec{Test: name}))
 		}
 		return r
 	}
-	results := map[spec.Spec][]measure.Result{}
+	results := map[measure.Spec][]measure.Result{}
 	for name, times := range map[string][]float64{"a": {9, 100, 3}, "b": {3, 50, 0.5}, "c": {5}} {
 		for _, ns := range times {
-			results[spec.Spec{Test: name}] = append(results[spec.Spec{Test: name}], measure.Result{Figures: measure.Figures{"ns_per_op": ns}})
+			results[measure.Spec{Test: name}] = append(results[measure.Spec{Test: name}], measure.Result{Figures: measure.Figures{"ns_per_op": ns}})
 		}
 	}
 	got := ratios([]Row{row("a", "absent", "b"), row("c", "absent", "gone"), row("absent", "b")}, results)

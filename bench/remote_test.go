@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -76,30 +75,32 @@ func TestOverviewBetweenHostsLeavesOutWhatNeedsOne(t *testing.T) {
 func TestListenerRefuses(t *testing.T) {
 	addr := startListener(t)
 	greeting := fmt.Sprintf(`{"goroce_bench":%d,"mtu":1024}`+"\n", measure.Protocol)
-	request := func(c measure.Address, change func(*spec.Spec)) string {
-		s := spec.Verbs("write_bw", spec.UDP, 64)
+	request := func(c measure.Address, change func(*measure.Spec)) string {
+		s := measure.Verbs("write_bw", measure.UDP, 64)
 		s.MTU = verbs.MTU1024
 		change(&s)
 		lines := bytes.NewBufferString(greeting)
 		require.NoError(t, errors.Join(json.NewEncoder(lines).Encode(s), json.NewEncoder(lines).Encode(c)))
 		return lines.String()
 	}
-	asking := func(change func(*spec.Spec)) string { return request(measure.Address{}, change) }
+	asking := func(change func(*measure.Spec)) string { return request(measure.Address{}, change) }
 	elsewhere := measure.Address{QPs: []verbs.Endpoint{{Addr: netip.MustParseAddrPort("127.0.0.2:4791"), QPN: 9}}}
 	for want, said := range map[string]string{
 		"is not bench":                "hello\n",
 		"speaks version 999":          `{"goroce_bench":999}` + "\n",
 		"a line of more than":         greeting + strings.Repeat("x", 128*measure.MaxRemoteQPs),
-		"in place of a *spec.Spec":    greeting + "[]\n",
-		"does not run between hosts":  asking(func(s *spec.Spec) { s.Test = "keys" }),
-		"-qps is 0":                   asking(func(s *spec.Spec) { s.QPs = 0 }),
-		"at most 16384 QPs":           asking(func(s *spec.Spec) { s.QPs = 20000 }),
-		"65536 for -qps times -chain": asking(func(s *spec.Spec) { s.QPs, s.Chain = 100, 1000 }),
-		"lower -size or -rcvbuf":      asking(func(s *spec.Spec) { s.RcvBuf = spec.GiB }),
-		"buffers of at most":          asking(func(s *spec.Spec) { s.Test, s.Conns, s.Type, s.Iters, s.Size = "connect", 1000, "rc", 1, 100*spec.KiB }),
-		"carries only 1024":           asking(func(s *spec.Spec) { s.MTU = verbs.MTU4096 }),
-		"but names 127.0.0.2":         request(elsewhere, func(*spec.Spec) {}),
-		"the peer has 0 QPs, want 1":  asking(func(*spec.Spec) {}), // from the server itself
+		"in place of a *measure.Spec": greeting + "[]\n",
+		"does not run between hosts":  asking(func(s *measure.Spec) { s.Test = "keys" }),
+		"-qps is 0":                   asking(func(s *measure.Spec) { s.QPs = 0 }),
+		"at most 16384 QPs":           asking(func(s *measure.Spec) { s.QPs = 20000 }),
+		"65536 for -qps times -chain": asking(func(s *measure.Spec) { s.QPs, s.Chain = 100, 1000 }),
+		"lower -size or -rcvbuf":      asking(func(s *measure.Spec) { s.RcvBuf = measure.GiB }),
+		"buffers of at most": asking(func(s *measure.Spec) {
+			s.Test, s.Conns, s.Type, s.Iters, s.Size = "connect", 1000, "rc", 1, 100*measure.KiB
+		}),
+		"carries only 1024":          asking(func(s *measure.Spec) { s.MTU = verbs.MTU4096 }),
+		"but names 127.0.0.2":        request(elsewhere, func(*measure.Spec) {}),
+		"the peer has 0 QPs, want 1": asking(func(*measure.Spec) {}), // from the server itself
 	} {
 		conn, err := net.Dial("tcp", addr)
 		require.NoError(t, err)

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -38,7 +37,7 @@ var (
 // that could be measured, or else alone.
 type Row struct {
 	work   string
-	spec   spec.Spec
+	spec   measure.Spec
 	metric metric
 	others []other
 }
@@ -46,7 +45,7 @@ type Row struct {
 // An other is a figure to set beside a row's.
 type other struct {
 	name   string
-	spec   spec.Spec
+	spec   measure.Spec
 	metric *metric // nil for the row's
 }
 
@@ -67,56 +66,56 @@ func Rows(pattern string) ([]Row, error) {
 // a new workload, baseline, floor or peer for it is one more entry in workload's catalog.
 // A spec that several rows share is measured once.
 func allRows() (rows []Row) {
-	add := func(work string, s spec.Spec, m metric, others ...other) {
+	add := func(work string, s measure.Spec, m metric, others ...other) {
 		rows = append(rows, Row{work, s, m, others})
 	}
-	send, small, large := overUDP("send_lat", 64), overUDP("write_bw", 64), overUDP("write_bw", spec.MiB)
+	send, small, large := overUDP("send_lat", 64), overUDP("write_bw", 64), overUDP("write_bw", measure.MiB)
 
 	add("64 B SEND, half round trip", send, latency,
 		reference("udp_pingpong_spin_2proc", "udp_lat", 64), ucx("ucx_send", 64), reference("libfabric (mean)", "fi_send", 64))
 	add("64 B READ, round trip", overUDP("read_lat", 64), latency, ucx("ucx_read", 64))
 	add("Fetch-add, round trip", overUDP("atomic_lat", measure.CounterSize), latency, ucx("ucx_fadd", measure.CounterSize))
 	add("64 B WRITEs, singly", small, rate, ucx("ucx_write", 64))
-	add("64 B WRITEs, chains of 16", with(small, func(s *spec.Spec) { s.Chain = 16 }), rate, ucx("ucx_write", 64))
-	add("16 KiB WRITEs", overUDP("write_bw", 16*spec.KiB), bandwidth, beside("4 KiB WRITEs", overUDP("write_bw", 4*spec.KiB)))
-	add("64 KiB WRITEs", overUDP("write_bw", 64*spec.KiB), bandwidth, ucx("ucx_write", 64*spec.KiB))
-	add("1 MiB READs", overUDP("read_bw", spec.MiB), bandwidth, ucx("ucx_read_bw", spec.MiB))
-	add("1 MiB WRITEs", large, bandwidth, floor("udp_4k_gso_iovec_roce", measure.OffloadedPacket), ucx("ucx_write", spec.MiB))
-	add("1 MiB WRITEs, MTU 1024", with(large, func(s *spec.Spec) { s.MTU = verbs.MTU1024 }), bandwidth, beside("MTU 4096", large))
-	for _, loss := range []spec.Fraction{0.001, 0.01} {
-		add(fmt.Sprintf("1 MiB WRITEs, %v loss", loss), with(large, func(s *spec.Spec) { s.Loss = loss }), bandwidth, beside("no loss", large))
+	add("64 B WRITEs, chains of 16", with(small, func(s *measure.Spec) { s.Chain = 16 }), rate, ucx("ucx_write", 64))
+	add("16 KiB WRITEs", overUDP("write_bw", 16*measure.KiB), bandwidth, beside("4 KiB WRITEs", overUDP("write_bw", 4*measure.KiB)))
+	add("64 KiB WRITEs", overUDP("write_bw", 64*measure.KiB), bandwidth, ucx("ucx_write", 64*measure.KiB))
+	add("1 MiB READs", overUDP("read_bw", measure.MiB), bandwidth, ucx("ucx_read_bw", measure.MiB))
+	add("1 MiB WRITEs", large, bandwidth, floor("udp_4k_gso_iovec_roce", measure.OffloadedPacket), ucx("ucx_write", measure.MiB))
+	add("1 MiB WRITEs, MTU 1024", with(large, func(s *measure.Spec) { s.MTU = verbs.MTU1024 }), bandwidth, beside("MTU 4096", large))
+	for _, loss := range []measure.Fraction{0.001, 0.01} {
+		add(fmt.Sprintf("1 MiB WRITEs, %v loss", loss), with(large, func(s *measure.Spec) { s.Loss = loss }), bandwidth, beside("no loss", large))
 	}
 	for _, qps := range []int{1000, 10000} {
-		oneLarge := with(large, func(s *spec.Spec) { s.RcvBuf = spec.DefaultRcvBuf })
-		one := with(oneLarge, func(s *spec.Spec) { s.Size = measure.FitSize(s.Size, qps, 1) })
-		many := with(one, func(s *spec.Spec) { s.QPs = qps })
+		oneLarge := with(large, func(s *measure.Spec) { s.RcvBuf = measure.DefaultRcvBuf })
+		one := with(oneLarge, func(s *measure.Spec) { s.Size = measure.FitSize(s.Size, qps, 1) })
+		many := with(one, func(s *measure.Spec) { s.QPs = qps })
 		add(fmt.Sprintf("%d QPs, %v WRITEs, %v buffer", qps, many.Size, many.RcvBuf), many, bandwidth,
 			beside("one QP", one), beside("one QP, 1 MiB", oneLarge))
 		many.Size /= 16 // so that each has many turns in a round
 		add(fmt.Sprintf("%d QPs, %v WRITEs, the least served", qps, many.Size), many, leastWork, other{"the most served", many, &mostWork})
 	}
-	add("64 B SEND, both on one core", with(send, func(s *spec.Spec) { s.OneCore, s.Procs = true, 1 }), latency, beside("unconfined", send))
-	add("64 B SEND, GOMAXPROCS=1", with(send, func(s *spec.Spec) { s.Procs = 1 }), latency, beside("unconfined", send))
-	socket := spec.Spec{Test: "socket_bw", Net: spec.UDP, Size: spec.MiB}
+	add("64 B SEND, both on one core", with(send, func(s *measure.Spec) { s.OneCore, s.Procs = true, 1 }), latency, beside("unconfined", send))
+	add("64 B SEND, GOMAXPROCS=1", with(send, func(s *measure.Spec) { s.Procs = 1 }), latency, beside("unconfined", send))
+	socket := measure.Spec{Test: "socket_bw", Net: measure.UDP, Size: measure.MiB}
 	add("Socket, 1 MiB Writes", socket, bandwidth, beside("1 MiB WRITEs", large))
 
 	const tcpPingPong = "tcp_pingpong_netpoll_2proc"
-	busy := func(s spec.Spec) spec.Spec { return with(s, func(s *spec.Spec) { s.Busy = true }) }
+	busy := func(s measure.Spec) measure.Spec { return with(s, func(s *measure.Spec) { s.Busy = true }) }
 	add("Busy host, 64 B SEND, mean", busy(send), meanTime, beside(tcpPingPong, busy(measure.Reference("tcp_rr", 64))))
-	add("Busy host, socket, 1 MiB Writes", busy(socket), bandwidth, beside("tcp_stream_1m", busy(measure.Reference("tcp_bw", spec.MiB))))
+	add("Busy host, socket, 1 MiB Writes", busy(socket), bandwidth, beside("tcp_stream_1m", busy(measure.Reference("tcp_bw", measure.MiB))))
 
 	add("goroce run, 64 B ib_send_lat", measure.Reference("ib_send_lat", 64), latency, reference(tcpPingPong, "tcp_rr", 64))
-	add("goroce run, 1 MiB ib_write_bw", measure.Reference("ib_write_bw", spec.MiB), bandwidth,
-		reference("process_vm_writev_1m", "process_vm_writev", spec.MiB))
+	add("goroce run, 1 MiB ib_write_bw", measure.Reference("ib_write_bw", measure.MiB), bandwidth,
+		reference("process_vm_writev_1m", "process_vm_writev", measure.MiB))
 
 	add("shm, 64 B SEND, half round trip", overSHM("send_lat", 64), latency, reference("ucx_shm_send_lat_64b", "ucx_shm_send", 64))
-	add("shm, 64 B SENDs, chains of 16", with(overSHM("send_bw", 64), func(s *spec.Spec) { s.Chain = 16 }), rate,
+	add("shm, 64 B SENDs, chains of 16", with(overSHM("send_bw", 64), func(s *measure.Spec) { s.Chain = 16 }), rate,
 		reference("ucx_shm_send_rate_64b", "ucx_shm_send_bw", 64))
-	add("shm, 64 KiB SENDs", overSHM("send_bw", 64*spec.KiB), bandwidth, reference("ucx_shm_send_bw_64k", "ucx_shm_send_bw", 64*spec.KiB))
-	add("shm, 1 MiB SENDs", overSHM("send_bw", spec.MiB), bandwidth, reference("ucx_shm_send_bw_1m", "ucx_shm_send_bw", spec.MiB))
+	add("shm, 64 KiB SENDs", overSHM("send_bw", 64*measure.KiB), bandwidth, reference("ucx_shm_send_bw_64k", "ucx_shm_send_bw", 64*measure.KiB))
+	add("shm, 1 MiB SENDs", overSHM("send_bw", measure.MiB), bandwidth, reference("ucx_shm_send_bw_1m", "ucx_shm_send_bw", measure.MiB))
 
-	add("In process, 64 B WRITE posted and polled", spec.Verbs("write_poll", spec.Sim, 64), meanTime, floor("chan_pingpong", 0))
-	add("In process, 1 MiB WRITEs", spec.Verbs("write_bw", spec.Sim, spec.MiB), bandwidth, reference("memmove_1m", "memmove", spec.MiB))
+	add("In process, 64 B WRITE posted and polled", measure.Verbs("write_poll", measure.Sim, 64), meanTime, floor("chan_pingpong", 0))
+	add("In process, 1 MiB WRITEs", measure.Verbs("write_bw", measure.Sim, measure.MiB), bandwidth, reference("memmove_1m", "memmove", measure.MiB))
 	for _, s := range measure.KeySpecs {
 		if s.Regions == 1 {
 			add("Check of "+s.Conditions(), s, meanTime, floor("key_lockfree_2g", 0))
@@ -129,21 +128,25 @@ func allRows() (rows []Row) {
 	return rows
 }
 
-func overUDP(test string, size spec.Size) spec.Spec { return spec.Verbs(test, spec.UDP, size) }
+func overUDP(test string, size measure.Size) measure.Spec {
+	return measure.Verbs(test, measure.UDP, size)
+}
 
-func overSHM(test string, size spec.Size) spec.Spec { return spec.Verbs(test, spec.SHM, size) }
+func overSHM(test string, size measure.Size) measure.Spec {
+	return measure.Verbs(test, measure.SHM, size)
+}
 
-func with(s spec.Spec, change func(*spec.Spec)) spec.Spec {
+func with(s measure.Spec, change func(*measure.Spec)) measure.Spec {
 	change(&s)
 	return s
 }
 
-func beside(name string, s spec.Spec) other { return other{name: name, spec: s} }
+func beside(name string, s measure.Spec) other { return other{name: name, spec: s} }
 
-func reference(name, test string, size spec.Size) other {
+func reference(name, test string, size measure.Size) other {
 	return beside(name, measure.Reference(test, size))
 }
 
-func floor(test string, size spec.Size) other { return reference(test, test, size) }
+func floor(test string, size measure.Size) other { return reference(test, test, size) }
 
-func ucx(test string, size spec.Size) other { return reference("UCX", test, size) }
+func ucx(test string, size measure.Size) other { return reference("UCX", test, size) }

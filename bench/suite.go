@@ -6,52 +6,51 @@ import (
 	"time"
 
 	"github.com/goroce/goroce/bench/internal/measure"
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // A Section is a group of rows in the table.
 type Section struct {
 	Title string
-	Specs []spec.Spec
+	Specs []measure.Spec
 }
 
 // Overview is what runs when no test is named.
 func Overview() []Section {
-	latencies := func(net spec.Network) []spec.Spec {
-		return []spec.Spec{
-			spec.Verbs("send_lat", net, 64), spec.Verbs("write_lat", net, 64),
-			spec.Verbs("read_lat", net, 64), spec.Verbs("atomic_lat", net, measure.CounterSize),
+	latencies := func(net measure.Network) []measure.Spec {
+		return []measure.Spec{
+			measure.Verbs("send_lat", net, 64), measure.Verbs("write_lat", net, 64),
+			measure.Verbs("read_lat", net, 64), measure.Verbs("atomic_lat", net, measure.CounterSize),
 		}
 	}
-	rates := func(net spec.Network) []spec.Spec {
-		chained := spec.Verbs("write_bw", net, 64)
+	rates := func(net measure.Network) []measure.Spec {
+		chained := measure.Verbs("write_bw", net, 64)
 		chained.Chain = 16
-		return []spec.Spec{spec.Verbs("send_bw", net, 64), spec.Verbs("write_bw", net, 64), chained}
+		return []measure.Spec{measure.Verbs("send_bw", net, 64), measure.Verbs("write_bw", net, 64), chained}
 	}
-	bandwidths := func(net spec.Network) []spec.Spec {
-		return []spec.Spec{spec.Verbs("send_bw", net, spec.MiB), spec.Verbs("write_bw", net, spec.MiB), spec.Verbs("read_bw", net, spec.MiB)}
+	bandwidths := func(net measure.Network) []measure.Spec {
+		return []measure.Spec{measure.Verbs("send_bw", net, measure.MiB), measure.Verbs("write_bw", net, measure.MiB), measure.Verbs("read_bw", net, measure.MiB)}
 	}
 	sections := []Section{
 		{"Latency between two processes (half a round trip; a whole one for read and atomic)",
-			append(latencies(spec.UDP), measure.Reference("udp_lat", 64), measure.Reference("tcp_lat", 64))},
-		{"Message rate between two processes", append(rates(spec.UDP), measure.Reference("udp_bw", 64), measure.Reference("tcp_bw", 64))},
-		{"Bandwidth between two processes", append(bandwidths(spec.UDP), measure.Reference("udp_bw", 4*spec.KiB), measure.Reference("tcp_bw", spec.MiB))},
-		{"Sockets between two processes (latency is half a round trip)", []spec.Spec{
-			{Test: "socket_lat", Net: spec.UDP, Size: 64}, measure.Reference("tcp_rr", 64),
-			{Test: "socket_bw", Net: spec.UDP, Size: spec.MiB}, measure.Reference("tcp_bw", spec.MiB),
+			append(latencies(measure.UDP), measure.Reference("udp_lat", 64), measure.Reference("tcp_lat", 64))},
+		{"Message rate between two processes", append(rates(measure.UDP), measure.Reference("udp_bw", 64), measure.Reference("tcp_bw", 64))},
+		{"Bandwidth between two processes", append(bandwidths(measure.UDP), measure.Reference("udp_bw", 4*measure.KiB), measure.Reference("tcp_bw", measure.MiB))},
+		{"Sockets between two processes (latency is half a round trip)", []measure.Spec{
+			{Test: "socket_lat", Net: measure.UDP, Size: 64}, measure.Reference("tcp_rr", 64),
+			{Test: "socket_bw", Net: measure.UDP, Size: measure.MiB}, measure.Reference("tcp_bw", measure.MiB),
 		}},
 	}
-	if spec.SHM.Available() {
+	if measure.SHM.Available() {
 		sections = append(sections, []Section{
-			{"Latency through shared memory", latencies(spec.SHM)},
-			{"Message rate through shared memory", rates(spec.SHM)},
-			{"Bandwidth through shared memory", bandwidths(spec.SHM)},
+			{"Latency through shared memory", latencies(measure.SHM)},
+			{"Message rate through shared memory", rates(measure.SHM)},
+			{"Bandwidth through shared memory", bandwidths(measure.SHM)},
 		}...)
 	}
 	return append(sections, []Section{
-		{"Latency in process", latencies(spec.Sim)},
-		{"Message rate in process", rates(spec.Sim)},
-		{"Bandwidth in process", append(bandwidths(spec.Sim), measure.Reference("memmove", spec.MiB))},
+		{"Latency in process", latencies(measure.Sim)},
+		{"Message rate in process", rates(measure.Sim)},
+		{"Bandwidth in process", append(bandwidths(measure.Sim), measure.Reference("memmove", measure.MiB))},
 	}...)
 }
 
@@ -75,7 +74,7 @@ func Run(ctx context.Context, r *measure.Runner, plan []Section, out *Printer) (
 	return results, nil
 }
 
-var sweepSizes = spec.Sizes{64, 256, spec.KiB, 4 * spec.KiB, 16 * spec.KiB, 64 * spec.KiB, 256 * spec.KiB, spec.MiB}
+var sweepSizes = measure.Sizes{64, 256, measure.KiB, 4 * measure.KiB, 16 * measure.KiB, 64 * measure.KiB, 256 * measure.KiB, measure.MiB}
 
 // A panel is a section of a sweep, and a pair of axes in its chart.
 type panel struct {
@@ -87,7 +86,7 @@ type panel struct {
 // A curve is a test on a network. Its colour shows on both white and black.
 type curve struct {
 	test         string
-	net          spec.Network
+	net          measure.Network
 	name, colour string
 }
 
@@ -95,26 +94,26 @@ const blue, green, orange, red, purple = "#2f81f7", "#2da44e", "#d9730d", "#e553
 
 var panels = []panel{
 	{"SEND latency in µs, half a round trip", latency, []curve{
-		{"send_lat", spec.UDP, "goroce over UDP", blue},
-		{"send_lat", spec.Sim, "goroce in process", blue},
-		{"ucx_send", spec.TCP, "UCX over TCP", orange},
-		{"send_lat", spec.SHM, "goroce over shm", green},
-		{"ucx_shm_send", spec.SHM, "UCX over shared memory", red},
-		{"fi_send", spec.UDP, "libfabric over reliable UDP (mean)", purple},
+		{"send_lat", measure.UDP, "goroce over UDP", blue},
+		{"send_lat", measure.Sim, "goroce in process", blue},
+		{"ucx_send", measure.TCP, "UCX over TCP", orange},
+		{"send_lat", measure.SHM, "goroce over shm", green},
+		{"ucx_shm_send", measure.SHM, "UCX over shared memory", red},
+		{"fi_send", measure.UDP, "libfabric over reliable UDP (mean)", purple},
 	}},
 	{"WRITE bandwidth in GB/s", bandwidth, []curve{
-		{"write_bw", spec.UDP, "goroce over UDP", blue},
-		{"write_bw", spec.Sim, "goroce in process", blue},
-		{"ucx_write", spec.TCP, "UCX over TCP", orange},
-		{"write_bw", spec.SHM, "goroce over shm", green},
-		{"ucx_shm_send_bw", spec.SHM, "UCX over shared memory (sends)", red},
+		{"write_bw", measure.UDP, "goroce over UDP", blue},
+		{"write_bw", measure.Sim, "goroce in process", blue},
+		{"ucx_write", measure.TCP, "UCX over TCP", orange},
+		{"write_bw", measure.SHM, "goroce over shm", green},
+		{"ucx_shm_send_bw", measure.SHM, "UCX over shared memory (sends)", red},
 	}},
 }
 
 // Sweep returns the plan of a sweep over sizes, or the default ones if there are none.
 // s has the flags for goroce's tests, which with the peers run over shm too. All take their
 // turn at each size, so that a burst of other load does not land on one curve.
-func Sweep(s spec.Spec, sizes spec.Sizes, withPeers bool) (plan []Section, _ error) {
+func Sweep(s measure.Spec, sizes measure.Sizes, withPeers bool) (plan []Section, _ error) {
 	if len(sizes) == 0 {
 		sizes = sweepSizes
 	}
@@ -131,8 +130,8 @@ func Sweep(s spec.Spec, sizes spec.Sizes, withPeers bool) (plan []Section, _ err
 					if err := t.Validate(s); err != nil {
 						return nil, err
 					}
-				case curve.net == spec.SHM && withPeers && spec.SHM.Available():
-					point.Net, point.RcvBuf = spec.SHM, 0
+				case curve.net == measure.SHM && withPeers && measure.SHM.Available():
+					point.Net, point.RcvBuf = measure.SHM, 0
 				default:
 					continue
 				}

@@ -1,7 +1,6 @@
 package measure
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -45,36 +44,4 @@ func RemoteAddress(text string) (string, error) {
 		err = errors.New("the port is 0: give the one that the listener printed")
 	}
 	return addr, err
-}
-
-// hostOf returns the host of a TCP address.
-func hostOf(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap() }
-
-// dial connects to where -connect says, and puts e between the two hosts.
-func (r *Runner) dial(e *Env) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: ConnectTimeout}).DialContext(e.Ctx, "tcp", r.Remote)
-	if err != nil {
-		return nil, fmt.Errorf("-connect needs a server that is listening already: %w", err)
-	}
-	e.Local, e.PeerHost = netip.AddrPortFrom(hostOf(conn.LocalAddr()), 0), hostOf(conn.RemoteAddr())
-	return conn, nil
-}
-
-// listen listens where -listen says until ctx ends, and says so.
-func (r *Runner) listen(ctx context.Context, address string) (net.Listener, error) {
-	addr, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("-listen: %w", err)
-	}
-	family := "tcp6" // with plain "tcp", 0.0.0.0 would take IPv6 too
-	if addr.IP.To4() != nil {
-		family = "tcp4"
-	}
-	l, err := net.ListenTCP(family, addr)
-	if err != nil {
-		return nil, fmt.Errorf("-listen needs an address of this host and a free port: %w", err)
-	}
-	context.AfterFunc(ctx, func() { _ = l.Close() })
-	r.Log.Printf("listening on %v", l.Addr())
-	return l, nil
 }

@@ -3,7 +3,6 @@ package measure
 import (
 	"slices"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -33,8 +32,8 @@ type Test struct {
 	About    string
 	Baseline string // that runs after a test of RDMA sockets
 
-	Net           spec.Network // the only one of a baseline or a peer
-	program, args string       // of a peer
+	Net           Network // the only one of a baseline or a peer
+	program, args string  // of a peer
 }
 
 // Tests are goroce's, which the command line can name.
@@ -57,39 +56,39 @@ var Tests = []*Test{
 // references do the tests' work without goroce, or are other programs that use it.
 // The command line cannot name them.
 var references = []*Test{
-	{Name: "udp_lat", Kind: PingPong, Net: spec.UDP, run: spinning.pingPong, About: "baseline: plain socket, " + spinLabel},
-	{Name: "tcp_lat", Kind: PingPong, Net: spec.TCP, run: spinning.pingPong, About: "baseline: plain socket, " + spinLabel},
-	{Name: "tcp_rr", Kind: PingPong, Net: spec.TCP, run: blocking.pingPong, About: "baseline: plain socket, blocking"},
-	{Name: "udp_bw", Kind: Stream, Net: spec.UDP, run: spinning.stream, About: "baseline: plain socket, no offloads"},
-	{Name: "tcp_bw", Kind: Stream, Net: spec.TCP, run: blocking.stream, About: "baseline: plain socket, blocking"},
+	{Name: "udp_lat", Kind: PingPong, Net: UDP, run: spinning.pingPong, About: "baseline: plain socket, " + spinLabel},
+	{Name: "tcp_lat", Kind: PingPong, Net: TCP, run: spinning.pingPong, About: "baseline: plain socket, " + spinLabel},
+	{Name: "tcp_rr", Kind: PingPong, Net: TCP, run: blocking.pingPong, About: "baseline: plain socket, blocking"},
+	{Name: "udp_bw", Kind: Stream, Net: UDP, run: spinning.stream, About: "baseline: plain socket, no offloads"},
+	{Name: "tcp_bw", Kind: Stream, Net: TCP, run: blocking.stream, About: "baseline: plain socket, blocking"},
 	{Name: "memmove", Kind: Stream, run: memmove, About: "baseline: Go's copy"},
 
 	{Name: "udp_4k_gso_iovec_roce", Kind: Stream, run: offloadedStream},
-	{Name: "process_vm_writev", Kind: Stream, Net: spec.SHM, run: processWrite},
+	{Name: "process_vm_writev", Kind: Stream, Net: SHM, run: processWrite},
 	{Name: "chan_pingpong", Kind: Serial, run: chanPingPong},
 	{Name: "key_lockfree_2g", Kind: Lookup, run: lockFreeKeyCheck},
 
-	ucx("ucx_send", spec.TCP, PingPong, "tag_lat"),
-	ucx("ucx_read", spec.TCP, RoundTrip, "ucp_get"),
-	ucx("ucx_read_bw", spec.TCP, Stream, "ucp_get -O 8"), // as many outstanding as read_bw has
-	ucx("ucx_fadd", spec.TCP, RoundTrip, "ucp_fadd"),
-	ucx("ucx_write", spec.TCP, Stream, "ucp_put_bw"),
+	ucx("ucx_send", TCP, PingPong, "tag_lat"),
+	ucx("ucx_read", TCP, RoundTrip, "ucp_get"),
+	ucx("ucx_read_bw", TCP, Stream, "ucp_get -O 8"), // as many outstanding as read_bw has
+	ucx("ucx_fadd", TCP, RoundTrip, "ucp_fadd"),
+	ucx("ucx_write", TCP, Stream, "ucp_put_bw"),
 	// Over shared memory only sends compare: ucx_perftest puts its one-sided buffers in
 	// the shared segment, where a program's own memory is not.
-	ucx("ucx_shm_send", spec.SHM, PingPong, "tag_lat"),
-	ucx("ucx_shm_send_bw", spec.SHM, Stream, "tag_bw"),
-	{Name: "fi_send", Kind: PingPong, Net: spec.UDP, program: LibfabricProgram, About: "libfabric over reliable UDP; its p50 is the mean"},
+	ucx("ucx_shm_send", SHM, PingPong, "tag_lat"),
+	ucx("ucx_shm_send_bw", SHM, Stream, "tag_bw"),
+	{Name: "fi_send", Kind: PingPong, Net: UDP, program: LibfabricProgram, About: "libfabric over reliable UDP; its p50 is the mean"},
 
-	{Name: "ib_send_lat", Kind: PingPong, Net: spec.UDP, program: SendLatProgram},
-	{Name: "ib_write_bw", Kind: Stream, Net: spec.UDP, program: WriteBWProgram},
+	{Name: "ib_send_lat", Kind: PingPong, Net: UDP, program: SendLatProgram},
+	{Name: "ib_write_bw", Kind: Stream, Net: UDP, program: WriteBWProgram},
 }
 
 func withOp(test func(*Env, verbs.Op) (Result, error), op verbs.Op) func(*Env) (Result, error) {
 	return func(e *Env) (Result, error) { return test(e, op) }
 }
 
-func ucx(name string, net spec.Network, k Kind, args string) *Test {
-	over := map[spec.Network]string{spec.TCP: "TCP", spec.SHM: "shared memory"}[net]
+func ucx(name string, net Network, k Kind, args string) *Test {
+	over := map[Network]string{TCP: "TCP", SHM: "shared memory"}[net]
 	return &Test{Name: name, Kind: k, Net: net, program: UCXProgram, args: args, About: "UCX over " + over + ", " + args}
 }
 
@@ -104,20 +103,20 @@ func Find(name string) *Test {
 }
 
 // Reference returns the spec of a baseline, floor or peer, which must exist.
-func Reference(name string, size spec.Size) spec.Spec {
-	return spec.Spec{Test: name, Net: Find(name).Net, Size: size}
+func Reference(name string, size Size) Spec {
+	return Spec{Test: name, Net: Find(name).Net, Size: size}
 }
 
 // IsReference reports whether t measures something other than goroce's Go API.
 func (t *Test) IsReference() bool { return slices.Contains(references, t) }
 
 // DefaultSize returns the size of t's messages if none is given.
-func (t *Test) DefaultSize() spec.Size {
+func (t *Test) DefaultSize() Size {
 	switch {
 	case t.Name == "atomic_lat":
 		return CounterSize
 	case t.Kind == Stream:
-		return spec.MiB
+		return MiB
 	case t.Kind == Connections:
 		return 200
 	}
@@ -126,12 +125,12 @@ func (t *Test) DefaultSize() spec.Size {
 
 // CrossesHosts reports whether s can have its server on another host. The plain
 // UDP baselines cannot: they would wait for ever for a lost datagram.
-func CrossesHosts(s spec.Spec) bool {
+func CrossesHosts(s Spec) bool {
 	switch t := Find(s.Test); {
 	case t == nil || t.run == nil || t.Kind == Lookup:
 		return false
 	case t.IsReference():
-		return t.Net == spec.TCP && s.Net == spec.TCP
+		return t.Net == TCP && s.Net == TCP
 	}
-	return s.Net == spec.UDP
+	return s.Net == UDP
 }

@@ -13,8 +13,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // ordersEnv holds the orders of a copy of this program.
@@ -44,7 +42,7 @@ func ServeIfChild() {
 }
 
 func (o orders) carryOut() error {
-	e := NewEnv(context.Background(), spec.Spec{})
+	e := NewEnv(context.Background(), Spec{})
 	e.ShmName = o.ShmName
 	e.Local, e.PeerHost = netip.AddrPortFrom(cmp.Or(o.Local, e.Local.Addr()), 0), o.Client
 	e.Attach(os.Stdin, os.Stdout)

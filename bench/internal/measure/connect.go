@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
 )
@@ -21,13 +20,13 @@ const (
 	mostUnanswered = 64
 	// unansweredBytes of UC messages fit the pinned buffer, whatever their size.
 	// Nothing else keeps them from overflowing it.
-	unansweredBytes = 64 * spec.KiB
+	unansweredBytes = 64 * KiB
 )
 
 // HostBuffers returns how many a host has, of one message each. Beside a window each to
 // send, to receive and to be reposted, there is one for each connection: a UC message
 // that has lost its end may hold a receive until the next comes.
-func HostBuffers(s spec.Spec) int { return 3*mostUnanswered + s.Conns }
+func HostBuffers(s Spec) int { return 3*mostUnanswered + s.Conns }
 
 // Only counters show the end of timewait, so they are read at intervals.
 const settleInterval, settleLimit = 10 * time.Millisecond, 10 * time.Second
@@ -77,7 +76,7 @@ func (h *host) open(e *Env) (err error) {
 	if s.QPType() == verbs.UC {
 		h.echoes, h.window = true, int(min(mostUnanswered, unansweredBytes/s.Size))
 	}
-	e.Spec.RcvBuf = spec.DefaultRcvBuf
+	e.Spec.RcvBuf = DefaultRcvBuf
 	if err := h.device.open(needs{dst: n * int(s.Size), shared: n}); err != nil { // each request has a buffer to itself
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
 )
@@ -43,7 +42,7 @@ type echo struct {
 }
 
 // measure does the one round of s, whose three phases count as one operation.
-func (d *dialer) measure(s spec.Spec) (Result, error) {
+func (d *dialer) measure(s Spec) (Result, error) {
 	r := Result{Spec: s, Figures: Figures{}, Client: &d.report, Server: new(HostReport)}
 	phases := func(m *Meter) error {
 		keys := []string{"connect_s", "transfer_s", "disconnect_s"}

@@ -9,12 +9,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/cm"
 	"github.com/goroce/goroce/verbs"
 )
 
-var threeConnections = spec.Spec{Test: "connect", Net: spec.Sim, Size: 200, Conns: 3, Type: "uc", Iters: 10}
+var threeConnections = Spec{Test: "connect", Net: Sim, Size: 200, Conns: 3, Type: "uc", Iters: 10}
 
 // withDialer calls f as the client of three connections to come, in virtual time.
 func withDialer(t *testing.T, f func(*dialer) (Result, error)) (r Result, err error) {

@@ -23,7 +23,7 @@ type device struct {
 	cq               *verbs.CQ
 	qps              []*verbs.QP
 	turn             int // the QP of the next request, if they take turns
-	srcMR, dstMR     *verbs.MR
+	srcMR            *verbs.MR
 	wholeDst         []verbs.SGE
 	peerSrc, peerDst remoteMemory
 	wcs              [64]verbs.WC
@@ -81,15 +81,6 @@ func (d *device) connect(n needs) error {
 		err = d.qps[i].Connect(theirs.QPs[i], nil)
 	}
 	d.peerSrc, d.peerDst = theirs.Src, theirs.Dst
-	return err
-}
-
-// prepare, like verify, goes through MR.Do because the peer has access to the
-// memory. Holding up the device does no harm between rounds.
-func (d *device) prepare(seed uint64) { d.dstMR.Do(func() { d.refill(seed) }) }
-
-func (d *device) verify(ops uint64) (err error) {
-	d.dstMR.Do(func() { err = d.check(ops) })
 	return err
 }
 

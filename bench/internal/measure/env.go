@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/transport"
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/transport/shm"
@@ -32,7 +31,7 @@ type Fabric struct {
 type Env struct {
 	Ctx      context.Context         // ends with the measurement
 	Abort    context.CancelCauseFunc // ends Ctx
-	Spec     spec.Spec
+	Spec     Spec
 	IsServer bool
 	Duration time.Duration
 	Progress func(done time.Duration) // is called between rounds
@@ -41,12 +40,14 @@ type Env struct {
 	Local    netip.AddrPort           // where devices and sockets are opened
 	PeerHost netip.Addr               // if the other end is on another
 
-	w     io.Writer // the channel
-	lines chan []byte
+	w      io.Writer // the channel
+	lines  chan []byte
+	hangUp func() error // closes a client's channel, and returns what its server failed with
 
 	// A round must copy each end's src to the other's dst. Either may be empty.
 	src, dst []byte
-	want     pattern // in dst, after this round
+	dstMR    *verbs.MR // if the peer has access to dst
+	want     pattern   // in dst, after this round
 
 	kind      Kind
 	blocks    bool // so on the fabric the server needs a goroutine of its own
@@ -59,7 +60,7 @@ type Env struct {
 }
 
 // NewEnv returns a client's Env, which opens free ports of loopback. It must be closed.
-func NewEnv(ctx context.Context, s spec.Spec) *Env {
+func NewEnv(ctx context.Context, s Spec) *Env {
 	ctx, abort := context.WithCancelCause(ctx)
 	return &Env{Ctx: ctx, Abort: abort, Spec: s, Local: netip.MustParseAddrPort("127.0.0.1:0"), Progress: func(time.Duration) {}}
 }
@@ -97,7 +98,7 @@ func (e *Env) openDevice(limits verbs.Limits) (err error) {
 	switch {
 	case e.Fabric != nil:
 		network = e.Fabric.Network
-	case e.Spec.Net == spec.SHM:
+	case e.Spec.Net == SHM:
 		network = shm.New(&shm.Config{Name: e.ShmName})
 	default:
 		network = udp.New(&udp.Config{ReceiveBuffer: int(e.Spec.RcvBuf)})
@@ -125,6 +126,9 @@ func (e *Env) OnClose(f func() error) { e.closers = append(e.closers, f) }
 // that is closed already is no error.
 func (e *Env) Close() (err error) {
 	defer e.Abort(nil)
+	if e.hangUp != nil { // first, or the server would take the client's going for a failure
+		err = e.hangUp()
+	}
 	for _, f := range slices.Backward(e.closers) {
 		if closeErr := f(); !errors.Is(closeErr, net.ErrClosed) {
 			err = errors.Join(err, closeErr)

@@ -6,13 +6,12 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
 // IdleSpec is the one run of the idle test. With so many QPs, a stream gives each a
 // send queue of one entry.
-var IdleSpec = spec.Spec{Test: "idle", Net: spec.UDP, Size: 64, MTU: verbs.MTU4096, QPs: 1000, Chain: 1}
+var IdleSpec = Spec{Test: "idle", Net: UDP, Size: 64, MTU: verbs.MTU4096, QPs: 1000, Chain: 1}
 
 // settling lets the devices' last timers run out before they count as idle.
 const settling = 100 * time.Millisecond
@@ -24,7 +23,7 @@ func idle(e *Env) (Result, error) {
 		return stream(e, verbs.OpWrite)
 	}
 	d, w := &device{Env: e}, newWindow(e.Spec)
-	writes := work{prepare: d.prepare, run: newStreamer(d, verbs.OpWrite, w).run}
+	writes := work{run: newStreamer(d, verbs.OpWrite, w).run}
 	if err := d.open(w.needs(e, verbs.OpWrite)); err != nil {
 		return Result{}, err
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/mr"
 )
 
@@ -22,7 +21,7 @@ const (
 )
 
 // KeySpecs are the runs of the keys test, the only part of bench that uses package mr.
-var KeySpecs = []spec.Spec{
+var KeySpecs = []Spec{
 	{Test: "keys", Regions: 1},
 	{Test: "keys", Regions: 1, Checkers: 2},
 	{Test: "keys", Regions: 1, Registering: true},

@@ -7,8 +7,8 @@ import (
 	"fmt"
 )
 
-func pinToOneCore() (unpin func() error, err error) {
-	return nil, fmt.Errorf("-onecore needs Linux: %w", errors.ErrUnsupported)
+func (*Env) pinToOneCore() error {
+	return fmt.Errorf("-onecore needs Linux: %w", errors.ErrUnsupported)
 }
 
 func offloadedStream(*Env) (Result, error) {

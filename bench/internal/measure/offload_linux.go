@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"net"
 	"net/netip"
 	"os"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 const (
@@ -52,26 +51,22 @@ func offloadedStream(e *Env) (Result, error) {
 }
 
 func (f *flow) open(e *Env) error {
-	for _, s := range []*spinningPipe{&f.tx, &f.rx} {
-		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	var bound netip.AddrPort // of the receiver
+	for _, p := range []*spinningPipe{&f.tx, &f.rx} {
+		conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(e.Local))
 		if err != nil {
-			return os.NewSyscallError("socket", err)
+			return err
 		}
-		s.fd = fd
-		e.OnClose(func() error { return unix.Close(fd) })
-		if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: e.Local.Addr().As4()}); err != nil {
-			return os.NewSyscallError("bind", err)
+		bound = conn.LocalAddr().(*net.UDPAddr).AddrPort()
+		if err := p.takeOver(e, conn); err != nil {
+			return err
 		}
 	}
-	to, err := unix.Getsockname(f.rx.fd)
-	if err != nil {
-		return os.NewSyscallError("getsockname", err)
-	}
-	err = cmp.Or(
-		f.tx.aim(netip.AddrPortFrom(e.Local.Addr(), uint16(to.(*unix.SockaddrInet4).Port))),
+	err := cmp.Or(
+		f.tx.aim(bound),
 		unix.SetsockoptInt(f.tx.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, stride),
 		unix.SetsockoptInt(f.rx.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1),
-		unix.SetsockoptInt(f.rx.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(spec.DefaultRcvBuf)),
+		unix.SetsockoptInt(f.rx.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(DefaultRcvBuf)),
 	)
 	if errors.Is(err, unix.ENOPROTOOPT) {
 		return fmt.Errorf("the kernel has no UDP offloads: %w", errors.ErrUnsupported)
@@ -105,6 +100,7 @@ func (f *flow) send(m *Meter) error {
 		iov = append(iov, unix.Iovec{}, iovec(frames[i*overhead+headerSize:][:overhead]))
 	}
 	iov[len(iov)-1].SetLen(crcSize)
+	// Package unix has no sendmsg of several buffers that does not allocate.
 	msg := &unix.Msghdr{Name: (*byte)(unsafe.Pointer(f.tx.to)), Namelen: unix.SizeofSockaddrInet4, Iov: &iov[0]}
 	msg.SetIovlen(len(iov))
 

@@ -59,13 +59,28 @@ func (e *Env) refill(seed uint64) {
 	} else if e.lines == nil { // without a server, src is copied to this end's dst
 		ours = theirs
 	}
-	ours.Fill(e.src, 0)
-	theirs.Fill(e.dst, 0xff)
+	e.withMemory(func() {
+		ours.Fill(e.src, 0)
+		theirs.Fill(e.dst, 0xff)
+	})
 	e.want = theirs
 }
 
 // check names the first byte of dst that is not the other side's.
-func (e *Env) check(uint64) error { return e.want.Check(e.dst) }
+func (e *Env) check(uint64) (err error) {
+	e.withMemory(func() { err = e.want.Check(e.dst) })
+	return err
+}
+
+// withMemory calls f, through MR.Do if the peer has access to the memory. Holding up the
+// device does no harm between rounds.
+func (e *Env) withMemory(f func()) {
+	if e.dstMR == nil {
+		f()
+	} else {
+		e.dstMR.Do(f)
+	}
+}
 
 // A stamp is the last bytes of a message, up to eight, read as a big-endian
 // number. The last byte to arrive is thus the one that counting always changes.

@@ -16,8 +16,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // The peers are other benchmark programs, which run between two processes of one Linux
@@ -72,7 +70,7 @@ func (r *Runner) find(program, file string) error {
 
 // measurePeer runs t's program for very roughly the duration. Libfabric's latency is the
 // mean, and that of the others the median.
-func (r *Runner) measurePeer(ctx context.Context, t *Test, s spec.Spec) (Result, error) {
+func (r *Runner) measurePeer(ctx context.Context, t *Test, s Spec) (Result, error) {
 	port, err := freePort()
 	if err != nil {
 		return Result{}, err
@@ -106,7 +104,7 @@ func (r *Runner) measurePeer(ctx context.Context, t *Test, s spec.Spec) (Result,
 		return result(0, float64(8*size)/row[0]), err
 	case UCXProgram:
 		transports, n := "tcp", iterations(10*time.Microsecond+time.Duration(size/3))
-		if s.Net == spec.SHM { // UCX makes the connection over TCP
+		if s.Net == SHM { // UCX makes the connection over TCP
 			transports, n = "posix,cma,tcp", iterations(300*time.Nanosecond+time.Duration(size/6))
 		}
 		p.env = []string{"UCX_TLS=" + transports, "UCX_NET_DEVICES=lo"}

@@ -9,18 +9,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pinToOneCore moves every thread to the first core that the process may use.
-func pinToOneCore() (unpin func() error, err error) {
+// pinToOneCore moves every thread to the first core that the process may use, until e is closed.
+func (e *Env) pinToOneCore() error {
 	var all, one unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &all); err != nil {
-		return nil, os.NewSyscallError("sched_getaffinity", err)
+		return os.NewSyscallError("sched_getaffinity", err)
 	}
 	first := 0
 	for !all.IsSet(first) {
 		first++
 	}
 	one.Set(first)
-	return func() error { return setAffinity(&all) }, setAffinity(&one)
+	e.OnClose(func() error { return setAffinity(&all) })
+	return setAffinity(&one)
 }
 
 // setAffinity goes round until it finds no new thread, as one that it has not

@@ -10,8 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // allowedCores returns the lists of cores of this process's threads and of a child, without repeats.
@@ -33,8 +31,8 @@ func allowedCores(t *testing.T) map[string]bool {
 
 func TestConfineHoldsEveryThreadAndLetsGo(t *testing.T) {
 	cores, procs := allowedCores(t), runtime.GOMAXPROCS(0)
-	release, err := confine(spec.Spec{OneCore: true, Procs: procs + 1})
-	require.NoError(t, err)
+	e := NewEnv(t.Context(), Spec{OneCore: true, Procs: procs + 1})
+	require.NoError(t, e.confine())
 	confined := allowedCores(t)
 	assert.Len(t, confined, 1)
 	for list := range confined {
@@ -42,7 +40,7 @@ func TestConfineHoldsEveryThreadAndLetsGo(t *testing.T) {
 	}
 	assert.Equal(t, procs+1, runtime.GOMAXPROCS(0))
 
-	require.NoError(t, release())
+	require.NoError(t, e.Close())
 	assert.Equal(t, cores, allowedCores(t))
 	assert.Equal(t, procs, runtime.GOMAXPROCS(0))
 }

@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"slices"
@@ -65,7 +66,7 @@ func pingPong(e *Env, op verbs.Op) (Result, error) {
 		}
 	}
 	w := takeTurns(p.send, p.receive)
-	w.prepare, w.verify = p.prepare, p.verify
+	w.verify = p.verify
 	return e.measure(w)
 }
 
@@ -160,17 +161,11 @@ func (p *pingPonger) reap() error {
 
 func (p *pingPonger) verify(ops uint64) error {
 	for p.sending { // the server's last answer, whose memory the next round refills
-		if err := context.Cause(p.Ctx); err != nil {
-			return err
-		}
-		if err := p.reap(); err != nil {
+		if err := cmp.Or(context.Cause(p.Ctx), p.reap()); err != nil {
 			return err
 		}
 	}
 	got := p.received - p.verified
 	p.verified = p.received
-	if err := checkCount("messages", got, ops); err != nil {
-		return err
-	}
-	return p.device.verify(ops)
+	return cmp.Or(checkCount("messages", got, ops), p.check(ops))
 }

@@ -18,6 +18,7 @@ func processWrite(e *Env) (Result, error) {
 	} else {
 		e.src = buf
 	}
+	// The other process names the buffer by its address.
 	peer, err := e.swap(Address{PID: os.Getpid(), Dst: remoteMemory{Addr: uint64(uintptr(unsafe.Pointer(&buf[0])))}})
 	if err != nil {
 		return Result{}, err

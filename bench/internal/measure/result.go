@@ -7,8 +7,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // Figures are those that apply to a test, by their keys in JSON.
@@ -16,7 +14,7 @@ type Figures map[string]float64
 
 // A Result is a spec and its figures.
 type Result struct {
-	spec.Spec
+	Spec
 	Figures Figures `json:"-"`
 
 	// For the connect test.
@@ -37,7 +35,7 @@ func (r Result) MarshalJSON() ([]byte, error) {
 }
 
 // NewResult returns the figures that follow from the mean time of an operation.
-func NewResult(s spec.Spec, k Kind, nsPerOp float64) Result {
+func NewResult(s Spec, k Kind, nsPerOp float64) Result {
 	f := Figures{"ns_per_op": Round(nsPerOp)}
 	if k == Stream {
 		f["gb_per_s"], f["mmsg_per_s"] = Round(float64(s.Size)/nsPerOp), Round(1e3/nsPerOp)

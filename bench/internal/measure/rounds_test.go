@@ -14,17 +14,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/transport/sim"
 	"github.com/goroce/goroce/verbs"
 )
 
 // newPair returns two ends in this process, and what closes them.
-func newPair(t *testing.T, s spec.Spec) (client, server *Env, closeBoth func()) {
+func newPair(t *testing.T, s Spec) (client, server *Env, closeBoth func()) {
 	client = NewEnv(t.Context(), s)
 	server = NewEnv(client.Ctx, s)
 	client.Duration, server.IsServer, server.Abort = time.Millisecond, true, client.Abort
-	if s.Net == spec.Sim {
+	if s.Net == Sim {
 		client.Fabric = &Fabric{Network: sim.New(nil)}
 		server.Fabric = client.Fabric
 	}
@@ -53,7 +52,7 @@ func runPair(client, server *Env, runClient func() (Result, error)) (Result, err
 type tampering func(honest work, own, peer *Env, m *Meter) error
 
 func measureTampered(t *testing.T, name string, tamper tampering) (Result, error) {
-	s := spec.Spec{Test: name, Net: cmp.Or(Find(name).Net, spec.Sim), Size: 1000, MTU: verbs.MTU256, QPs: 2, Chain: 1}
+	s := Spec{Test: name, Net: cmp.Or(Find(name).Net, Sim), Size: 1000, MTU: verbs.MTU256, QPs: 2, Chain: 1}
 	if name == "atomic_lat" {
 		s.Size = CounterSize
 	}
@@ -149,7 +148,7 @@ func TestAllocationsAreCounted(t *testing.T) {
 
 func TestPeerAllocationsAreCounted(t *testing.T) {
 	const steps = 1000
-	client, server, closeBoth := newPair(t, spec.Spec{})
+	client, server, closeBoth := newPair(t, Spec{})
 	defer closeBoth()
 	var stepped atomic.Int64
 	served := make(chan error)

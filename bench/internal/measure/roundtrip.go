@@ -35,7 +35,7 @@ func readLatency(e *Env) (Result, error) {
 		return Result{}, err
 	}
 	tail := cutStamp(&d.dst) // is checked after each READ, and the rest after the round
-	return e.measure(work{prepare: d.prepare, verify: d.verify, run: func(m *Meter) error {
+	return e.measure(work{run: func(m *Meter) error {
 		var want uint64
 		for i := range tail {
 			want = want<<8 | uint64(d.want.At(len(d.dst)+i))

@@ -8,16 +8,12 @@ package measure
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"log"
 	"runtime"
 	"sync"
 	"time"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // quietLimit is how long a run may print nothing before it shows its progress.
@@ -38,7 +34,7 @@ type Runner struct {
 
 // Measure runs s for about the duration, not counting set-up, warm-up and
 // verification. The connect test takes as long as it takes.
-func (r *Runner) Measure(ctx context.Context, s spec.Spec) (Result, error) {
+func (r *Runner) Measure(ctx context.Context, s Spec) (Result, error) {
 	r.progress(s, 0)
 	if !s.Net.Available() {
 		return Result{}, fmt.Errorf("-net %s needs Linux: %w", s.Net, errors.ErrUnsupported)
@@ -46,14 +42,13 @@ func (r *Runner) Measure(ctx context.Context, s spec.Spec) (Result, error) {
 	if t := Find(s.Test); t.program != "" {
 		return r.measurePeer(ctx, t, s)
 	}
-	release, err := confine(s)
-	if err != nil {
-		return Result{}, err
-	}
 	e := NewEnv(ctx, s)
 	e.Duration, e.Progress = r.Duration, func(done time.Duration) { r.progress(s, done) }
 	var result Result
-	hangUp, err := r.reachServer(e)
+	err := e.confine()
+	if err == nil {
+		err = r.reachServer(e)
+	}
 	if err == nil && s.Busy {
 		err = e.startBusyProcess()
 	}
@@ -63,70 +58,35 @@ func (r *Runner) Measure(ctx context.Context, s spec.Spec) (Result, error) {
 	if err != nil {
 		err = cmp.Or(context.Cause(e.Ctx), err)
 	}
-	// The server goes first, or it would take the client's going for a failure. Not deferred: after
-	// a panic inside a device, closing it would wait for its lock and turn the panic into a hang.
-	return result, errors.Join(err, hangUp(), e.Close(), release())
+	// Not deferred: after a panic inside a device, closing it would wait for its lock and
+	// turn the panic into a hang.
+	return result, errors.Join(err, e.Close())
 }
 
-// reachServer asks for the server of e's spec, if that has one. Between hosts it fits
-// the MTU to both links. hangUp must be called even after an error.
-func (r *Runner) reachServer(e *Env) (hangUp func() error, err error) {
-	var conn io.ReadWriteCloser
-	switch {
-	case e.Spec.Net == "":
-	case e.Spec.Net == spec.Sim:
-		conn = serveInProcess(e)
-	case r.Remote == "":
-		e.ShmName = rand.Text()
-		conn, err = startChild(orders{Profiles: r.Profiles.forNextServer(), ShmName: e.ShmName})
-	default:
-		conn, err = r.dial(e)
-	}
-	if conn == nil {
-		return func() error { return nil }, err
-	}
-	hangUp = sync.OnceValue(conn.Close)
-	context.AfterFunc(e.Ctx, func() { _ = hangUp() }) // ends a write to a server that has stalled
-	e.Attach(conn, conn)
-	if r.Remote != "" {
-		mtu, err := greet(e)
-		if !r.ExactMTU {
-			e.Spec.MTU = min(e.Spec.MTU, mtu)
-		}
-		if err = cmp.Or(err, checkMTU(e.Spec.MTU, mtu)); err != nil {
-			return hangUp, err
-		}
-	}
-	return hangUp, e.Send(e.Spec)
-}
-
-// confine holds this process to the core and the GOMAXPROCS of s until release.
+// confine holds this process to the core and the GOMAXPROCS of the spec until e is closed.
 // A peer that it starts meanwhile inherits the core.
-func confine(s spec.Spec) (release func() error, err error) {
-	unpin, procs := func() error { return nil }, runtime.GOMAXPROCS(0)
-	if s.OneCore {
-		if unpin, err = pinToOneCore(); err != nil {
-			return nil, err
-		}
+func (e *Env) confine() error {
+	if e.Spec.Procs > 0 {
+		procs := runtime.GOMAXPROCS(e.Spec.Procs)
+		e.OnClose(func() error {
+			runtime.GOMAXPROCS(procs)
+			return nil
+		})
 	}
-	if s.Procs == 0 {
-		return unpin, nil
+	if e.Spec.OneCore {
+		return e.pinToOneCore()
 	}
-	runtime.GOMAXPROCS(s.Procs)
-	return func() error {
-		runtime.GOMAXPROCS(procs)
-		return unpin()
-	}, nil
+	return nil
 }
 
 // Lacks reports whether s needs a program that was not asked for or not found.
-func (r *Runner) Lacks(s spec.Spec) bool {
+func (r *Runner) Lacks(s Spec) bool {
 	program := Find(s.Test).program
 	return program != "" && r.programs[program] == ""
 }
 
 // progress says how much of a measurement is done, if the command has long been quiet.
-func (r *Runner) progress(s spec.Spec, done time.Duration) {
+func (r *Runner) progress(s Spec, done time.Duration) {
 	if time.Since(r.LastOutput) >= quietLimit {
 		r.Log.Printf("%s%v: %.0f%%", r.Stage, s, 100*min(done.Seconds()/r.Duration.Seconds(), 1))
 		r.LastOutput = time.Now()

@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // TestMain lets the test binary play the peer.
@@ -25,9 +23,9 @@ func TestMain(m *testing.M) {
 func TestProgressFollowsSilence(t *testing.T) {
 	var out strings.Builder
 	r := Runner{Log: log.New(&out, "bench: ", 0), Stage: "round 1: ", Duration: 4 * time.Second}
-	r.progress(spec.Spec{Test: "keys"}, time.Second)
+	r.progress(Spec{Test: "keys"}, time.Second)
 	r.LastOutput = r.LastOutput.Add(time.Hour)
-	r.progress(spec.Spec{Test: "keys"}, 2*time.Second)
+	r.progress(Spec{Test: "keys"}, 2*time.Second)
 	assert.Equal(t, "bench: round 1: keys: 25%\n", out.String())
 }
 

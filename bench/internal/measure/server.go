@@ -1,20 +1,49 @@
 package measure
 
 import (
+	"context"
+	"crypto/rand"
 	"io"
 	"net"
 	"runtime"
 	"sync"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/transport/sim"
 )
+
+// reachServer asks for the server of e's spec, if that has one.
+func (r *Runner) reachServer(e *Env) error {
+	switch {
+	case e.Spec.Net == "":
+		return nil
+	case e.Spec.Net == Sim:
+		e.attachServer(serveInProcess(e))
+	case r.Remote == "":
+		e.ShmName = rand.Text()
+		server, err := startChild(orders{Profiles: r.Profiles.forNextServer(), ShmName: e.ShmName})
+		if err != nil {
+			return err
+		}
+		e.attachServer(server)
+	default:
+		if err := r.dial(e); err != nil {
+			return err
+		}
+	}
+	return e.Send(e.Spec)
+}
+
+func (e *Env) attachServer(conn io.ReadWriteCloser) {
+	e.hangUp = sync.OnceValue(conn.Close)
+	context.AfterFunc(e.Ctx, func() { _ = e.hangUp() }) // ends a write to a server that has stalled
+	e.Attach(conn, conn)
+}
 
 // serve is the server of the test that the client asks for, until that goes or something fails.
 func (e *Env) serve() (err error) {
 	e.IsServer = true
 	if e.PeerHost.IsValid() {
-		err = admit(e)
+		err = e.admit()
 	} else {
 		err = e.Receive(&e.Spec)
 	}
@@ -33,7 +62,7 @@ func (e *Env) serve() (err error) {
 // serveInProcess returns the way to a server on the client's fabric, which is closed with the client.
 func serveInProcess(client *Env) io.ReadWriteCloser {
 	client.Fabric = &Fabric{Network: sim.New(nil)}
-	e := NewEnv(client.Ctx, spec.Spec{})
+	e := NewEnv(client.Ctx, Spec{})
 	e.Abort, e.Fabric = client.Abort, client.Fabric
 	near, far := net.Pipe()
 	e.Attach(far, far)

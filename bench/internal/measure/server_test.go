@@ -8,19 +8,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // startEndless starts a measurement of an hour in a child, and returns once that has had a round.
-func startEndless(t *testing.T, s spec.Spec) (e *Env, hangUp func() error, ended chan error) {
+func startEndless(t *testing.T, s Spec) (e *Env, ended chan error) {
 	e, ended = NewEnv(t.Context(), s), make(chan error, 1)
 	t.Cleanup(func() { assert.NoError(t, e.Close()) })
 	warm := make(chan struct{})
 	tell := sync.OnceFunc(func() { close(warm) })
 	e.Duration, e.Progress = time.Hour, func(time.Duration) { tell() }
-	hangUp, err := new(Runner).reachServer(e)
-	require.NoError(t, err)
+	require.NoError(t, new(Runner).reachServer(e))
 	go func() {
 		defer tell()
 		_, err := e.Run()
@@ -28,23 +25,23 @@ func startEndless(t *testing.T, s spec.Spec) (e *Env, hangUp func() error, ended
 	}()
 	<-warm
 	time.Sleep(20 * time.Millisecond) // most likely into the round, though any moment must do
-	return e, hangUp, ended
+	return e, ended
 }
 
 // A peer's standard input also closes when its parent is killed, so this shows
 // both that a busy peer never outlives its parent and that the client notices.
 func TestPeerExitEndsAnEndlessRun(t *testing.T) {
-	specs := []spec.Spec{spec.Verbs("atomic_lat", spec.UDP, 8), {Test: "socket_lat", Net: spec.UDP, Size: 64}, {Test: "socket_bw", Net: spec.UDP, Size: spec.MiB}}
+	specs := []Spec{Verbs("atomic_lat", UDP, 8), {Test: "socket_lat", Net: UDP, Size: 64}, {Test: "socket_bw", Net: UDP, Size: MiB}}
 	for _, name := range []string{"send_lat", "write_lat", "read_lat", "send_bw", "write_bw", "read_bw"} {
-		specs = append(specs, spec.Verbs(name, spec.UDP, 64))
+		specs = append(specs, Verbs(name, UDP, 64))
 	}
 	for _, name := range []string{"udp_lat", "tcp_lat", "tcp_rr", "udp_bw", "tcp_bw"} {
-		specs = append(specs, Reference(name, 4*spec.KiB))
+		specs = append(specs, Reference(name, 4*KiB))
 	}
 	for _, s := range specs {
 		t.Run(s.Test, func(t *testing.T) {
-			e, hangUp, ended := startEndless(t, s)
-			assert.NoError(t, hangUp())
+			e, ended := startEndless(t, s)
+			assert.NoError(t, e.hangUp())
 			assert.Error(t, <-ended)
 			<-e.Ctx.Done()
 			assert.ErrorIs(t, context.Cause(e.Ctx), ErrHungUp)
@@ -53,12 +50,11 @@ func TestPeerExitEndsAnEndlessRun(t *testing.T) {
 }
 
 func TestPeerReportsItsFailure(t *testing.T) {
-	e := NewEnv(t.Context(), spec.Verbs("write_bw", spec.UDP, 64))
+	e := NewEnv(t.Context(), Verbs("write_bw", UDP, 64))
 	defer e.Close()
-	hangUp, err := new(Runner).reachServer(e)
-	require.NoError(t, err)
+	require.NoError(t, new(Runner).reachServer(e))
 	require.NoError(t, e.Call(Address{}, new(Address)))
 	<-e.Ctx.Done()
 	assert.ErrorIs(t, context.Cause(e.Ctx), ErrHungUp)
-	assert.ErrorContains(t, hangUp(), "peer process: exit status 1: the peer has 0 QPs, want 1")
+	assert.ErrorContains(t, e.hangUp(), "peer process: exit status 1: the peer has 0 QPs, want 1")
 }

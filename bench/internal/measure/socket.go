@@ -8,7 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/cm/rsocket"
 	"github.com/goroce/goroce/verbs"
 )
@@ -43,7 +42,7 @@ const udpBuffer = 1 << 20
 func (m socketMode) connect(e *Env) (*socket, error) {
 	e.blocks = true
 	open := m.openStream
-	if e.Spec.Net == spec.UDP && m != overRDMA {
+	if e.Spec.Net == UDP && m != overRDMA {
 		open = openUDP
 	}
 	conn, peer, err := open(e)

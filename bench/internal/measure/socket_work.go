@@ -2,8 +2,6 @@ package measure
 
 import (
 	"cmp"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // pingPong is udp_lat, tcp_lat, tcp_rr or socket_lat. It stamps and checks its messages as send_lat does.
@@ -34,7 +32,7 @@ func (mode socketMode) pingPong(e *Env) (Result, error) {
 const (
 	// A window of these, 4 KiB each, fits Linux's default receive buffer.
 	datagramsPerBurst = 8
-	tcpBurst          = spec.MiB / burstsPerWindow
+	tcpBurst          = MiB / burstsPerWindow
 )
 
 // stream is udp_bw, tcp_bw or socket_bw. The sender has up to burstsPerWindow bursts
@@ -46,7 +44,7 @@ func (mode socketMode) stream(e *Env) (Result, error) {
 		return Result{}, err
 	}
 	size, burst := int(e.Spec.Size), int(max(tcpBurst/e.Spec.Size, 1))
-	if e.Spec.Net == spec.UDP && mode != overRDMA {
+	if e.Spec.Net == UDP && mode != overRDMA {
 		burst = datagramsPerBurst
 	}
 	ack := make([]byte, 1)

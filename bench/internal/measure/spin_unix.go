@@ -12,8 +12,6 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/goroce/goroce/bench/internal/spec"
 )
 
 // spinLabel says what the mode spinning does on this system.
@@ -23,24 +21,29 @@ const spinLabel = "busy-polled"
 // since being watched would cost each sender a wake-up.
 type spinningPipe struct{ spinner }
 
-// spin gives s a pipe that takes over conn's socket, and closes conn.
+// spin gives s a pipe that takes over conn.
 func (s *socket) spin(e *Env, conn net.Conn, to netip.AddrPort) error {
+	p := new(spinningPipe)
+	s.pipe = p
+	if err := p.takeOver(e, conn); err != nil || e.Spec.Net != UDP {
+		return err
+	}
+	return p.aim(to)
+}
+
+// takeOver gives p the socket of conn until e is closed, and closes conn.
+func (p *spinningPipe) takeOver(e *Env, conn net.Conn) error {
 	defer conn.Close() // the socket lives on in the duplicate
 	raw, err := conn.(syscall.Conn).SyscallConn()
 	if err != nil {
 		return err
 	}
-	p := new(spinningPipe)
 	var dupErr error
 	err = raw.Control(func(fd uintptr) { p.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err = cmp.Or(err, os.NewSyscallError("fcntl", dupErr)); err != nil {
 		return err
 	}
-	s.pipe = p
 	e.OnClose(func() error { return os.NewSyscallError("close", unix.Close(p.fd)) })
-	if e.Spec.Net == spec.UDP {
-		return p.aim(to)
-	}
 	return nil
 }
 

@@ -17,7 +17,7 @@ func stream(e *Env, op verbs.Op) (Result, error) {
 	if n.recvDepth > 0 {
 		return receive(d, w, n.recvDepth)
 	}
-	return e.measure(work{prepare: d.prepare, run: newStreamer(d, op, w).run, verify: d.verify})
+	return e.measure(work{run: newStreamer(d, op, w).run})
 }
 
 func writePoll(e *Env) (Result, error) {
@@ -30,7 +30,7 @@ func writePoll(e *Env) (Result, error) {
 	s := newStreamer(d, verbs.OpWrite, w)
 	// On the fabric, a reading of the clock for each small WRITE would be a tenth of the result.
 	perCount := len(d.qps) * min(max(64<<10/w.size/len(d.qps), 1), 32)
-	return e.measure(work{prepare: d.prepare, verify: d.verify, run: func(m *Meter) error {
+	return e.measure(work{run: func(m *Meter) error {
 		for more := true; more; more = m.Count(perCount) {
 			for range perCount {
 				if err := s.post(d.turn); err != nil {
@@ -163,9 +163,9 @@ func receive(d *device, w window, depth int) (Result, error) {
 	// A SEND that has completed has been received, and going through the device first
 	// waits out the batch that sent the last ACK.
 	verify := func(ops uint64) error {
-		dataErr, stepErr := d.verify(ops), step()
+		dataErr, stepErr := d.check(ops), step()
 		defer func() { received = 0 }()
 		return cmp.Or(stepErr, checkCount("messages", received, ops), dataErr)
 	}
-	return d.measure(work{prepare: d.prepare, step: step, verify: verify})
+	return d.measure(work{step: step, verify: verify})
 }

@@ -6,11 +6,18 @@ import (
 	"math"
 	"slices"
 
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
+// MTUs are the values that Spec.MTU may have.
+var MTUs = []verbs.MTU{verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU2048, verbs.MTU4096}
+
 const (
+	// MaxSize is the longest message of verbs or, with 32-bit addresses,
+	// what leaves room for a ping-pong's four buffers.
+	MaxSize = min(2*GiB, math.MaxInt/8+1)
+	// A receive buffer must hold a few of the largest packets.
+	minRcvBuf, maxRcvBuf = 16 * KiB, GiB
 	// maxRequests bounds -qps times -chain, and with it the queues' memory.
 	maxRequests = 1 << 18
 	maxChain    = 4096
@@ -22,18 +29,34 @@ const (
 	// What a client may ask of a listener. They keep its server within a few hundred MiB.
 	MaxRemoteQPs   = 1 << 14
 	remoteRequests = 1 << 16
-	remoteBytes    = 64 * spec.MiB // in a message, in a receive buffer, or in all of connect's buffers
+	remoteBytes    = 64 * MiB // in a message, in a receive buffer, or in all of connect's buffers
 )
 
+// Within checks the value of a flag.
+func Within[T cmp.Ordered](flag string, v, least, most T) error {
+	if v < least || v > most {
+		return fmt.Errorf("-%s is %v, and must be from %v to %v", flag, v, least, most)
+	}
+	return nil
+}
+
+// CheckRcvBuf checks the size of a receive buffer.
+func CheckRcvBuf(size Size) error {
+	if size < minRcvBuf || size > maxRcvBuf {
+		return fmt.Errorf("the receive buffer is %v, and must be from %v to %v", size, minRcvBuf, maxRcvBuf)
+	}
+	return nil
+}
+
 // Validate checks a spec of t that has a size, in the words of the command line.
-func (t *Test) Validate(s spec.Spec) error {
-	rangeErr := cmp.Or(spec.Within("size", s.Size, 1, spec.MaxSize), spec.Within("procs", cmp.Or(s.Procs, 1), 1, maxProcs),
-		spec.CheckRcvBuf(cmp.Or(s.RcvBuf, spec.DefaultRcvBuf)))
-	queueErr := cmp.Or(spec.Within("qps", s.QPs, 1, maxRequests), spec.Within("chain", s.Chain, 1, maxChain))
+func (t *Test) Validate(s Spec) error {
+	rangeErr := cmp.Or(Within("size", s.Size, 1, MaxSize), Within("procs", cmp.Or(s.Procs, 1), 1, maxProcs),
+		CheckRcvBuf(cmp.Or(s.RcvBuf, DefaultRcvBuf)))
+	queueErr := cmp.Or(Within("qps", s.QPs, 1, maxRequests), Within("chain", s.Chain, 1, maxChain))
 	switch {
 	case !(s.Loss >= 0 && s.Loss < 1): // NaN too
 		return fmt.Errorf("-loss is %v, and must be at least 0 and below 100%%: 0.05 and 5%% are one packet in twenty", s.Loss)
-	case s.RcvBuf != 0 && s.Net != spec.UDP:
+	case s.RcvBuf != 0 && s.Net != UDP:
 		return fmt.Errorf("-rcvbuf does not apply to -net %s, which has no sockets for packets", s.Net)
 	case rangeErr != nil || t.Baseline != "" || t.IsReference(): // sockets have no QPs of their own
 		return rangeErr
@@ -45,16 +68,16 @@ func (t *Test) Validate(s spec.Spec) error {
 		return fmt.Errorf("-chain is %d, but %s has one request outstanding at a time", s.Chain, t.Name)
 	case queueErr != nil:
 		return queueErr
-	case !slices.Contains(spec.MTUs, s.MTU):
-		return fmt.Errorf("-mtu is %d, and must be one of %d", s.MTU, spec.MTUs)
+	case !slices.Contains(MTUs, s.MTU):
+		return fmt.Errorf("-mtu is %d, and must be one of %d", s.MTU, MTUs)
 	case s.Chain > maxRequests/s.QPs:
 		return fmt.Errorf("-qps %d with -chain %d is more than %d requests outstanding", s.QPs, s.Chain, maxRequests)
 	}
 	return nil
 }
 
-func validateConnect(s spec.Spec) error {
-	switch err := spec.Within("conns", s.Conns, 1, maxConns); {
+func validateConnect(s Spec) error {
+	switch err := Within("conns", s.Conns, 1, maxConns); {
 	case err != nil:
 		return err
 	case s.QPType() == 0:
@@ -62,7 +85,7 @@ func validateConnect(s spec.Spec) error {
 	case s.QPType() == verbs.UC && s.Size > unansweredBytes:
 		return fmt.Errorf("-size is %v, but on UC more than %v can overflow the receive buffer: use -type rc", s.Size, unansweredBytes)
 	}
-	err := cmp.Or(spec.Within("iters", s.Iters, 1, maxMessages/s.Conns), spec.Within("size", s.Size, 1, spec.MaxSize/spec.Size(HostBuffers(s))))
+	err := cmp.Or(Within("iters", s.Iters, 1, maxMessages/s.Conns), Within("size", s.Size, 1, MaxSize/Size(HostBuffers(s))))
 	if err != nil {
 		return fmt.Errorf("with -conns %d, %w", s.Conns, err)
 	}
@@ -77,13 +100,13 @@ func checkMTU(asked, carried verbs.MTU) error {
 }
 
 // CheckRequest checks a spec that came to a listener over a link that carries mtu.
-func CheckRequest(s spec.Spec, mtu verbs.MTU) error {
+func CheckRequest(s Spec, mtu verbs.MTU) error {
 	if !CrossesHosts(s) {
 		return fmt.Errorf("the test %q over %q does not run between hosts", s.Test, s.Net)
 	}
 	t, bytes := Find(s.Test), s.Size
 	if t.Kind == Connections {
-		bytes *= spec.Size(HostBuffers(s))
+		bytes *= Size(HostBuffers(s))
 	}
 	switch err := cmp.Or(t.Validate(s), checkMTU(s.MTU, mtu)); {
 	case err != nil:

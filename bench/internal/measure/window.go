@@ -1,26 +1,25 @@
 package measure
 
 import (
-	"github.com/goroce/goroce/bench/internal/spec"
 	"github.com/goroce/goroce/verbs"
 )
 
 const (
 	// A stream's window is windowBytes, within these numbers of messages.
-	windowBytes          = 8 * spec.MiB
+	windowBytes          = 8 * MiB
 	minWindow, maxWindow = 4, 256
 	// burstsPerWindow keeps three quarters of the window busy while the
 	// completion of the first is handled.
 	burstsPerWindow = 4
 	// QPs share buffers that would together be larger than footprint.
-	footprint = spec.MiB
+	footprint = MiB
 	// Every QP has a turn in every round, so a message on each should take a
 	// fraction of one.
-	passBytes = 256 * spec.MiB
+	passBytes = 256 * MiB
 )
 
 // FitSize halves size until a chain on each of the QPs fits a fraction of a round.
-func FitSize(size spec.Size, qps, chain int) spec.Size {
+func FitSize(size Size, qps, chain int) Size {
 	for size > 64 && float64(size)*float64(qps)*float64(chain) > float64(passBytes) {
 		size /= 2
 	}
@@ -40,7 +39,7 @@ type window struct {
 	slots  int // buffers of one message each
 }
 
-func newWindow(s spec.Spec) window {
+func newWindow(s Spec) window {
 	messages := int(min(max(windowBytes/s.Size, minWindow), maxWindow))
 	chainsPerQP := max(messages/(s.QPs*s.Chain), 1)
 	bursts := min((burstsPerWindow+s.QPs-1)/s.QPs, max(chainsPerQP, 2))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -20,11 +21,21 @@ const Protocol = 3
 // Serve serves one client at a time on addr until ctx ends. Each measurement gets a
 // process of its own, so whatever a client does ends with its connection.
 func (r *Runner) Serve(ctx context.Context, addr string) error {
-	l, err := r.listen(ctx, addr)
+	local, err := net.ResolveTCPAddr("tcp", addr)
 	if err != nil {
-		return err
+		return fmt.Errorf("-listen: %w", err)
+	}
+	family := "tcp6" // with plain "tcp", 0.0.0.0 would take IPv6 too
+	if local.IP.To4() != nil {
+		family = "tcp4"
+	}
+	l, err := net.ListenTCP(family, local)
+	if err != nil {
+		return fmt.Errorf("-listen needs an address of this host and a free port: %w", err)
 	}
 	defer l.Close()
+	context.AfterFunc(ctx, func() { _ = l.Close() })
+	r.Log.Printf("listening on %v", l.Addr())
 	for {
 		conn, err := l.Accept()
 		if err != nil {
@@ -58,6 +69,24 @@ func (r *Runner) relay(ctx context.Context, client net.Conn) error {
 	return errors.Join(server.Close(), client.SetWriteDeadline(time.Now().Add(time.Second)))
 }
 
+// hostOf returns the host of a TCP address.
+func hostOf(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap() }
+
+// dial attaches e to the listener that -connect names, and fits the MTU to both hosts' links.
+func (r *Runner) dial(e *Env) error {
+	conn, err := (&net.Dialer{Timeout: ConnectTimeout}).DialContext(e.Ctx, "tcp", r.Remote)
+	if err != nil {
+		return fmt.Errorf("-connect needs a server that is listening already: %w", err)
+	}
+	e.Local, e.PeerHost = netip.AddrPortFrom(hostOf(conn.LocalAddr()), 0), hostOf(conn.RemoteAddr())
+	e.attachServer(conn)
+	mtu, err := e.greet()
+	if !r.ExactMTU {
+		e.Spec.MTU = min(e.Spec.MTU, mtu)
+	}
+	return cmp.Or(err, checkMTU(e.Spec.MTU, mtu))
+}
+
 // A greeting opens the protocol between hosts, in both directions.
 type greeting struct {
 	Protocol int       `json:"goroce_bench"`
@@ -65,7 +94,7 @@ type greeting struct {
 }
 
 // greet exchanges greetings, and returns the largest MTU that suits both hosts.
-func greet(e *Env) (verbs.MTU, error) {
+func (e *Env) greet() (verbs.MTU, error) {
 	dev, err := verbs.Open(e.Local.String(), nil)
 	if err != nil {
 		return 0, err
@@ -83,8 +112,8 @@ func greet(e *Env) (verbs.MTU, error) {
 }
 
 // admit gives e the spec of a client on another host, if it is one that may be served.
-func admit(e *Env) error {
-	mtu, err := greet(e)
+func (e *Env) admit() error {
+	mtu, err := e.greet()
 	if err != nil {
 		return err
 	}

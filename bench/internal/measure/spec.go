@@ -1,10 +1,7 @@
-// Package spec describes one measurement, and checks the description.
-package spec
+package measure
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 	"runtime"
 	"strings"
 
@@ -96,31 +93,4 @@ func (s Spec) Conditions() string {
 	note(s.Procs > 0, "GOMAXPROCS=%d", s.Procs)
 	note(s.Busy, "beside a busy process")
 	return strings.Join(parts, ", ")
-}
-
-// MTUs are the values that Spec.MTU may have.
-var MTUs = []verbs.MTU{verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU2048, verbs.MTU4096}
-
-const (
-	// MaxSize is the longest message of verbs or, with 32-bit addresses,
-	// what leaves room for a ping-pong's four buffers.
-	MaxSize = min(2*GiB, math.MaxInt/8+1)
-	// A receive buffer must hold a few of the largest packets.
-	minRcvBuf, maxRcvBuf = 16 * KiB, GiB
-)
-
-// Within checks the value of a flag.
-func Within[T cmp.Ordered](flag string, v, least, most T) error {
-	if v < least || v > most {
-		return fmt.Errorf("-%s is %v, and must be from %v to %v", flag, v, least, most)
-	}
-	return nil
-}
-
-// CheckRcvBuf checks the size of a receive buffer.
-func CheckRcvBuf(size Size) error {
-	if size < minRcvBuf || size > maxRcvBuf {
-		return fmt.Errorf("the receive buffer is %v, and must be from %v to %v", size, minRcvBuf, maxRcvBuf)
-	}
-	return nil
 }
