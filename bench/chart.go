@@ -21,9 +21,9 @@ const (
 	ink                      = "#7a828c" // contrast 3.9 with white, and 4.9 with GitHub's dark page
 )
 
-// DrawSweep draws the results of a sweep as SVG, on logarithmic axes and with no
+// drawSweep draws the results of a sweep as SVG, on logarithmic axes and with no
 // background: at each size, the median of its rounds.
-func DrawSweep(results []measure.Result) []byte {
+func drawSweep(results []measure.Result) []byte {
 	c := new(canvas)
 	c.add(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="12">`,
 		width*len(panels), height)

@@ -24,7 +24,7 @@ func TestSVG(t *testing.T) {
 	point := func(test string, size measure.Size, v float64) measure.Result {
 		return measure.Result{Spec: measure.Spec{Test: test, Net: cmp.Or(measure.Find(test).Net, measure.UDP), Size: size}, Figures: measure.Figures{"p50_us": v, "gb_per_s": v}}
 	}
-	require.NoError(t, xml.Unmarshal(DrawSweep([]measure.Result{
+	require.NoError(t, xml.Unmarshal(drawSweep([]measure.Result{
 		point("send_lat", 4, 0.1), point("send_lat", 16, 10), point("send_lat", 8, 1), point("send_lat", 8, 0.5), point("send_lat", 8, 7),
 		point("send_lat", 32, 0), point("write_bw", 1, 1), point("ucx_write", 1, 1),
 	}), &picture))

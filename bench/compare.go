@@ -17,25 +17,25 @@ import (
 type Ratio struct {
 	Work   string   `json:"work"`
 	Unit   string   `json:"unit"`
-	Goroce *Summary `json:"goroce"`
+	Goroce *summary `json:"goroce"`
 	Beside string   `json:"beside,omitempty"`
-	Other  *Summary `json:"other,omitempty"`
+	Other  *summary `json:"other,omitempty"`
 	Ratio  *float64 `json:"ratio,omitempty"` // the median of those of the rounds
 }
 
-// A Summary is one figure of a spec, over the rounds.
-type Summary struct {
+// A summary is one figure of a spec, over the rounds.
+type summary struct {
 	Spec   measure.Spec `json:"spec"`
 	Median float64      `json:"median"`
 	Rounds []float64    `json:"rounds"`
 }
 
 // summarize returns nil if there are no results.
-func summarize(results []measure.Result, m metric) *Summary {
+func summarize(results []measure.Result, m metric) *summary {
 	if len(results) == 0 {
 		return nil
 	}
-	sum := &Summary{Spec: results[0].Spec}
+	sum := &summary{Spec: results[0].Spec}
 	for _, r := range results {
 		sum.Rounds = append(sum.Rounds, measure.Round(m.of(r.Figures)))
 	}
@@ -60,33 +60,33 @@ func specsOf(rows []Row) (specs []measure.Spec) {
 	return specs
 }
 
-// Compare measures all that the rows need once in each round, and prints the
+// compare measures all that the rows need once in each round, and prints the
 // medians. A measurement that fails is left out of the table, and fails the
 // command once the rest have been printed.
-func Compare(ctx context.Context, r *measure.Runner, rows []Row, rounds int, out *Printer) (failures error) {
-	rows = slices.DeleteFunc(slices.Clone(rows), func(row Row) bool { return r.Lacks(row.spec) })
-	specs, results := slices.DeleteFunc(specsOf(rows), r.Lacks), map[measure.Spec][]measure.Result{}
-	for round := range rounds {
-		r.WarnIfBusy(r.FreeCores())
+func (c *command) compare(ctx context.Context) (failures error) {
+	rows := slices.DeleteFunc(c.rows, func(row Row) bool { return c.Lacks(row.spec) })
+	specs, results := slices.DeleteFunc(specsOf(rows), c.Lacks), map[measure.Spec][]measure.Result{}
+	for round := range c.rounds {
+		c.WarnIfBusy(c.FreeCores())
 		for i, s := range specs {
 			if len(results[s]) < round { // it has failed
 				continue
 			}
-			r.Stage = fmt.Sprintf("round %d of %d, measurement %d of %d: ", round+1, rounds, i+1, len(specs))
-			result, err := r.Measure(ctx, s)
+			c.Stage = fmt.Sprintf("round %d of %d, measurement %d of %d: ", round+1, c.rounds, i+1, len(specs))
+			result, err := c.Measure(ctx, s)
 			if err == nil {
 				results[s] = append(results[s], result)
 				continue
 			}
 			delete(results, s)
 			if errors.Is(err, errors.ErrUnsupported) {
-				r.Log.Printf("%v is left out: %v", s, err)
+				c.Log.Printf("%v is left out: %v", s, err)
 			} else {
 				failures = errors.Join(failures, fmt.Errorf("%v: %w", s, err))
 			}
 		}
 	}
-	return errors.Join(out.printRatios(ratios(rows, results)), failures)
+	return errors.Join(c.out.printRatios(ratios(rows, results)), failures)
 }
 
 // ratios leaves out whatever has no results.
@@ -121,7 +121,7 @@ func ratios(rows []Row, results map[measure.Spec][]measure.Result) (all []Ratio)
 	return all
 }
 
-func (p *Printer) printRatios(ratios []Ratio) (err error) {
+func (p *printer) printRatios(ratios []Ratio) (err error) {
 	if p.JSON {
 		for _, r := range ratios {
 			err = cmp.Or(err, json.NewEncoder(p.W).Encode(r))

@@ -26,9 +26,9 @@ const (
 type command struct {
 	measure.Runner
 	given []string // the names of its flags
-	out   Printer
+	out   printer
 
-	plan         []Section
+	plan         []section
 	rows         []Row // of compare, in place of a plan
 	sizes        measure.Sizes
 	rounds       int

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/goroce/goroce/bench/internal/measure"
@@ -44,7 +45,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return status
 }
 
-func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err error) {
+func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) error {
 	c.out.W, c.Log, c.LastOutput = stdout, log.New(stderr, "bench: ", 0), time.Now()
 	if c.peers {
 		if err := c.FindPeers(c.rows != nil); err != nil {
@@ -58,7 +59,7 @@ func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err er
 	case c.listen != "":
 		return c.Serve(ctx, c.listen)
 	case c.rows != nil:
-		return Compare(ctx, &c.Runner, c.rows, c.rounds, &c.out)
+		return c.compare(ctx)
 	case c.svg != "":
 		// A bad name must waste no run, and a run that fails must leave an old chart as it was.
 		file, err := os.OpenFile(c.svg, os.O_WRONLY|os.O_CREATE, 0o666)
@@ -67,9 +68,26 @@ func (c *command) execute(ctx context.Context, stdout, stderr io.Writer) (err er
 		}
 		_ = file.Close() // nothing was written
 	}
-	results, err := Run(ctx, &c.Runner, c.plan, &c.out)
-	if err != nil || c.svg == "" {
-		return err
+	return c.runPlan(ctx)
+}
+
+// runPlan prints each result of the plan as soon as it has been measured, and then draws the chart.
+func (c *command) runPlan(ctx context.Context) error {
+	var results []measure.Result
+	for _, sec := range c.plan {
+		for _, s := range slices.DeleteFunc(slices.Clone(sec.Specs), c.Lacks) {
+			result, err := c.Measure(ctx, s)
+			if err != nil {
+				return fmt.Errorf("%v: %w", s, err)
+			}
+			if err := c.out.Print(sec.Title, result); err != nil {
+				return err
+			}
+			results, c.LastOutput = append(results, result), time.Now()
+		}
 	}
-	return os.WriteFile(c.svg, DrawSweep(results), 0o666)
+	if c.svg == "" {
+		return nil
+	}
+	return os.WriteFile(c.svg, drawSweep(results), 0o666)
 }

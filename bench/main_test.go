@@ -196,7 +196,7 @@ func TestOverview(t *testing.T) {
 	status, stdout, stderr := bench(t, "-duration 1ms")
 	require.Equal(t, exitOK, status, stderr)
 	var names []string
-	for _, sec := range Overview() {
+	for _, sec := range overview() {
 		for _, s := range sec.Specs {
 			names = append(names, s.Test)
 		}

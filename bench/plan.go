@@ -10,6 +10,12 @@ import (
 	"github.com/goroce/goroce/bench/internal/measure"
 )
 
+// A section is a group of rows in the table.
+type section struct {
+	Title string
+	Specs []measure.Spec
+}
+
 // makePlan decides what the command line asks for. s is as its flags have set it.
 func (c *command) makePlan(s measure.Spec) (err error) {
 	if s.Net != measure.UDP && s.Net != measure.SHM && s.Net != measure.Sim {
@@ -23,13 +29,13 @@ func (c *command) makePlan(s measure.Spec) (err error) {
 	case c.has("listen"):
 		return nil
 	case s.Test == "":
-		c.plan = Overview()
+		c.plan = overview()
 		err = c.only("the overview", "connect", "duration", "json")
 	case s.Test == "compare":
 		return c.planCompare()
 	case s.Test == "sweep":
 		s.Conns, s.Type, c.out.LongNames = 0, "", c.peers
-		c.plan, err = Sweep(s, c.sizes, c.peers)
+		c.plan, err = planSweep(s, c.sizes, c.peers)
 		if c.has("rounds") {
 			c.plan = slices.Repeat(c.plan, c.rounds)
 		}
@@ -47,7 +53,7 @@ func (c *command) planCompare() (err error) {
 	if c.out.JSON && c.out.Markdown {
 		return errors.New("give -json or -markdown, not both")
 	}
-	c.rows, err = Rows(c.pattern)
+	c.rows, err = matchingRows(c.pattern)
 	return cmp.Or(c.only("compare", "duration", "json", "markdown", "only", "peers", "rounds"), err)
 }
 
@@ -76,14 +82,14 @@ func (c *command) planTest(s measure.Spec) error {
 	allowed := []string{"chain", "duration", "loss", "mtu", "onecore", "procs", "qps", "rcvbuf"}
 	switch {
 	case t.Kind == measure.Lookup:
-		c.plan = []Section{{Specs: slices.Clone(measure.KeySpecs)}}
+		c.plan = []section{{Specs: slices.Clone(measure.KeySpecs)}}
 		return c.only(t.Name, "duration", "json")
 	case t.Kind == measure.Idle && s.Net == measure.Sim:
 		return errors.New("-net sim does not apply to idle, which needs a process for each device")
 	case t.Kind == measure.Idle:
 		idle := measure.IdleSpec
 		idle.Net = s.Net
-		c.plan = []Section{{Specs: []measure.Spec{idle}}}
+		c.plan = []section{{Specs: []measure.Spec{idle}}}
 		return c.only(t.Name, "duration", "json", "net")
 	case t.Kind == measure.Connections:
 		allowed = []string{"conns", "iters", "loss", "type"}
@@ -96,7 +102,7 @@ func (c *command) planTest(s measure.Spec) error {
 	if len(c.sizes) == 0 {
 		c.sizes = measure.Sizes{measure.FitSize(t.DefaultSize(), s.QPs, s.Chain)}
 	}
-	c.plan = make([]Section, 1)
+	c.plan = make([]section, 1)
 	for _, s.Size = range c.sizes {
 		specs, err := specsOfSize(t, s)
 		if err != nil {
@@ -124,4 +130,41 @@ func specsOfSize(t *measure.Test, s measure.Spec) ([]measure.Spec, error) {
 	tcp := ours
 	tcp.Test, tcp.Net = t.Baseline, measure.TCP
 	return []measure.Spec{ours, tcp}, t.Validate(s)
+}
+
+// overview is what runs when no test is named.
+func overview() []section {
+	latencies := func(net measure.Network) []measure.Spec {
+		return []measure.Spec{
+			measure.Verbs("send_lat", net, 64), measure.Verbs("write_lat", net, 64),
+			measure.Verbs("read_lat", net, 64), measure.Verbs("atomic_lat", net, measure.CounterSize),
+		}
+	}
+	rates := func(net measure.Network) []measure.Spec {
+		chained := measure.Verbs("write_bw", net, 64)
+		chained.Chain = 16
+		return []measure.Spec{measure.Verbs("send_bw", net, 64), measure.Verbs("write_bw", net, 64), chained}
+	}
+	bandwidths := func(net measure.Network) []measure.Spec {
+		return []measure.Spec{measure.Verbs("send_bw", net, measure.MiB), measure.Verbs("write_bw", net, measure.MiB), measure.Verbs("read_bw", net, measure.MiB)}
+	}
+	sections := []section{
+		{"Latency between two processes (half a round trip; a whole one for read and atomic)",
+			append(latencies(measure.UDP), measure.Reference("udp_lat", 64), measure.Reference("tcp_lat", 64))},
+		{"Message rate between two processes", append(rates(measure.UDP), measure.Reference("udp_bw", 64), measure.Reference("tcp_bw", 64))},
+		{"Bandwidth between two processes", append(bandwidths(measure.UDP), measure.Reference("udp_bw", 4*measure.KiB), measure.Reference("tcp_bw", measure.MiB))},
+		{"Sockets between two processes (latency is half a round trip)", []measure.Spec{
+			{Test: "socket_lat", Net: measure.UDP, Size: 64}, measure.Reference("tcp_rr", 64),
+			{Test: "socket_bw", Net: measure.UDP, Size: measure.MiB}, measure.Reference("tcp_bw", measure.MiB),
+		}},
+	}
+	add := func(net measure.Network, where string, baselines ...measure.Spec) {
+		sections = append(sections, section{"Latency " + where, latencies(net)}, section{"Message rate " + where, rates(net)},
+			section{"Bandwidth " + where, append(bandwidths(net), baselines...)})
+	}
+	if measure.SHM.Available() {
+		add(measure.SHM, "through shared memory")
+	}
+	add(measure.Sim, "in process", measure.Reference("memmove", measure.MiB))
+	return sections
 }

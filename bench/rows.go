@@ -49,8 +49,8 @@ type other struct {
 	metric *metric // nil for the row's
 }
 
-// Rows returns the rows of compare whose work matches the pattern.
-func Rows(pattern string) ([]Row, error) {
+// matchingRows returns the rows of compare whose work matches the pattern.
+func matchingRows(pattern string) ([]Row, error) {
 	re, err := regexp.Compile(pattern)
 	if err != nil {
 		return nil, fmt.Errorf("-only: %w", err)

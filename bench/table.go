@@ -15,9 +15,9 @@ import (
 	"github.com/goroce/goroce/bench/internal/measure"
 )
 
-// A Printer writes results as JSON lines, or as a table. The columns have fixed
+// A printer writes results as JSON lines, or as a table. The columns have fixed
 // widths, so that a row can appear before the next has been measured.
-type Printer struct {
+type printer struct {
 	W         io.Writer
 	JSON      bool
 	Markdown  bool         // for compare
@@ -36,7 +36,7 @@ type column struct {
 
 const absent = "-"
 
-func (p *Printer) columns() []column {
+func (p *printer) columns() []column {
 	p50, p99 := column{key: "p50_us", heading: "p50 µs"}, column{key: "p99_us", heading: "p99 µs"}
 	mean, allocs := column{key: "ns_per_op", heading: "ns/op"}, column{"allocs_per_op", "allocs/op", true}
 	switch p.Kind {
@@ -57,7 +57,7 @@ func (p *Printer) columns() []column {
 }
 
 // Print writes r, in a table under the title of its section.
-func (p *Printer) Print(title string, r measure.Result) error {
+func (p *printer) Print(title string, r measure.Result) error {
 	if p.JSON {
 		return json.NewEncoder(p.W).Encode(r)
 	}

@@ -17,7 +17,7 @@ func TestRemarks(t *testing.T) {
 
 func TestTheFirstFailureIsShown(t *testing.T) {
 	var table strings.Builder
-	require.NoError(t, (&Printer{W: &table, Kind: measure.Connections}).Print("", measure.Result{
+	require.NoError(t, (&printer{W: &table, Kind: measure.Connections}).Print("", measure.Result{
 		Spec: measure.Spec{Test: "connect"}, Figures: measure.Figures{"failed": 3}, FirstFailure: "rejected",
 		Client: new(measure.HostReport), Server: new(measure.HostReport),
 	}))

@@ -18,45 +18,45 @@ import (
 // child or on another host. A message is a line of JSON, and a mark is an empty line.
 // The client sends the spec, the ends swap addresses, and then come the rounds.
 
-// FailurePrefix starts a line that says why there will be no more.
-const FailurePrefix = "!"
+// failurePrefix starts a line that says why there will be no more.
+const failurePrefix = "!"
 
-// ErrHungUp is why a measurement is aborted when the other end has gone.
-var ErrHungUp = errors.New("the peer process has gone")
+// errHungUp is why a measurement is aborted when the other end has gone.
+var errHungUp = errors.New("the peer process has gone")
 
 var markLine = []byte{'\n'}
 
-// Attach gives e its channel, which aborts e when the other end fails or has gone.
-func (e *Env) Attach(r io.Reader, w io.Writer) {
+// attach gives e its channel, which aborts e when the other end fails or has gone.
+func (e *env) attach(r io.Reader, w io.Writer) {
 	longest := 128 * maxRequests // holds the address of a device with that many QPs
-	if e.PeerHost.IsValid() {
+	if e.peerHost.IsValid() {
 		longest = 128 * MaxRemoteQPs
 	}
 	e.w, e.lines = w, make(chan []byte, 1)
-	go func() { e.Abort(e.listen(r, longest)) }()
+	go func() { e.abort(e.listen(r, longest)) }()
 }
 
-func (e *Env) listen(r io.Reader, longest int) error {
+func (e *env) listen(r io.Reader, longest int) error {
 	in := bufio.NewScanner(r)
 	in.Buffer(make([]byte, 4096), longest)
 	for in.Scan() {
 		line := append([]byte(nil), in.Bytes()...) // nil for a mark
-		if why, failed := bytes.CutPrefix(line, []byte(FailurePrefix)); failed {
+		if why, failed := bytes.CutPrefix(line, []byte(failurePrefix)); failed {
 			return fmt.Errorf("the other end says %.1000q", why)
 		}
 		select {
 		case e.lines <- line:
-		case <-e.Ctx.Done():
+		case <-e.ctx.Done():
 		}
 	}
 	if errors.Is(in.Err(), bufio.ErrTooLong) {
 		return fmt.Errorf("the other end sent a line of more than %d bytes", longest)
 	}
-	return ErrHungUp
+	return errHungUp
 }
 
 // Send sends a message, or a mark for nil.
-func (e *Env) Send(message any) error {
+func (e *env) Send(message any) error {
 	if message != nil {
 		return json.NewEncoder(e.w).Encode(message)
 	}
@@ -65,13 +65,13 @@ func (e *Env) Send(message any) error {
 }
 
 // Receive waits for a message, or for a mark if that is nil.
-func (e *Env) Receive(message any) error {
+func (e *env) Receive(message any) error {
 	var line []byte
 	select {
 	case line = <-e.lines:
-	case <-e.Ctx.Done():
+	case <-e.ctx.Done():
 		if len(e.lines) == 0 {
-			return context.Cause(e.Ctx)
+			return context.Cause(e.ctx)
 		}
 		line = <-e.lines // sent just before the peer went
 	}
@@ -82,7 +82,7 @@ func (e *Env) Receive(message any) error {
 }
 
 // Call sends, and then receives. It does nothing in a test without a server.
-func (e *Env) Call(request, reply any) error {
+func (e *env) Call(request, reply any) error {
 	if e.lines == nil {
 		return nil
 	}
@@ -108,8 +108,8 @@ type remoteMemory struct {
 }
 
 // swap exchanges addresses. It keeps a client from aiming the server's packets at a third host.
-func (e *Env) swap(ours Address) (theirs Address, _ error) {
-	if !e.IsServer {
+func (e *env) swap(ours Address) (theirs Address, _ error) {
+	if !e.isServer {
 		defer e.watch(0).Stop()
 		err := e.Call(ours, &theirs)
 		return theirs, err
@@ -122,8 +122,8 @@ func (e *Env) swap(ours Address) (theirs Address, _ error) {
 		named = append(named, qp.Addr.Addr())
 	}
 	for _, addr := range named {
-		if e.PeerHost.IsValid() && addr.IsValid() && addr.Unmap().WithZone("") != e.PeerHost.WithZone("") {
-			return theirs, fmt.Errorf("the client calls from %v but names %v; RoCE does not cross NAT", e.PeerHost, addr)
+		if e.peerHost.IsValid() && addr.IsValid() && addr.Unmap().WithZone("") != e.peerHost.WithZone("") {
+			return theirs, fmt.Errorf("the client calls from %v but names %v; RoCE does not cross NAT", e.peerHost, addr)
 		}
 	}
 	return theirs, e.Send(ours)

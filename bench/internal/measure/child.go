@@ -42,13 +42,13 @@ func ServeIfChild() {
 }
 
 func (o orders) carryOut() error {
-	e := NewEnv(context.Background(), Spec{})
-	e.ShmName = o.ShmName
-	e.Local, e.PeerHost = netip.AddrPortFrom(cmp.Or(o.Local, e.Local.Addr()), 0), o.Client
-	e.Attach(os.Stdin, os.Stdout)
+	e := newEnv(context.Background(), Spec{})
+	e.shmName = o.ShmName
+	e.local, e.peerHost = netip.AddrPortFrom(cmp.Or(o.Local, e.local.Addr()), 0), o.Client
+	e.attach(os.Stdin, os.Stdout)
 	switch {
 	case o.Pair != nil:
-		out, err := o.Pair.output(e.Ctx)
+		out, err := o.Pair.output(e.ctx)
 		fmt.Print(out)
 		return err
 	case o.Busy:
@@ -58,10 +58,10 @@ func (o orders) carryOut() error {
 			}
 		}()
 	default:
-		go func() { e.Abort(e.serve()) }()
+		go func() { e.abort(e.serve()) }()
 	}
-	<-e.Ctx.Done()
-	if err := context.Cause(e.Ctx); !errors.Is(err, ErrHungUp) {
+	<-e.ctx.Done()
+	if err := context.Cause(e.ctx); !errors.Is(err, errHungUp) {
 		return err
 	}
 	return nil
@@ -109,12 +109,12 @@ func startChild(o orders, command ...string) (io.ReadWriteCloser, error) {
 }
 
 // startBusyProcess returns once another process is spinning, which it does until e is closed.
-func (e *Env) startBusyProcess() error {
+func (e *env) startBusyProcess() error {
 	busy, err := startChild(orders{Busy: true})
 	if err != nil {
 		return err
 	}
-	e.OnClose(busy.Close)
+	e.onClose(busy.Close)
 	if _, err := io.ReadFull(busy, make([]byte, 1)); err != nil {
 		return fmt.Errorf("wait for the busy process: %w", err)
 	}

@@ -23,10 +23,10 @@ const (
 	unansweredBytes = 64 * KiB
 )
 
-// HostBuffers returns how many a host has, of one message each. Beside a window each to
+// hostBuffers returns how many a host has, of one message each. Beside a window each to
 // send, to receive and to be reposted, there is one for each connection: a UC message
 // that has lost its end may hold a receive until the next comes.
-func HostBuffers(s Spec) int { return 3*mostUnanswered + s.Conns }
+func hostBuffers(s Spec) int { return 3*mostUnanswered + s.Conns }
 
 // Only counters show the end of timewait, so they are read at intervals.
 const settleInterval, settleLimit = 10 * time.Millisecond, 10 * time.Second
@@ -53,12 +53,12 @@ type connection struct {
 }
 
 // connections is the connect test.
-func connections(e *Env) (Result, error) {
+func connections(e *env) (Result, error) {
 	s, h := e.Spec, new(host)
 	if err := h.open(e); err != nil {
 		return Result{}, err
 	}
-	if e.IsServer {
+	if e.isServer {
 		return Result{}, (&acceptor{host: h}).serve()
 	}
 	server, err := e.swap(Address{})
@@ -70,9 +70,9 @@ func connections(e *Env) (Result, error) {
 
 // open makes all but the QPs. The first buffers, as many as the window, are for
 // sending; the rest are posted as receives.
-func (h *host) open(e *Env) (err error) {
-	s, n := e.Spec, HostBuffers(e.Spec)
-	*h = host{device: device{Env: e}, window: mostUnanswered, conns: make([]connection, s.Conns)}
+func (h *host) open(e *env) (err error) {
+	s, n := e.Spec, hostBuffers(e.Spec)
+	*h = host{device: device{env: e}, window: mostUnanswered, conns: make([]connection, s.Conns)}
 	if s.QPType() == verbs.UC {
 		h.echoes, h.window = true, int(min(mostUnanswered, unansweredBytes/s.Size))
 	}
@@ -119,9 +119,9 @@ func (h *host) take(wc *verbs.WC) error {
 	c := &h.conns[on]
 	switch {
 	case h.connectionOf(n) != on:
-		return fmt.Errorf("%w: message %d arrived on connection %d, want %d", ErrWrongData, n, on, h.connectionOf(n))
+		return fmt.Errorf("%w: message %d arrived on connection %d, want %d", errWrongData, n, on, h.connectionOf(n))
 	case n < c.next:
-		return fmt.Errorf("%w: message %d arrived after message %d", ErrWrongData, n, c.next-1)
+		return fmt.Errorf("%w: message %d arrived after message %d", errWrongData, n, c.next-1)
 	}
 	c.next = n + 1
 	h.report.Received++
@@ -147,7 +147,7 @@ func (h *host) verify(uint64) (err error) {
 		r.Counters = h.dev.Counters()
 		r.Left.IDs = r.Counters["cm_ids_opened"] - r.Counters["cm_ids_closed"]
 		r.Left.Goroutines = max(countGoroutines()-h.idleGoroutines, 0)
-		if err := context.Cause(h.Ctx); err != nil {
+		if err := context.Cause(h.ctx); err != nil {
 			return err
 		}
 		if r.Left == (Leftovers{}) || time.Since(start) > settleLimit {

@@ -44,7 +44,7 @@ type echo struct {
 // measure does the one round of s, whose three phases count as one operation.
 func (d *dialer) measure(s Spec) (Result, error) {
 	r := Result{Spec: s, Figures: Figures{}, Client: &d.report, Server: new(HostReport)}
-	phases := func(m *Meter) error {
+	phases := func(m *meter) error {
 		keys := []string{"connect_s", "transfer_s", "disconnect_s"}
 		for i, phase := range []func() error{d.connect, d.transfer, d.disconnect} {
 			start := time.Now()
@@ -53,11 +53,11 @@ func (d *dialer) measure(s Spec) (Result, error) {
 			}
 			r.Figures[keys[i]] = Round(time.Since(start).Seconds())
 		}
-		m.Count(1)
+		m.count(1)
 		return nil
 	}
 	// With this length the watchdog waits a minute: longer than a connect, a request or a disconnect takes to fail.
-	err := d.round(newMeter(d.Env), 30*time.Second, work{prepare: d.prepare, run: phases, verify: func(ops uint64) error {
+	err := d.round(newMeter(d.env), 30*time.Second, work{prepare: d.prepare, run: phases, verify: func(ops uint64) error {
 		return cmp.Or(d.Receive(r.Server), d.verify(ops))
 	}})
 	missing := d.sent - d.answered
@@ -91,7 +91,7 @@ func (d *dialer) each(f func(number int) error) error {
 	var taken atomic.Int64
 	for range min(DialWorkers, len(d.conns)) {
 		d.spawn(func() (err error) {
-			for err == nil && d.Ctx.Err() == nil {
+			for err == nil && d.ctx.Err() == nil {
 				number := int(taken.Add(1) - 1)
 				if number >= len(d.conns) {
 					break
@@ -112,7 +112,7 @@ func (d *dialer) connect() error {
 			return err
 		}
 		params := cm.Params{Data: binary.BigEndian.AppendUint32(nil, uint32(number))}
-		if c.conn, err = cm.Connect(d.Ctx, c.qp, d.server, &params); err != nil {
+		if c.conn, err = cm.Connect(d.ctx, c.qp, d.server, &params); err != nil {
 			d.fail(1, err)
 		}
 		c.goroutines = d.sampleGoroutines()
@@ -126,7 +126,7 @@ func (d *dialer) disconnect() error {
 		if conn == nil {
 			return nil
 		}
-		if err := conn.Disconnect(d.Ctx); err != nil {
+		if err := conn.Disconnect(d.ctx); err != nil {
 			d.fail(1, err)
 		} else if cause := context.Cause(conn.Context()); !errors.Is(cause, verbs.ErrClosed) {
 			d.fail(1, cause) // it had ended before it was asked to
@@ -145,21 +145,22 @@ func (d *dialer) transfer() error {
 		if d.conns[d.connectionOf(n)].conn == nil {
 			continue
 		}
-		for len(d.free) == 0 || len(d.awaited) == d.window {
-			if err := d.wait(); err != nil {
-				return err
-			}
+		if err := d.waitForRoom(1); err != nil {
+			return err
 		}
 		if err := d.send(n); err != nil {
 			return err
 		}
 	}
-	for len(d.free) < d.window || len(d.awaited) > 0 {
-		if err := d.wait(); err != nil {
-			return err
-		}
+	return d.waitForRoom(d.window)
+}
+
+// waitForRoom returns once the window has room for n more messages.
+func (d *dialer) waitForRoom(n int) (err error) {
+	for err == nil && (len(d.free) < n || len(d.awaited) > d.window-n) {
+		err = d.wait()
 	}
-	return nil
+	return err
 }
 
 func (d *dialer) send(n uint32) error {
@@ -179,16 +180,16 @@ func (d *dialer) send(n uint32) error {
 
 // wait handles some completions, or gives up on the echoes that are overdue.
 func (d *dialer) wait() error {
-	until := d.Ctx
+	until := d.ctx
 	if len(d.awaited) > 0 {
 		var cancel context.CancelFunc
-		until, cancel = context.WithDeadline(d.Ctx, d.awaited[0].due)
+		until, cancel = context.WithDeadline(d.ctx, d.awaited[0].due)
 		defer cancel()
 	}
 	n, err := d.cq.Wait(until, d.wcs[:])
 	switch {
-	case d.Ctx.Err() != nil:
-		return context.Cause(d.Ctx)
+	case d.ctx.Err() != nil:
+		return context.Cause(d.ctx)
 	case errors.Is(err, context.DeadlineExceeded):
 		now := time.Now()
 		d.awaited = slices.DeleteFunc(d.awaited, func(e echo) bool { return !now.Before(e.due) })

@@ -30,7 +30,7 @@ func (a *acceptor) serve() (err error) {
 	if _, err := a.swap(Address{Listener: a.listener.Addr()}); err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(a.Ctx)
+	ctx, stop := context.WithCancel(a.ctx)
 	start := func(seed uint64) {
 		a.prepare(seed)
 		a.spawn(func() error { return repeat(ctx, a.accept) })
@@ -66,7 +66,7 @@ func (a *acceptor) accept(ctx context.Context) error {
 	}
 	number := binary.BigEndian.Uint32(r.PeerParams().Data)
 	if number >= uint32(len(a.conns)) || a.conns[number].qp != nil {
-		return fmt.Errorf("%w: a request for connection %d, which is not one still to come", ErrWrongData, number)
+		return fmt.Errorf("%w: a request for connection %d, which is not one still to come", errWrongData, number)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -75,7 +75,8 @@ func (a *acceptor) accept(ctx context.Context) error {
 		return err
 	}
 	c.goroutines = a.sampleGoroutines()
-	if c.conn, err = r.Accept(c.qp, nil); errors.Is(err, cm.ErrRejected) {
+	c.conn, err = r.Accept(c.qp, nil)
+	if errors.Is(err, cm.ErrRejected) {
 		return nil // the client has given up, and counts that
 	}
 	return err

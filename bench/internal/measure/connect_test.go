@@ -35,8 +35,8 @@ func withDialer(t *testing.T, f func(*dialer) (Result, error)) (r Result, err er
 // onceConnected calls f in place of the transfer and the disconnects, and returns the server's report.
 func onceConnected(t *testing.T, f func(*dialer) error) (server HostReport, err error) {
 	_, err = withDialer(t, func(d *dialer) (Result, error) {
-		err := d.round(newMeter(d.Env), time.Minute, work{verify: func(uint64) error { return d.Receive(&server) }, run: func(m *Meter) error {
-			m.Count(1)
+		err := d.round(newMeter(d.env), time.Minute, work{verify: func(uint64) error { return d.Receive(&server) }, run: func(m *meter) error {
+			m.count(1)
 			require.NoError(t, d.connect())
 			return f(d)
 		}})
@@ -77,11 +77,11 @@ func TestFailedDisconnectsAreCounted(t *testing.T) {
 		var err error
 		a.listener, err = cm.Listen(a.dev, 0, &cm.ListenConfig{Type: verbs.UC})
 		require.NoError(t, err)
-		a.spawn(func() error { return repeat(a.Ctx, a.accept) })
+		a.spawn(func() error { return repeat(a.ctx, a.accept) })
 		d.server, d.keepAlive = a.listener.Addr(), func() {}
 		require.NoError(t, d.connect())
 		synctest.Wait()
-		require.NoError(t, a.conns[1].conn.Disconnect(d.Ctx))
+		require.NoError(t, a.conns[1].conn.Disconnect(d.ctx))
 		require.NoError(t, d.disconnect())
 		assert.EqualValues(t, 1, d.failed)
 	})
@@ -90,9 +90,9 @@ func TestFailedDisconnectsAreCounted(t *testing.T) {
 func TestLeftoversAreCounted(t *testing.T) {
 	r, err := onceConnected(t, func(d *dialer) error {
 		for range 100 {
-			go func() { <-d.Ctx.Done() }()
+			go func() { <-d.ctx.Done() }()
 		}
-		return d.conns[0].conn.Disconnect(d.Ctx)
+		return d.conns[0].conn.Disconnect(d.ctx)
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 2, r.Left.QPs)
@@ -120,10 +120,10 @@ func TestConnectCatchesWrongData(t *testing.T) {
 		_, err := onceConnected(t, func(d *dialer) error {
 			pattern(0).Fill(d.buffer(0), 0)
 			require.NoError(t, tamper(d))
-			<-d.Ctx.Done()
+			<-d.ctx.Done()
 			return nil
 		})
-		assert.ErrorIs(t, err, ErrWrongData)
+		assert.ErrorIs(t, err, errWrongData)
 		assert.ErrorContains(t, err, want)
 	}
 }

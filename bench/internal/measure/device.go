@@ -18,7 +18,7 @@ type needs struct {
 // A device is an end made of verbs: a source and a destination region, and QPs
 // that share one CQ.
 type device struct {
-	*Env
+	*env
 	pd               *verbs.PD
 	cq               *verbs.CQ
 	qps              []*verbs.QP
@@ -30,8 +30,8 @@ type device struct {
 }
 
 // connectDevice returns a device whose QPs are connected to the other end's.
-func connectDevice(e *Env, n needs) (*device, error) {
-	d := &device{Env: e}
+func connectDevice(e *env, n needs) (*device, error) {
+	d := &device{env: e}
 	if err := d.open(n); err != nil {
 		return nil, err
 	}
@@ -97,9 +97,9 @@ func (d *device) poll() ([]verbs.WC, error) {
 }
 
 // await spins until poll has something.
-func (d *device) await(m *Meter) ([]verbs.WC, error) {
+func (d *device) await(m *meter) ([]verbs.WC, error) {
 	for {
-		if err := m.Yield(); err != nil {
+		if err := m.yield(); err != nil {
 			return nil, err
 		}
 		if wcs, err := d.poll(); len(wcs) > 0 || err != nil {

@@ -18,27 +18,27 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// ConnectTimeout bounds the making of a TCP connection, and then its first messages.
-const ConnectTimeout = 10 * time.Second
+// connectTimeout bounds the making of a TCP connection, and then its first messages.
+const connectTimeout = 10 * time.Second
 
-// A Fabric joins two ends in one process.
-type Fabric struct {
+// A fabric joins two ends in one process.
+type fabric struct {
 	transport.Network
 	step func() error // of the server, if the client's goroutine drives it
 }
 
-// An Env is what one end is given for the length of a measurement, and what it has opened.
-type Env struct {
-	Ctx      context.Context         // ends with the measurement
-	Abort    context.CancelCauseFunc // ends Ctx
+// An env is what one end is given for the length of a measurement, and what it has opened.
+type env struct {
+	ctx      context.Context         // ends with the measurement
+	abort    context.CancelCauseFunc // ends ctx
 	Spec     Spec
-	IsServer bool
-	Duration time.Duration
-	Progress func(done time.Duration) // is called between rounds
-	Fabric   *Fabric                  // nil between processes
-	ShmName  string                   // of the network, if that is shm
-	Local    netip.AddrPort           // where devices and sockets are opened
-	PeerHost netip.Addr               // if the other end is on another
+	isServer bool
+	duration time.Duration
+	progress func(done time.Duration) // is called between rounds
+	fabric   *fabric                  // nil between processes
+	shmName  string                   // of the network, if that is shm
+	local    netip.AddrPort           // where devices and sockets are opened
+	peerHost netip.Addr               // if the other end is on another
 
 	w      io.Writer // the channel
 	lines  chan []byte
@@ -59,47 +59,47 @@ type Env struct {
 	tamper    func(*work) // for tests of the verification
 }
 
-// NewEnv returns a client's Env, which opens free ports of loopback. It must be closed.
-func NewEnv(ctx context.Context, s Spec) *Env {
+// newEnv returns a client's env, which opens free ports of loopback. It must be closed.
+func newEnv(ctx context.Context, s Spec) *env {
 	ctx, abort := context.WithCancelCause(ctx)
-	return &Env{Ctx: ctx, Abort: abort, Spec: s, Local: netip.MustParseAddrPort("127.0.0.1:0"), Progress: func(time.Duration) {}}
+	return &env{ctx: ctx, abort: abort, Spec: s, local: netip.MustParseAddrPort("127.0.0.1:0"), progress: func(time.Duration) {}}
 }
 
 // Run is this end of the test that the spec names.
-func (e *Env) Run() (Result, error) {
+func (e *env) Run() (Result, error) {
 	test := Find(e.Spec.Test)
 	e.kind = test.Kind
 	return test.run(e)
 }
 
-// AbortAfter aborts e unless the timer is stopped in time.
-func (e *Env) AbortAfter(limit time.Duration, why string) *time.Timer {
-	return time.AfterFunc(limit, func() { e.Abort(fmt.Errorf("gave up after %v: %s", limit.Round(time.Second), why)) })
+// abortAfter aborts e unless the timer is stopped in time.
+func (e *env) abortAfter(limit time.Duration, why string) *time.Timer {
+	return time.AfterFunc(limit, func() { e.abort(fmt.Errorf("gave up after %v: %s", limit.Round(time.Second), why)) })
 }
 
 // spawn calls f on a goroutine of its own. A failure aborts e.
-func (e *Env) spawn(f func() error) {
+func (e *env) spawn(f func() error) {
 	e.running.Go(func() {
 		if err := f(); err != nil {
-			e.Abort(err)
+			e.abort(err)
 		}
 	})
 }
 
 // join waits for all that was spawned, and returns why e has been aborted, if it has.
-func (e *Env) join() error {
+func (e *env) join() error {
 	e.running.Wait()
-	return context.Cause(e.Ctx)
+	return context.Cause(e.ctx)
 }
 
 // openDevice opens e.dev, with the receive buffer and the loss of the spec.
-func (e *Env) openDevice(limits verbs.Limits) (err error) {
+func (e *env) openDevice(limits verbs.Limits) (err error) {
 	var network transport.Network
 	switch {
-	case e.Fabric != nil:
-		network = e.Fabric.Network
+	case e.fabric != nil:
+		network = e.fabric.Network
 	case e.Spec.Net == SHM:
-		network = shm.New(&shm.Config{Name: e.ShmName})
+		network = shm.New(&shm.Config{Name: e.shmName})
 	default:
 		network = udp.New(&udp.Config{ReceiveBuffer: int(e.Spec.RcvBuf)})
 	}
@@ -108,10 +108,10 @@ func (e *Env) openDevice(limits verbs.Limits) (err error) {
 		faults = fault.New(network, &fault.Config{Seed: 1})
 		network = faults
 	}
-	if e.dev, err = verbs.Open(e.Local.String(), &verbs.Config{Network: network, Limits: limits}); err != nil {
+	if e.dev, err = verbs.Open(e.local.String(), &verbs.Config{Network: network, Limits: limits}); err != nil {
 		return err
 	}
-	e.OnClose(e.dev.Close)
+	e.onClose(e.dev.Close)
 	if faults != nil {
 		// Without From, a packet would be at risk again when it arrives.
 		e.loss = faults.Add(fault.Rule{Match: fault.Match{From: e.dev.Addr()}, Probability: float64(e.Spec.Loss), Do: fault.Drop()})
@@ -119,13 +119,13 @@ func (e *Env) openDevice(limits verbs.Limits) (err error) {
 	return nil
 }
 
-// OnClose has Close call f, before those that were given earlier.
-func (e *Env) OnClose(f func() error) { e.closers = append(e.closers, f) }
+// onClose has Close call f, before those that were given earlier.
+func (e *env) onClose(f func() error) { e.closers = append(e.closers, f) }
 
 // Close frees what the end has opened, even if it failed. A socket
 // that is closed already is no error.
-func (e *Env) Close() (err error) {
-	defer e.Abort(nil)
+func (e *env) Close() (err error) {
+	defer e.abort(nil)
 	if e.hangUp != nil { // first, or the server would take the client's going for a failure
 		err = e.hangUp()
 	}

@@ -12,10 +12,10 @@ import (
 const OffloadedPacket = 4096
 
 // memmove reads the clock after each copy, so it suits large sizes only.
-func memmove(e *Env) (Result, error) {
+func memmove(e *env) (Result, error) {
 	e.src, e.dst = make([]byte, e.Spec.Size), make([]byte, e.Spec.Size)
-	return e.measure(work{run: func(m *Meter) error {
-		for more := true; more; more = m.Count(1) {
+	return e.measure(work{run: func(m *meter) error {
+		for more := true; more; more = m.count(1) {
 			copy(e.dst, e.src)
 		}
 		return nil
@@ -23,7 +23,7 @@ func memmove(e *Env) (Result, error) {
 }
 
 // chanPingPong counts hand-offs between two goroutines on unbuffered channels.
-func chanPingPong(e *Env) (Result, error) {
+func chanPingPong(e *env) (Result, error) {
 	const tripsPerCount = 256
 	ping, pong := make(chan int), make(chan int)
 	defer close(ping)
@@ -32,8 +32,8 @@ func chanPingPong(e *Env) (Result, error) {
 			pong <- v
 		}
 	}()
-	return e.measure(work{run: func(m *Meter) error {
-		for more := true; more; more = m.Count(2 * tripsPerCount) {
+	return e.measure(work{run: func(m *meter) error {
+		for more := true; more; more = m.count(2 * tripsPerCount) {
 			for i := range tripsPerCount {
 				ping <- i
 				if <-pong != i {
@@ -63,7 +63,7 @@ func (t *keyTable) allows(key, pd, access uint32, addr, n uint64) bool {
 }
 
 // lockFreeKeyCheck counts the checks of one goroutine, while another checks the same key.
-func lockFreeKeyCheck(e *Env) (Result, error) {
+func lockFreeKeyCheck(e *env) (Result, error) {
 	const key, pd, base = 0x0742, 3, 1 << 30
 	t := new(keyTable)
 	t[key>>8].Store(&region{key: key, pd: pd, access: 7, base: base, length: 1 << 20})
@@ -75,5 +75,5 @@ func lockFreeKeyCheck(e *Env) (Result, error) {
 		}
 		return nil
 	}
-	return e.measure(work{run: func(m *Meter) error { return countChecks(m, check, check) }})
+	return e.measure(work{run: func(m *meter) error { return countChecks(m, check, check) }})
 }

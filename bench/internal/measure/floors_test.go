@@ -12,9 +12,9 @@ import (
 func TestEachFloorPassesItsOwnChecks(t *testing.T) {
 	for _, name := range []string{"chan_pingpong", "key_lockfree_2g", "udp_4k_gso_iovec_roce"} {
 		t.Run(name, func(t *testing.T) {
-			e := NewEnv(t.Context(), Reference(name, OffloadedPacket))
+			e := newEnv(t.Context(), Reference(name, OffloadedPacket))
 			defer func() { assert.NoError(t, e.Close()) }()
-			e.Duration = 20 * time.Millisecond
+			e.duration = 20 * time.Millisecond
 			r, err := e.Run()
 			if errors.Is(err, errors.ErrUnsupported) {
 				t.Skip(err)

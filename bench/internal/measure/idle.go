@@ -18,11 +18,11 @@ const settling = 100 * time.Millisecond
 
 // idle leaves the devices alone for the duration. A verified WRITE on each QP comes
 // before, so that none is cheap for never having been used, and another after.
-func idle(e *Env) (Result, error) {
-	if e.IsServer {
+func idle(e *env) (Result, error) {
+	if e.isServer {
 		return stream(e, verbs.OpWrite)
 	}
-	d, w := &device{Env: e}, newWindow(e.Spec)
+	d, w := &device{env: e}, newWindow(e.Spec)
 	writes := work{run: newStreamer(d, verbs.OpWrite, w).run}
 	if err := d.open(w.needs(e, verbs.OpWrite)); err != nil {
 		return Result{}, err
@@ -36,14 +36,14 @@ func idle(e *Env) (Result, error) {
 	}
 	heap := (liveHeap() - bare) / int64(e.Spec.QPs)
 
-	time.Sleep(min(e.Duration, settling))
+	time.Sleep(min(e.duration, settling))
 	m := newMeter(e)
-	err := e.round(m, e.Duration, work{run: func(*Meter) error {
+	err := e.round(m, e.duration, work{run: func(*meter) error {
 		select {
-		case <-time.After(e.Duration):
-		case <-e.Ctx.Done():
+		case <-time.After(e.duration):
+		case <-e.ctx.Done():
 		}
-		return context.Cause(e.Ctx)
+		return context.Cause(e.ctx)
 	}})
 	if err == nil {
 		err = e.round(newMeter(e), 0, writes)

@@ -35,7 +35,7 @@ type probe struct {
 	key  mr.Key
 }
 
-func keys(e *Env) (Result, error) {
+func keys(e *env) (Result, error) {
 	table := mr.NewTable(rand.Uint64())
 	pd, mem := table.NewPD(), make([]byte, keyRegionSize) // shared, since a check does not touch it
 	probes := make([]probe, e.Spec.Regions)
@@ -75,14 +75,14 @@ func keys(e *Env) (Result, error) {
 		return err
 	}
 	return e.measure(work{
-		run:    func(m *Meter) error { return countChecks(m, check, contenders...) },
+		run:    func(m *meter) error { return countChecks(m, check, contenders...) },
 		verify: func(uint64) error { return verifyKeys(table, pd, probes[:min(len(probes), probesPerCount)]) },
 	})
 }
 
 // countChecks repeats check, which makes probesPerCount checks, for the length of a
 // round. Meanwhile each of the contenders is called in a loop.
-func countChecks(m *Meter, check func() error, contenders ...func() error) error {
+func countChecks(m *meter, check func() error, contenders ...func() error) error {
 	var stop atomic.Bool
 	for _, contender := range contenders {
 		m.env.spawn(func() error {
@@ -94,7 +94,7 @@ func countChecks(m *Meter, check func() error, contenders ...func() error) error
 		})
 	}
 	err := check()
-	for err == nil && m.Count(probesPerCount) {
+	for err == nil && m.count(probesPerCount) {
 		err = check()
 	}
 	stop.Store(true)
@@ -115,10 +115,10 @@ func checkKeys(table *mr.Table, pd mr.PD, probes []probe) error {
 func verifyKeys(table *mr.Table, pd mr.PD, sample []probe) error {
 	for _, p := range sample {
 		if r, err := table.Check(p.key, pd, mr.RemoteWrite, p.addr, probeSize); err != nil || r.Key() != p.key {
-			return fmt.Errorf("%w: key %v does not lead to its region", ErrWrongData, p.key)
+			return fmt.Errorf("%w: key %v does not lead to its region", errWrongData, p.key)
 		}
 		if _, err := table.Check(p.key.Next(), pd, mr.RemoteWrite, p.addr, probeSize); err == nil {
-			return fmt.Errorf("%w: key %v passed, though it was never issued", ErrWrongData, p.key.Next())
+			return fmt.Errorf("%w: key %v passed, though it was never issued", errWrongData, p.key.Next())
 		}
 	}
 	return nil

@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// A Meter counts and times a client's operations, over one round or several. The
+// A meter counts and times a client's operations, over one round or several. The
 // methods that a round calls do not allocate.
-type Meter struct {
+type meter struct {
 	ops            uint64
 	elapsed        time.Duration
 	client, server cost
@@ -19,19 +19,19 @@ type Meter struct {
 	// time was up. The rest say nothing of fairness: a round waits for them all.
 	shares []uint64
 
-	env             *Env
-	done            <-chan struct{} // env.Ctx.Done(), which is too slow to call in a spin
+	env             *env
+	done            <-chan struct{} // env.ctx.Done(), which is too slow to call in a spin
 	start           time.Time
 	length, lastLap time.Duration
 }
 
 // newMeter returns a meter for the client that has e.
-func newMeter(e *Env) *Meter {
-	return &Meter{env: e, done: e.Ctx.Done(), shares: make([]uint64, e.Spec.QPs)}
+func newMeter(e *env) *meter {
+	return &meter{env: e, done: e.ctx.Done(), shares: make([]uint64, e.Spec.QPs)}
 }
 
 // time runs a round of that length, and adds it to the totals.
-func (m *Meter) time(length time.Duration, round func(*Meter) error) error {
+func (m *meter) time(length time.Duration, round func(*meter) error) error {
 	return m.env.charge(&m.client, func() error {
 		m.length, m.lastLap, m.start = length, 0, time.Now()
 		err := round(m)
@@ -40,9 +40,9 @@ func (m *Meter) time(length time.Duration, round func(*Meter) error) error {
 	})
 }
 
-// Lap counts one round trip, which began when the last ended, and reports
+// lap counts one round trip, which began when the last ended, and reports
 // whether the round goes on.
-func (m *Meter) Lap() bool {
+func (m *meter) lap() bool {
 	now := time.Since(m.start)
 	m.trips.add(now - m.lastLap)
 	m.lastLap = now
@@ -50,30 +50,30 @@ func (m *Meter) Lap() bool {
 	return now < m.length
 }
 
-// Count counts n operations, and reports whether the round goes on.
-func (m *Meter) Count(n int) bool {
+// count counts n operations, and reports whether the round goes on.
+func (m *meter) count(n int) bool {
 	m.ops += uint64(n)
 	return time.Since(m.start) < m.length
 }
 
-// Yield lets a server that shares the goroutine take a step. It fails once the
+// yield lets a server that shares the goroutine take a step. It fails once the
 // measurement has been aborted, which is what ends a wait for a dead peer.
-func (m *Meter) Yield() error {
+func (m *meter) yield() error {
 	select {
 	case <-m.done:
-		return context.Cause(m.env.Ctx)
+		return context.Cause(m.env.ctx)
 	default:
 	}
-	if f := m.env.Fabric; f != nil && f.step != nil {
+	if f := m.env.fabric; f != nil && f.step != nil {
 		return f.step()
 	}
 	return nil
 }
 
 // spin yields and calls ready, until that reports true or either fails.
-func (m *Meter) spin(ready func() (bool, error)) error {
+func (m *meter) spin(ready func() (bool, error)) error {
 	for {
-		if err := m.Yield(); err != nil {
+		if err := m.yield(); err != nil {
 			return err
 		}
 		if ok, err := ready(); ok || err != nil {
@@ -91,16 +91,16 @@ type cost struct {
 
 // charge adds to c what this process and e's device spend during f. The readings
 // nest, so that none counts the making of another.
-func (e *Env) charge(c *cost, f func() error) error {
-	resent, allocs, cpu := e.resent(), memStats().Mallocs, CPUTime()
+func (e *env) charge(c *cost, f func() error) error {
+	resent, allocs, cpu := e.resent(), memStats().Mallocs, cpuTime()
 	err := f()
-	c.CPU += CPUTime() - cpu
+	c.CPU += cpuTime() - cpu
 	c.Allocs += memStats().Mallocs - allocs
 	c.Resent += e.resent() - resent
 	return err
 }
 
-func (e *Env) resent() uint64 {
+func (e *env) resent() uint64 {
 	if e.dev == nil {
 		return 0
 	}

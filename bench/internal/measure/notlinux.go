@@ -7,14 +7,14 @@ import (
 	"fmt"
 )
 
-func (*Env) pinToOneCore() error {
+func (*env) pinToOneCore() error {
 	return fmt.Errorf("-onecore needs Linux: %w", errors.ErrUnsupported)
 }
 
-func offloadedStream(*Env) (Result, error) {
+func offloadedStream(*env) (Result, error) {
 	return Result{}, fmt.Errorf("UDP offloads need Linux: %w", errors.ErrUnsupported)
 }
 
-func processWrite(*Env) (Result, error) {
+func processWrite(*env) (Result, error) {
 	return Result{}, fmt.Errorf("process_vm_writev needs Linux: %w", errors.ErrUnsupported)
 }

@@ -39,7 +39,7 @@ type flow struct {
 	total    atomic.Int64 // 0 until the sender has finished
 }
 
-func offloadedStream(e *Env) (Result, error) {
+func offloadedStream(e *env) (Result, error) {
 	e.src, e.dst = make([]byte, flowBytes), make([]byte, flowBytes)
 	f := &flow{src: e.src, dst: e.dst}
 	if err := f.open(e); err != nil {
@@ -50,10 +50,10 @@ func offloadedStream(e *Env) (Result, error) {
 	}})
 }
 
-func (f *flow) open(e *Env) error {
+func (f *flow) open(e *env) error {
 	var bound netip.AddrPort // of the receiver
 	for _, p := range []*spinningPipe{&f.tx, &f.rx} {
-		conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(e.Local))
+		conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(e.local))
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (f *flow) open(e *Env) error {
 	return os.NewSyscallError("setsockopt", err)
 }
 
-func (f *flow) run(m *Meter) error {
+func (f *flow) run(m *meter) error {
 	f.received.Store(0)
 	f.total.Store(0)
 	m.env.spawn(func() error { return f.send(m) })
@@ -92,7 +92,7 @@ func iovec(b []byte) unix.Iovec {
 	return v
 }
 
-func (f *flow) send(m *Meter) error {
+func (f *flow) send(m *meter) error {
 	// A CRC and the next header share an iovec. The odd ones are the payloads.
 	frames := make([]byte, (batch+1)*overhead)
 	iov := []unix.Iovec{iovec(frames[:headerSize])}
@@ -105,7 +105,7 @@ func (f *flow) send(m *Meter) error {
 	msg.SetIovlen(len(iov))
 
 	var next int64
-	for more := true; more; more = m.Count(batch) {
+	for more := true; more; more = m.count(batch) {
 		if err := m.spin(func() (bool, error) { return next+batch-f.received.Load() <= flowWindow, nil }); err != nil {
 			return err
 		}
@@ -129,12 +129,12 @@ func (f *flow) send(m *Meter) error {
 	return nil
 }
 
-func (f *flow) receive(m *Meter) error {
+func (f *flow) receive(m *meter) error {
 	buf := make([]byte, maxUDP)
 	for next := int64(0); next == 0 || next != f.total.Load(); {
 		n, err := f.rx.read(buf)
 		if n == 0 {
-			if err := cmp.Or(err, m.Yield()); err != nil {
+			if err := cmp.Or(err, m.yield()); err != nil {
 				return err
 			}
 			continue

@@ -8,8 +8,8 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// ErrWrongData is wrapped by every failure of verification.
-var ErrWrongData = errors.New("wrong data")
+// errWrongData is wrapped by every failure of verification.
+var errWrongData = errors.New("wrong data")
 
 // A pattern is an endless pseudo-random string of bytes.
 type pattern uint64
@@ -44,7 +44,7 @@ func (p pattern) Check(b []byte) error {
 	}
 	for ; i < len(b); i++ {
 		if b[i] != p.At(i) {
-			return fmt.Errorf("%w: byte %d of %d is %#02x, want %#02x", ErrWrongData, i, len(b), b[i], p.At(i))
+			return fmt.Errorf("%w: byte %d of %d is %#02x, want %#02x", errWrongData, i, len(b), b[i], p.At(i))
 		}
 	}
 	return nil
@@ -52,9 +52,9 @@ func (p pattern) Check(b []byte) error {
 
 // refill gives src new contents, and makes every byte of dst wrong. The sides'
 // patterns differ, so an end that gets its own data back fails too.
-func (e *Env) refill(seed uint64) {
+func (e *env) refill(seed uint64) {
 	ours, theirs := pattern(seed), pattern(seed+1)
-	if e.IsServer {
+	if e.isServer {
 		ours, theirs = theirs, ours
 	} else if e.lines == nil { // without a server, src is copied to this end's dst
 		ours = theirs
@@ -67,14 +67,14 @@ func (e *Env) refill(seed uint64) {
 }
 
 // check names the first byte of dst that is not the other side's.
-func (e *Env) check(uint64) (err error) {
+func (e *env) check(uint64) (err error) {
 	e.withMemory(func() { err = e.want.Check(e.dst) })
 	return err
 }
 
 // withMemory calls f, through MR.Do if the peer has access to the memory. Holding up the
 // device does no harm between rounds.
-func (e *Env) withMemory(f func()) {
+func (e *env) withMemory(f func()) {
 	if e.dstMR == nil {
 		f()
 	} else {
@@ -106,7 +106,7 @@ func (s stamp) Check(n uint64) error {
 	var b [8]byte
 	copy(b[8-len(s):], s)
 	if got, want := binary.BigEndian.Uint64(b[:]), n&(^uint64(0)>>(64-8*len(s))); got != want {
-		return fmt.Errorf("%w: a message ends in %#x, want %#x", ErrWrongData, got, want)
+		return fmt.Errorf("%w: a message ends in %#x, want %#x", errWrongData, got, want)
 	}
 	return nil
 }
@@ -114,7 +114,7 @@ func (s stamp) Check(n uint64) error {
 // checkCount compares what a server saw with what the client did.
 func checkCount(what string, got, want uint64) error {
 	if got != want {
-		return fmt.Errorf("%w: the server counted %d %s, want %d", ErrWrongData, got, what, want)
+		return fmt.Errorf("%w: the server counted %d %s, want %d", errWrongData, got, what, want)
 	}
 	return nil
 }
@@ -122,7 +122,7 @@ func checkCount(what string, got, want uint64) error {
 // checkLength fails unless wc is of a message of want bytes.
 func checkLength(wc *verbs.WC, want uint32) error {
 	if wc.ByteLen != want {
-		return fmt.Errorf("%w: a message of %d bytes arrived, want %d", ErrWrongData, wc.ByteLen, want)
+		return fmt.Errorf("%w: a message of %d bytes arrived, want %d", errWrongData, wc.ByteLen, want)
 	}
 	return nil
 }

@@ -11,8 +11,8 @@ import (
 
 func TestPayloadCheck(t *testing.T) {
 	for _, size := range []int{1, 7, 8, 9, 67} {
-		from := Env{lines: make(chan []byte), src: make([]byte, size)}
-		to := Env{IsServer: true, src: make([]byte, size), dst: make([]byte, size)}
+		from := env{lines: make(chan []byte), src: make([]byte, size)}
+		to := env{isServer: true, src: make([]byte, size), dst: make([]byte, size)}
 		from.refill(42)
 		to.refill(42)
 		untouched := slices.Clone(to.dst)
@@ -26,10 +26,10 @@ func TestPayloadCheck(t *testing.T) {
 		}
 
 		copy(to.dst, to.src)
-		assert.ErrorIs(t, to.check(1), ErrWrongData, "an end's own data")
+		assert.ErrorIs(t, to.check(1), errWrongData, "an end's own data")
 		to.refill(1000)
 		copy(to.dst, from.src)
-		assert.ErrorIs(t, to.check(1), ErrWrongData, "an earlier round's data")
+		assert.ErrorIs(t, to.check(1), errWrongData, "an earlier round's data")
 	}
 }
 
@@ -42,6 +42,6 @@ func TestStamp(t *testing.T) {
 		s.Set(0x1122334455667788)
 		assert.Equal(t, byte(0x88), message[size-1])
 		assert.NoError(t, s.Check(0x1122334455667788))
-		assert.ErrorIs(t, s.Check(0x1122334455667789), ErrWrongData)
+		assert.ErrorIs(t, s.Check(0x1122334455667789), errWrongData)
 	}
 }

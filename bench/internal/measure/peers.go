@@ -87,7 +87,7 @@ func (r *Runner) measurePeer(ctx context.Context, t *Test, s Spec) (Result, erro
 		return p.run(ctx, columns...)
 	}
 	result := func(latencyUS, nsPerOp float64) Result {
-		res := NewResult(s, t.Kind, nsPerOp)
+		res := newResult(s, t.Kind, nsPerOp)
 		if t.Kind.IsLatency() {
 			res.Figures["p50_us"] = Round(latencyUS)
 		}

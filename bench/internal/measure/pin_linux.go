@@ -10,7 +10,7 @@ import (
 )
 
 // pinToOneCore moves every thread to the first core that the process may use, until e is closed.
-func (e *Env) pinToOneCore() error {
+func (e *env) pinToOneCore() error {
 	var all, one unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &all); err != nil {
 		return os.NewSyscallError("sched_getaffinity", err)
@@ -20,7 +20,7 @@ func (e *Env) pinToOneCore() error {
 		first++
 	}
 	one.Set(first)
-	e.OnClose(func() error { return setAffinity(&all) })
+	e.onClose(func() error { return setAffinity(&all) })
 	return setAffinity(&one)
 }
 

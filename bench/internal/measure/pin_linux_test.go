@@ -31,7 +31,7 @@ func allowedCores(t *testing.T) map[string]bool {
 
 func TestConfineHoldsEveryThreadAndLetsGo(t *testing.T) {
 	cores, procs := allowedCores(t), runtime.GOMAXPROCS(0)
-	e := NewEnv(t.Context(), Spec{OneCore: true, Procs: procs + 1})
+	e := newEnv(t.Context(), Spec{OneCore: true, Procs: procs + 1})
 	require.NoError(t, e.confine())
 	confined := allowedCores(t)
 	assert.Len(t, confined, 1)

@@ -41,7 +41,7 @@ type pingPonger struct {
 }
 
 // pingPong is send_lat or write_lat.
-func pingPong(e *Env, op verbs.Op) (Result, error) {
+func pingPong(e *env, op verbs.Op) (Result, error) {
 	size := int(e.Spec.Size)
 	n, wr := needs{src: size, dst: size, sendDepth: 1, signalled: 1}, verbs.SendWR{Op: op}
 	if size <= largestInline {
@@ -73,8 +73,8 @@ func pingPong(e *Env, op verbs.Op) (Result, error) {
 // takeTurns is the work of every ping-pong, on QPs or on sockets: the client sends, and
 // the server answers. receive reports whether it is this end's turn, and does not wait for long.
 func takeTurns(send func() error, receive func() (bool, error)) work {
-	run := func(m *Meter) error {
-		for more := true; more; more = m.Lap() {
+	run := func(m *meter) error {
+		for more := true; more; more = m.lap() {
 			if err := send(); err != nil {
 				return err
 			}
@@ -161,7 +161,7 @@ func (p *pingPonger) reap() error {
 
 func (p *pingPonger) verify(ops uint64) error {
 	for p.sending { // the server's last answer, whose memory the next round refills
-		if err := cmp.Or(context.Cause(p.Ctx), p.reap()); err != nil {
+		if err := cmp.Or(context.Cause(p.ctx), p.reap()); err != nil {
 			return err
 		}
 	}

@@ -11,9 +11,9 @@ import (
 
 // processWrite is the floor process_vm_writev: the kernel copies each message into a
 // passive server. That is the client's child, as Yama's default policy requires.
-func processWrite(e *Env) (Result, error) {
+func processWrite(e *env) (Result, error) {
 	buf := make([]byte, e.Spec.Size)
-	if e.IsServer {
+	if e.isServer {
 		e.dst = buf // and so on the heap, where it does not move
 	} else {
 		e.src = buf
@@ -24,8 +24,8 @@ func processWrite(e *Env) (Result, error) {
 		return Result{}, err
 	}
 	local, remote := []unix.Iovec{iovec(buf)}, []unix.RemoteIovec{{Base: uintptr(peer.Dst.Addr), Len: len(buf)}}
-	return e.measure(work{run: func(m *Meter) error {
-		for more := true; more; more = m.Count(1) {
+	return e.measure(work{run: func(m *meter) error {
+		for more := true; more; more = m.count(1) {
 			switch n, err := unix.ProcessVMWritev(peer.PID, local, remote, 0); {
 			case errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS):
 				return fmt.Errorf("this host does not allow process_vm_writev: %w", errors.ErrUnsupported)

@@ -44,7 +44,7 @@ func (r *Runner) Serve(ctx context.Context, addr string) error {
 		r.Log.Printf("serving %v", conn.RemoteAddr())
 		if err := r.relay(ctx, conn); err != nil {
 			r.Log.Printf("%v: %v", conn.RemoteAddr(), err)
-			_, _ = fmt.Fprintln(conn, FailurePrefix+strings.ReplaceAll(err.Error(), "\n", "; ")) // it may have gone
+			_, _ = fmt.Fprintln(conn, failurePrefix+strings.ReplaceAll(err.Error(), "\n", "; ")) // it may have gone
 		}
 		_ = conn.Close() // nothing more is owed to it
 	}
@@ -73,12 +73,12 @@ func (r *Runner) relay(ctx context.Context, client net.Conn) error {
 func hostOf(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
 // dial attaches e to the listener that -connect names, and fits the MTU to both hosts' links.
-func (r *Runner) dial(e *Env) error {
-	conn, err := (&net.Dialer{Timeout: ConnectTimeout}).DialContext(e.Ctx, "tcp", r.Remote)
+func (r *Runner) dial(e *env) error {
+	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(e.ctx, "tcp", r.Remote)
 	if err != nil {
 		return fmt.Errorf("-connect needs a server that is listening already: %w", err)
 	}
-	e.Local, e.PeerHost = netip.AddrPortFrom(hostOf(conn.LocalAddr()), 0), hostOf(conn.RemoteAddr())
+	e.local, e.peerHost = netip.AddrPortFrom(hostOf(conn.LocalAddr()), 0), hostOf(conn.RemoteAddr())
 	e.attachServer(conn)
 	mtu, err := e.greet()
 	if !r.ExactMTU {
@@ -94,13 +94,13 @@ type greeting struct {
 }
 
 // greet exchanges greetings, and returns the largest MTU that suits both hosts.
-func (e *Env) greet() (verbs.MTU, error) {
-	dev, err := verbs.Open(e.Local.String(), nil)
+func (e *env) greet() (verbs.MTU, error) {
+	dev, err := verbs.Open(e.local.String(), nil)
 	if err != nil {
 		return 0, err
 	}
 	ours, theirs := greeting{Protocol, dev.Port().ActiveMTU}, greeting{}
-	defer e.AbortAfter(ConnectTimeout, "no greeting: the other end is busy, or is not bench").Stop()
+	defer e.abortAfter(connectTimeout, "no greeting: the other end is busy, or is not bench").Stop()
 	if err := cmp.Or(dev.Close(), e.Call(ours, &theirs)); err != nil {
 		return 0, err
 	}
@@ -112,12 +112,12 @@ func (e *Env) greet() (verbs.MTU, error) {
 }
 
 // admit gives e the spec of a client on another host, if it is one that may be served.
-func (e *Env) admit() error {
+func (e *env) admit() error {
 	mtu, err := e.greet()
 	if err != nil {
 		return err
 	}
-	defer e.AbortAfter(ConnectTimeout, "no request").Stop()
+	defer e.abortAfter(connectTimeout, "no request").Stop()
 	if err := e.Receive(&e.Spec); err != nil {
 		return err
 	}

@@ -34,8 +34,8 @@ func (r Result) MarshalJSON() ([]byte, error) {
 	return fmt.Appendf(object[:len(object)-1], ",%s", bytes.TrimPrefix(figures, []byte("{"))), err
 }
 
-// NewResult returns the figures that follow from the mean time of an operation.
-func NewResult(s Spec, k Kind, nsPerOp float64) Result {
+// newResult returns the figures that follow from the mean time of an operation.
+func newResult(s Spec, k Kind, nsPerOp float64) Result {
 	f := Figures{"ns_per_op": Round(nsPerOp)}
 	if k == Stream {
 		f["gb_per_s"], f["mmsg_per_s"] = Round(float64(s.Size)/nsPerOp), Round(1e3/nsPerOp)
@@ -46,13 +46,13 @@ func NewResult(s Spec, k Kind, nsPerOp float64) Result {
 var quantiles = map[string]float64{"p50_us": 0.5, "p90_us": 0.9, "p99_us": 0.99, "p99_9_us": 0.999}
 
 // result returns the figures of the rounds so far.
-func (m *Meter) result() Result {
+func (m *meter) result() Result {
 	s, kind, opsPerLap := m.env.Spec, m.env.kind, 1.0
 	if kind == PingPong {
 		opsPerLap = 2
 	}
 	ops := float64(m.ops) * opsPerLap
-	r := NewResult(s, kind, float64(max(m.elapsed, 1))/ops)
+	r := newResult(s, kind, float64(max(m.elapsed, 1))/ops)
 	r.Figures["allocs_per_op"] = Round(math.Round(float64(m.client.Allocs+m.server.Allocs)/ops*1e3) / 1e3)
 	if kind.IsLatency() {
 		for key, q := range quantiles {

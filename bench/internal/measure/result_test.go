@@ -8,8 +8,8 @@ import (
 )
 
 func TestFigures(t *testing.T) {
-	e := &Env{Spec: Spec{Size: 2000}}
-	m := &Meter{env: e, ops: 100, elapsed: 40 * time.Microsecond, client: cost{Allocs: 20}, server: cost{Allocs: 30}}
+	e := &env{Spec: Spec{Size: 2000}}
+	m := &meter{env: e, ops: 100, elapsed: 40 * time.Microsecond, client: cost{Allocs: 20}, server: cost{Allocs: 30}}
 	for i := range time.Duration(100) {
 		m.trips.add(4 * (i + 1))
 	}

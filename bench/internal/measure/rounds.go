@@ -17,8 +17,8 @@ type work struct {
 	// prepare readies the memory, in place of refilling it. Both ends get the same seed.
 	prepare func(seed uint64)
 	// run is the client's: at least one operation, and more while m asks for them. None is
-	// outstanding when it returns nil. It must call m.Yield whenever it waits for a step.
-	run func(m *Meter) error
+	// outstanding when it returns nil. It must call m.yield whenever it waits for a step.
+	run func(m *meter) error
 	// step is the server's: it does what is ready, and does not wait for long. A server
 	// without one is left alone until the round is over.
 	step func() error
@@ -28,12 +28,12 @@ type work struct {
 }
 
 // measure does a warm-up and then rounds for the duration. A server does them until its client goes.
-func (e *Env) measure(w work) (Result, error) {
+func (e *env) measure(w work) (Result, error) {
 	m := newMeter(e)
-	err := e.round(newMeter(e), min(e.Duration/5, longestWarmUp), w)
-	for err == nil && (e.IsServer || m.elapsed < e.Duration) {
-		e.Progress(m.elapsed)
-		err = e.round(m, min(e.Duration-m.elapsed, roundLength), w)
+	err := e.round(newMeter(e), min(e.duration/5, longestWarmUp), w)
+	for err == nil && (e.isServer || m.elapsed < e.duration) {
+		e.progress(m.elapsed)
+		err = e.round(m, min(e.duration-m.elapsed, roundLength), w)
 	}
 	if err != nil {
 		return Result{}, err
@@ -49,7 +49,7 @@ func (e *Env) measure(w work) (Result, error) {
 //	client: operations   server: cost
 //
 // Marks cost no allocation, so the server counts its allocations between its two.
-func (e *Env) round(m *Meter, d time.Duration, w work) error {
+func (e *env) round(m *meter, d time.Duration, w work) error {
 	if w.prepare == nil {
 		w.prepare = e.refill
 	}
@@ -59,7 +59,7 @@ func (e *Env) round(m *Meter, d time.Duration, w work) error {
 	if e.tamper != nil {
 		e.tamper(&w)
 	}
-	if e.IsServer {
+	if e.isServer {
 		return e.serveRound(w)
 	}
 	defer e.watch(d).Stop()
@@ -85,19 +85,19 @@ func (e *Env) round(m *Meter, d time.Duration, w work) error {
 	return w.verify(m.ops - before)
 }
 
-func (e *Env) serveRound(w work) error {
+func (e *env) serveRound(w work) error {
 	var seed, ops uint64
 	if err := e.Receive(&seed); err != nil {
 		return err
 	}
 	w.prepare(seed)
-	if e.Fabric != nil && !e.blocks { // one goroutine drives both ends
-		e.Fabric.step, w.step = w.step, nil
+	if e.fabric != nil && !e.blocks { // one goroutine drives both ends
+		e.fabric.step, w.step = w.step, nil
 	}
 	var spent cost
 	err := e.charge(&spent, func() error {
 		err := e.Send(nil)
-		for err == nil && w.step != nil && len(e.lines) == 0 && e.Ctx.Err() == nil {
+		for err == nil && w.step != nil && len(e.lines) == 0 && e.ctx.Err() == nil {
 			err = w.step()
 		}
 		if err != nil {
@@ -114,7 +114,7 @@ func (e *Env) serveRound(w work) error {
 	if err != nil {
 		return err
 	}
-	if e.Fabric != nil {
+	if e.fabric != nil {
 		spent.Allocs = 0 // the client has counted those of this process
 	}
 	return e.Send(spent)
@@ -122,11 +122,11 @@ func (e *Env) serveRound(w work) error {
 
 // watch aborts work that should take d unless the timer is stopped or reset in time.
 // It allows for the least that a round can move, at 10 MB/s.
-func (e *Env) watch(d time.Duration) *time.Timer {
+func (e *env) watch(d time.Duration) *time.Timer {
 	const base, perByte = 30 * time.Second, 100 * time.Nanosecond
 	bytes := float64(e.Spec.Size) * float64(e.Spec.QPs) * float64(e.Spec.Chain)
 	limit := d + base + time.Duration(min(bytes*float64(perByte), float64(24*time.Hour)))
-	timer := e.AbortAfter(limit, "stalled")
+	timer := e.abortAfter(limit, "stalled")
 	e.keepAlive = func() { timer.Reset(limit) }
 	return timer
 }

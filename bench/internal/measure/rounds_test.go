@@ -19,37 +19,37 @@ import (
 )
 
 // newPair returns two ends in this process, and what closes them.
-func newPair(t *testing.T, s Spec) (client, server *Env, closeBoth func()) {
-	client = NewEnv(t.Context(), s)
-	server = NewEnv(client.Ctx, s)
-	client.Duration, server.IsServer, server.Abort = time.Millisecond, true, client.Abort
+func newPair(t *testing.T, s Spec) (client, server *env, closeBoth func()) {
+	client = newEnv(t.Context(), s)
+	server = newEnv(client.ctx, s)
+	client.duration, server.isServer, server.abort = time.Millisecond, true, client.abort
 	if s.Net == Sim {
-		client.Fabric = &Fabric{Network: sim.New(nil)}
-		server.Fabric = client.Fabric
+		client.fabric = &fabric{Network: sim.New(nil)}
+		server.fabric = client.fabric
 	}
 	near, far := net.Pipe()
-	client.Attach(near, near)
-	server.Attach(far, far)
+	client.attach(near, near)
+	server.attach(far, far)
 	return client, server, func() { assert.NoError(t, errors.Join(near.Close(), client.Close(), server.Close())) }
 }
 
 // runPair runs both ends, and returns the client's result and the first failure.
-func runPair(client, server *Env, runClient func() (Result, error)) (Result, error) {
+func runPair(client, server *env, runClient func() (Result, error)) (Result, error) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	serving.Go(func() {
 		if _, err := server.Run(); err != nil {
-			server.Abort(err)
+			server.abort(err)
 		}
 	})
-	defer client.Abort(nil)
+	defer client.abort(nil)
 	r, err := runClient()
-	return r, cmp.Or(context.Cause(client.Ctx), err)
+	return r, cmp.Or(context.Cause(client.ctx), err)
 }
 
 // A tampering is what a client does in place of each round but the warm-up, after
 // which the buffers hold what was once the right data.
-type tampering func(honest work, own, peer *Env, m *Meter) error
+type tampering func(honest work, own, peer *env, m *meter) error
 
 func measureTampered(t *testing.T, name string, tamper tampering) (Result, error) {
 	s := Spec{Test: name, Net: cmp.Or(Find(name).Net, Sim), Size: 1000, MTU: verbs.MTU256, QPs: 2, Chain: 1}
@@ -62,7 +62,7 @@ func measureTampered(t *testing.T, name string, tamper tampering) (Result, error
 	client.tamper = func(w *work) {
 		honest := *w
 		if warm {
-			w.run = func(m *Meter) error { return tamper(honest, client, server, m) }
+			w.run = func(m *meter) error { return tamper(honest, client, server, m) }
 		}
 		warm = true
 	}
@@ -71,9 +71,9 @@ func measureTampered(t *testing.T, name string, tamper tampering) (Result, error
 
 func TestVerificationCatchesWrongData(t *testing.T) {
 	// flip changes one bit of what an end offers: its source, or a counter.
-	flip := func(e *Env, at func(n int) int) {
+	flip := func(e *env, at func(n int) int) {
 		b := e.src
-		if e.Spec.Test == "atomic_lat" && e.IsServer {
+		if e.Spec.Test == "atomic_lat" && e.isServer {
 			b = e.dst
 		}
 		if len(b) > 0 {
@@ -81,7 +81,7 @@ func TestVerificationCatchesWrongData(t *testing.T) {
 		}
 	}
 	flipping := func(at func(int) int) tampering {
-		return func(w work, own, peer *Env, m *Meter) error {
+		return func(w work, own, peer *env, m *meter) error {
 			flip(own, at)
 			flip(peer, at)
 			return w.run(m)
@@ -90,11 +90,11 @@ func TestVerificationCatchesWrongData(t *testing.T) {
 	for name, tamper := range map[string]tampering{
 		"first byte wrong": flipping(func(int) int { return 0 }),
 		"last byte wrong":  flipping(func(n int) int { return n - 1 }),
-		"nothing moved": func(_ work, _, _ *Env, m *Meter) error {
-			m.Count(1)
+		"nothing moved": func(_ work, _, _ *env, m *meter) error {
+			m.count(1)
 			return nil
 		},
-		"source of another round": func(w work, _, _ *Env, m *Meter) error {
+		"source of another round": func(w work, _, _ *env, m *meter) error {
 			w.prepare(1)
 			return w.run(m)
 		},
@@ -106,7 +106,7 @@ func TestVerificationCatchesWrongData(t *testing.T) {
 			}
 			t.Run(name+"/"+test.Name, func(t *testing.T) {
 				_, err := measureTampered(t, test.Name, tamper)
-				assert.ErrorIs(t, err, ErrWrongData)
+				assert.ErrorIs(t, err, errWrongData)
 			})
 		}
 	}
@@ -114,7 +114,7 @@ func TestVerificationCatchesWrongData(t *testing.T) {
 
 func TestServersOfBaselinesCatchWrongData(t *testing.T) {
 	for _, name := range []string{"udp_bw", "tcp_bw", "udp_lat", "tcp_lat"} {
-		_, err := measureTampered(t, name, func(w work, own, _ *Env, m *Meter) error {
+		_, err := measureTampered(t, name, func(w work, own, _ *env, m *meter) error {
 			own.src[5] ^= 1
 			return w.run(m)
 		})
@@ -124,8 +124,8 @@ func TestServersOfBaselinesCatchWrongData(t *testing.T) {
 
 func TestVerificationCatchesInflatedCounts(t *testing.T) {
 	for _, name := range []string{"send_lat", "write_lat", "atomic_lat", "send_bw"} {
-		_, err := measureTampered(t, name, func(w work, _, _ *Env, m *Meter) error {
-			m.Count(1)
+		_, err := measureTampered(t, name, func(w work, _, _ *env, m *meter) error {
+			m.count(1)
 			return w.run(m)
 		})
 		assert.ErrorContains(t, err, "the server counted", name)
@@ -135,7 +135,7 @@ func TestVerificationCatchesInflatedCounts(t *testing.T) {
 var garbage []byte
 
 func TestAllocationsAreCounted(t *testing.T) {
-	r, err := measureTampered(t, "read_lat", func(w work, _, _ *Env, m *Meter) error {
+	r, err := measureTampered(t, "read_lat", func(w work, _, _ *env, m *meter) error {
 		err := w.run(m)
 		for range 3 * m.ops {
 			garbage = make([]byte, 64)
@@ -160,7 +160,7 @@ func TestPeerAllocationsAreCounted(t *testing.T) {
 		}})
 	}()
 	m := newMeter(client)
-	require.NoError(t, client.round(m, 0, work{run: func(*Meter) error {
+	require.NoError(t, client.round(m, 0, work{run: func(*meter) error {
 		for stepped.Load() < steps {
 			runtime.Gosched()
 		}

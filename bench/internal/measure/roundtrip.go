@@ -9,9 +9,9 @@ import (
 
 // roundTrips posts wr into the destination again and again, one at a time, and calls
 // check after each.
-func (d *device) roundTrips(m *Meter, wr verbs.SendWR, check func() error) error {
+func (d *device) roundTrips(m *meter, wr verbs.SendWR, check func() error) error {
 	wr.Flags, wr.SGL = verbs.SendSignaled, d.wholeDst
-	for more := true; more; more = m.Lap() {
+	for more := true; more; more = m.lap() {
 		if err := d.nextQP().PostSend(wr); err != nil {
 			return err
 		}
@@ -25,9 +25,9 @@ func (d *device) roundTrips(m *Meter, wr verbs.SendWR, check func() error) error
 	return nil
 }
 
-func readLatency(e *Env) (Result, error) {
+func readLatency(e *env) (Result, error) {
 	n := needs{dst: int(e.Spec.Size), sendDepth: 1, signalled: 1}
-	if e.IsServer {
+	if e.isServer {
 		n = needs{src: int(e.Spec.Size)}
 	}
 	d, err := connectDevice(e, n)
@@ -35,7 +35,7 @@ func readLatency(e *Env) (Result, error) {
 		return Result{}, err
 	}
 	tail := cutStamp(&d.dst) // is checked after each READ, and the rest after the round
-	return e.measure(work{run: func(m *Meter) error {
+	return e.measure(work{run: func(m *meter) error {
 		var want uint64
 		for i := range tail {
 			want = want<<8 | uint64(d.want.At(len(d.dst)+i))
@@ -53,7 +53,7 @@ const CounterSize = 8
 
 // In atomicLatency the client adds 1 to the server's counter, which starts each round
 // at the seed, so it knows what every atomic must return.
-func atomicLatency(e *Env) (Result, error) {
+func atomicLatency(e *env) (Result, error) {
 	d, err := connectDevice(e, needs{dst: CounterSize, sendDepth: 1, signalled: 1})
 	if err != nil {
 		return Result{}, err
@@ -61,23 +61,23 @@ func atomicLatency(e *Env) (Result, error) {
 	var next uint64 // the counter, as far as this end knows
 	prepare := func(seed uint64) {
 		next = seed
-		if !e.IsServer {
+		if !e.isServer {
 			seed = ^seed // for the first atomic to put right
 		}
 		d.dstMR.Do(func() { binary.NativeEndian.PutUint64(d.dst, seed) })
 	}
-	run := func(m *Meter) error {
+	run := func(m *meter) error {
 		wr := verbs.SendWR{Op: verbs.OpFetchAdd, Add: 1, RemoteAddr: d.peerDst.Addr, RKey: d.peerDst.RKey}
 		return d.roundTrips(m, wr, func() error {
 			if old := binary.NativeEndian.Uint64(d.dst); old != next {
-				return fmt.Errorf("%w: fetch-and-add returned %#x, want %#x", ErrWrongData, old, next)
+				return fmt.Errorf("%w: fetch-and-add returned %#x, want %#x", errWrongData, old, next)
 			}
 			next++
 			return nil
 		})
 	}
 	verify := func(ops uint64) (err error) {
-		if e.IsServer { // the client has checked every result
+		if e.isServer { // the client has checked every result
 			d.dstMR.Do(func() { err = checkCount("additions", binary.NativeEndian.Uint64(d.dst)-next, ops) })
 		}
 		return err

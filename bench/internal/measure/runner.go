@@ -42,8 +42,8 @@ func (r *Runner) Measure(ctx context.Context, s Spec) (Result, error) {
 	if t := Find(s.Test); t.program != "" {
 		return r.measurePeer(ctx, t, s)
 	}
-	e := NewEnv(ctx, s)
-	e.Duration, e.Progress = r.Duration, func(done time.Duration) { r.progress(s, done) }
+	e := newEnv(ctx, s)
+	e.duration, e.progress = r.Duration, func(done time.Duration) { r.progress(s, done) }
 	var result Result
 	err := e.confine()
 	if err == nil {
@@ -56,7 +56,7 @@ func (r *Runner) Measure(ctx context.Context, s Spec) (Result, error) {
 		result, err = e.Run()
 	}
 	if err != nil {
-		err = cmp.Or(context.Cause(e.Ctx), err)
+		err = cmp.Or(context.Cause(e.ctx), err)
 	}
 	// Not deferred: after a panic inside a device, closing it would wait for its lock and
 	// turn the panic into a hang.
@@ -65,10 +65,10 @@ func (r *Runner) Measure(ctx context.Context, s Spec) (Result, error) {
 
 // confine holds this process to the core and the GOMAXPROCS of the spec until e is closed.
 // A peer that it starts meanwhile inherits the core.
-func (e *Env) confine() error {
+func (e *env) confine() error {
 	if e.Spec.Procs > 0 {
 		procs := runtime.GOMAXPROCS(e.Spec.Procs)
-		e.OnClose(func() error {
+		e.onClose(func() error {
 			runtime.GOMAXPROCS(procs)
 			return nil
 		})
@@ -98,7 +98,7 @@ func (r *Runner) progress(s Spec, done time.Duration) {
 func (r *Runner) FreeCores() float64 {
 	spin := min(r.Duration, 100*time.Millisecond) // many of the scheduler's slices
 	var spinning sync.WaitGroup
-	before, start := CPUTime(), time.Now()
+	before, start := cpuTime(), time.Now()
 	for range 2 {
 		spinning.Go(func() {
 			for time.Since(start) < spin {
@@ -106,7 +106,7 @@ func (r *Runner) FreeCores() float64 {
 		})
 	}
 	spinning.Wait()
-	return float64(CPUTime()-before) / float64(time.Since(start))
+	return float64(cpuTime()-before) / float64(time.Since(start))
 }
 
 // WarnIfBusy speaks up when ratios would flatter goroce. Floors and peers spin

@@ -12,15 +12,15 @@ import (
 )
 
 // reachServer asks for the server of e's spec, if that has one.
-func (r *Runner) reachServer(e *Env) error {
+func (r *Runner) reachServer(e *env) error {
 	switch {
 	case e.Spec.Net == "":
 		return nil
 	case e.Spec.Net == Sim:
 		e.attachServer(serveInProcess(e))
 	case r.Remote == "":
-		e.ShmName = rand.Text()
-		server, err := startChild(orders{Profiles: r.Profiles.forNextServer(), ShmName: e.ShmName})
+		e.shmName = rand.Text()
+		server, err := startChild(orders{Profiles: r.Profiles.forNextServer(), ShmName: e.shmName})
 		if err != nil {
 			return err
 		}
@@ -33,16 +33,16 @@ func (r *Runner) reachServer(e *Env) error {
 	return e.Send(e.Spec)
 }
 
-func (e *Env) attachServer(conn io.ReadWriteCloser) {
+func (e *env) attachServer(conn io.ReadWriteCloser) {
 	e.hangUp = sync.OnceValue(conn.Close)
-	context.AfterFunc(e.Ctx, func() { _ = e.hangUp() }) // ends a write to a server that has stalled
-	e.Attach(conn, conn)
+	context.AfterFunc(e.ctx, func() { _ = e.hangUp() }) // ends a write to a server that has stalled
+	e.attach(conn, conn)
 }
 
 // serve is the server of the test that the client asks for, until that goes or something fails.
-func (e *Env) serve() (err error) {
-	e.IsServer = true
-	if e.PeerHost.IsValid() {
+func (e *env) serve() (err error) {
+	e.isServer = true
+	if e.peerHost.IsValid() {
 		err = e.admit()
 	} else {
 		err = e.Receive(&e.Spec)
@@ -60,15 +60,15 @@ func (e *Env) serve() (err error) {
 }
 
 // serveInProcess returns the way to a server on the client's fabric, which is closed with the client.
-func serveInProcess(client *Env) io.ReadWriteCloser {
-	client.Fabric = &Fabric{Network: sim.New(nil)}
-	e := NewEnv(client.Ctx, Spec{})
-	e.Abort, e.Fabric = client.Abort, client.Fabric
+func serveInProcess(client *env) io.ReadWriteCloser {
+	client.fabric = &fabric{Network: sim.New(nil)}
+	e := newEnv(client.ctx, Spec{})
+	e.abort, e.fabric = client.abort, client.fabric
 	near, far := net.Pipe()
-	e.Attach(far, far)
+	e.attach(far, far)
 	var serving sync.WaitGroup
-	serving.Go(func() { e.Abort(e.serve()) })
-	client.OnClose(func() error {
+	serving.Go(func() { e.abort(e.serve()) })
+	client.onClose(func() error {
 		serving.Wait()
 		return e.Close()
 	})

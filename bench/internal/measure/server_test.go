@@ -11,12 +11,12 @@ import (
 )
 
 // startEndless starts a measurement of an hour in a child, and returns once that has had a round.
-func startEndless(t *testing.T, s Spec) (e *Env, ended chan error) {
-	e, ended = NewEnv(t.Context(), s), make(chan error, 1)
+func startEndless(t *testing.T, s Spec) (e *env, ended chan error) {
+	e, ended = newEnv(t.Context(), s), make(chan error, 1)
 	t.Cleanup(func() { assert.NoError(t, e.Close()) })
 	warm := make(chan struct{})
 	tell := sync.OnceFunc(func() { close(warm) })
-	e.Duration, e.Progress = time.Hour, func(time.Duration) { tell() }
+	e.duration, e.progress = time.Hour, func(time.Duration) { tell() }
 	require.NoError(t, new(Runner).reachServer(e))
 	go func() {
 		defer tell()
@@ -43,18 +43,18 @@ func TestPeerExitEndsAnEndlessRun(t *testing.T) {
 			e, ended := startEndless(t, s)
 			assert.NoError(t, e.hangUp())
 			assert.Error(t, <-ended)
-			<-e.Ctx.Done()
-			assert.ErrorIs(t, context.Cause(e.Ctx), ErrHungUp)
+			<-e.ctx.Done()
+			assert.ErrorIs(t, context.Cause(e.ctx), errHungUp)
 		})
 	}
 }
 
 func TestPeerReportsItsFailure(t *testing.T) {
-	e := NewEnv(t.Context(), Verbs("write_bw", UDP, 64))
+	e := newEnv(t.Context(), Verbs("write_bw", UDP, 64))
 	defer e.Close()
 	require.NoError(t, new(Runner).reachServer(e))
 	require.NoError(t, e.Call(Address{}, new(Address)))
-	<-e.Ctx.Done()
-	assert.ErrorIs(t, context.Cause(e.Ctx), ErrHungUp)
+	<-e.ctx.Done()
+	assert.ErrorIs(t, context.Cause(e.ctx), errHungUp)
 	assert.ErrorContains(t, e.hangUp(), "peer process: exit status 1: the peer has 0 QPs, want 1")
 }

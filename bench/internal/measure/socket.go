@@ -39,7 +39,7 @@ type socket struct {
 // 416 KiB.
 const udpBuffer = 1 << 20
 
-func (m socketMode) connect(e *Env) (*socket, error) {
+func (m socketMode) connect(e *env) (*socket, error) {
 	e.blocks = true
 	open := m.openStream
 	if e.Spec.Net == UDP && m != overRDMA {
@@ -49,9 +49,9 @@ func (m socketMode) connect(e *Env) (*socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.OnClose(conn.Close)
+	e.onClose(conn.Close)
 	// This ends a write that waits for a server that has gone.
-	context.AfterFunc(e.Ctx, func() { _ = conn.SetWriteDeadline(time.Now()) }) // fails only once it is closed
+	context.AfterFunc(e.ctx, func() { _ = conn.SetWriteDeadline(time.Now()) }) // fails only once it is closed
 	s := &socket{pipe: &blockingPipe{conn, peer.Socket}}
 	if m == spinning {
 		err = s.spin(e, conn, peer.Socket)
@@ -59,22 +59,22 @@ func (m socketMode) connect(e *Env) (*socket, error) {
 	return s, err
 }
 
-func openUDP(e *Env) (_ net.Conn, peer Address, _ error) {
-	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(e.Local))
+func openUDP(e *env) (_ net.Conn, peer Address, _ error) {
+	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(e.local))
 	if err != nil {
 		return nil, peer, err
 	}
-	e.OnClose(conn.Close)
+	e.onClose(conn.Close)
 	_ = conn.SetReadBuffer(udpBuffer) // a system that refuses may have enough already
 	peer, err = e.swap(Address{Socket: conn.LocalAddr().(*net.UDPAddr).AddrPort()})
 	return conn, peer, err
 }
 
 // openStream has the client listen and the server dial.
-func (m socketMode) openStream(e *Env) (conn net.Conn, peer Address, err error) {
+func (m socketMode) openStream(e *env) (conn net.Conn, peer Address, err error) {
 	var ours Address
-	listen := func() (net.Listener, error) { return net.Listen("tcp", e.Local.String()) }
-	dial := (&net.Dialer{Timeout: ConnectTimeout}).DialContext
+	listen := func() (net.Listener, error) { return net.Listen("tcp", e.local.String()) }
+	dial := (&net.Dialer{Timeout: connectTimeout}).DialContext
 	if m == overRDMA {
 		if err := e.openDevice(verbs.Limits{}); err != nil {
 			return nil, peer, err
@@ -82,23 +82,23 @@ func (m socketMode) openStream(e *Env) (conn net.Conn, peer Address, err error) 
 		ours.UDPPort = e.dev.Addr().Port()
 		listen = func() (net.Listener, error) { return rsocket.Listen(e.dev, 0, nil) }
 	}
-	if e.IsServer {
+	if e.isServer {
 		if peer, err = e.swap(ours); err != nil {
 			return nil, peer, err
 		}
 		if m == overRDMA {
 			dial = (&rsocket.Dialer{Device: e.dev, Config: rsocket.Config{PeerUDPPort: peer.UDPPort}}).DialContext
 		}
-		conn, err = dial(e.Ctx, "tcp", peer.Socket.String())
+		conn, err = dial(e.ctx, "tcp", peer.Socket.String())
 		return conn, peer, err
 	}
 	l, err := listen()
 	if err != nil {
 		return nil, peer, err
 	}
-	e.OnClose(l.Close)
-	defer context.AfterFunc(e.Ctx, func() { _ = l.Close() })() // ends the wait for a server that never gets through
-	defer e.AbortAfter(ConnectTimeout, "the server has not connected").Stop()
+	e.onClose(l.Close)
+	defer context.AfterFunc(e.ctx, func() { _ = l.Close() })() // ends the wait for a server that never gets through
+	defer e.abortAfter(connectTimeout, "the server has not connected").Stop()
 	ours.Socket = l.Addr().(*net.TCPAddr).AddrPort()
 	if peer, err = e.swap(ours); err == nil {
 		conn, err = l.Accept()

@@ -5,7 +5,7 @@ import (
 )
 
 // pingPong is udp_lat, tcp_lat, tcp_rr or socket_lat. It stamps and checks its messages as send_lat does.
-func (mode socketMode) pingPong(e *Env) (Result, error) {
+func (mode socketMode) pingPong(e *env) (Result, error) {
 	s, err := mode.connect(e)
 	if err != nil {
 		return Result{}, err
@@ -38,7 +38,7 @@ const (
 // stream is udp_bw, tcp_bw or socket_bw. The sender has up to burstsPerWindow bursts
 // outstanding, and the receiver answers each with one byte. That keeps UDP from losing
 // datagrams, and makes the clock of each stop when the data has arrived.
-func (mode socketMode) stream(e *Env) (Result, error) {
+func (mode socketMode) stream(e *env) (Result, error) {
 	s, err := mode.connect(e)
 	if err != nil {
 		return Result{}, err
@@ -48,7 +48,7 @@ func (mode socketMode) stream(e *Env) (Result, error) {
 		burst = datagramsPerBurst
 	}
 	ack := make([]byte, 1)
-	if e.IsServer {
+	if e.isServer {
 		e.dst = make([]byte, burst*size)
 		var received uint64 // messages, in this round
 		step := func() error {
@@ -64,7 +64,7 @@ func (mode socketMode) stream(e *Env) (Result, error) {
 		}})
 	}
 	e.src = make([]byte, burst*size)
-	return e.measure(work{run: func(m *Meter) error {
+	return e.measure(work{run: func(m *meter) error {
 		for outstanding, more := 0, true; more || outstanding > 0; {
 			if !more || outstanding == burstsPerWindow {
 				if err := m.spin(func() (bool, error) { return s.readSome(ack) }); err != nil {
@@ -79,7 +79,7 @@ func (mode socketMode) stream(e *Env) (Result, error) {
 				}
 			}
 			outstanding++
-			more = m.Count(burst)
+			more = m.count(burst)
 		}
 		return nil
 	}})

@@ -11,4 +11,4 @@ import (
 const spinLabel = "blocking"
 
 // spin leaves the pipe blocking: package net offers no way to spin here.
-func (*socket) spin(*Env, net.Conn, netip.AddrPort) error { return nil }
+func (*socket) spin(*env, net.Conn, netip.AddrPort) error { return nil }

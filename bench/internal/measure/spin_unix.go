@@ -22,7 +22,7 @@ const spinLabel = "busy-polled"
 type spinningPipe struct{ spinner }
 
 // spin gives s a pipe that takes over conn.
-func (s *socket) spin(e *Env, conn net.Conn, to netip.AddrPort) error {
+func (s *socket) spin(e *env, conn net.Conn, to netip.AddrPort) error {
 	p := new(spinningPipe)
 	s.pipe = p
 	if err := p.takeOver(e, conn); err != nil || e.Spec.Net != UDP {
@@ -32,7 +32,7 @@ func (s *socket) spin(e *Env, conn net.Conn, to netip.AddrPort) error {
 }
 
 // takeOver gives p the socket of conn until e is closed, and closes conn.
-func (p *spinningPipe) takeOver(e *Env, conn net.Conn) error {
+func (p *spinningPipe) takeOver(e *env, conn net.Conn) error {
 	defer conn.Close() // the socket lives on in the duplicate
 	raw, err := conn.(syscall.Conn).SyscallConn()
 	if err != nil {
@@ -43,7 +43,7 @@ func (p *spinningPipe) takeOver(e *Env, conn net.Conn) error {
 	if err = cmp.Or(err, os.NewSyscallError("fcntl", dupErr)); err != nil {
 		return err
 	}
-	e.OnClose(func() error { return os.NewSyscallError("close", unix.Close(p.fd)) })
+	e.onClose(func() error { return os.NewSyscallError("close", unix.Close(p.fd)) })
 	return nil
 }
 

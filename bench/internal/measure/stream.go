@@ -7,7 +7,7 @@ import (
 )
 
 // stream is send_bw, write_bw or read_bw.
-func stream(e *Env, op verbs.Op) (Result, error) {
+func stream(e *env, op verbs.Op) (Result, error) {
 	w := newWindow(e.Spec)
 	n := w.needs(e, op)
 	d, err := connectDevice(e, n)
@@ -20,7 +20,7 @@ func stream(e *Env, op verbs.Op) (Result, error) {
 	return e.measure(work{run: newStreamer(d, op, w).run})
 }
 
-func writePoll(e *Env) (Result, error) {
+func writePoll(e *env) (Result, error) {
 	w := newWindow(e.Spec)
 	w.chains, w.bursts = 1, 1
 	d, err := connectDevice(e, w.needs(e, verbs.OpWrite))
@@ -30,8 +30,8 @@ func writePoll(e *Env) (Result, error) {
 	s := newStreamer(d, verbs.OpWrite, w)
 	// On the fabric, a reading of the clock for each small WRITE would be a tenth of the result.
 	perCount := len(d.qps) * min(max(64<<10/w.size/len(d.qps), 1), 32)
-	return e.measure(work{run: func(m *Meter) error {
-		for more := true; more; more = m.Count(perCount) {
+	return e.measure(work{run: func(m *meter) error {
+		for more := true; more; more = m.count(perCount) {
 			for range perCount {
 				if err := s.post(d.turn); err != nil {
 					return err
@@ -63,7 +63,7 @@ func newStreamer(d *device, op verbs.Op, w window) *streamer {
 // run fills the window, and then answers each completion with a burst on its
 // QP. Every QP gets one burst however short the round, so that all of the
 // destination is written.
-func (s *streamer) run(m *Meter) error {
+func (s *streamer) run(m *meter) error {
 	outstanding, more := 0, true
 	for pass := 0; pass < s.window.bursts && more; pass++ {
 		for qp := range s.qps {
@@ -72,14 +72,14 @@ func (s *streamer) run(m *Meter) error {
 			}
 		}
 		outstanding += len(s.qps)
-		more = m.Count(0)
+		more = m.count(0)
 	}
 	for outstanding > 0 {
 		wcs, err := s.await(m)
 		if err != nil {
 			return err
 		}
-		if !m.Count(len(wcs) * s.window.burst()) {
+		if !m.count(len(wcs) * s.window.burst()) {
 			outstanding -= len(wcs)
 			continue
 		}

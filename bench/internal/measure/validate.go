@@ -85,7 +85,7 @@ func validateConnect(s Spec) error {
 	case s.QPType() == verbs.UC && s.Size > unansweredBytes:
 		return fmt.Errorf("-size is %v, but on UC more than %v can overflow the receive buffer: use -type rc", s.Size, unansweredBytes)
 	}
-	err := cmp.Or(Within("iters", s.Iters, 1, maxMessages/s.Conns), Within("size", s.Size, 1, MaxSize/Size(HostBuffers(s))))
+	err := cmp.Or(Within("iters", s.Iters, 1, maxMessages/s.Conns), Within("size", s.Size, 1, MaxSize/Size(hostBuffers(s))))
 	if err != nil {
 		return fmt.Errorf("with -conns %d, %w", s.Conns, err)
 	}
@@ -106,7 +106,7 @@ func CheckRequest(s Spec, mtu verbs.MTU) error {
 	}
 	t, bytes := Find(s.Test), s.Size
 	if t.Kind == Connections {
-		bytes *= Size(HostBuffers(s))
+		bytes *= Size(hostBuffers(s))
 	}
 	switch err := cmp.Or(t.Validate(s), checkMTU(s.MTU, mtu)); {
 	case err != nil:

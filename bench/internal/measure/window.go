@@ -66,13 +66,13 @@ func (w window) offset(qp int) int { return qp % w.slots * w.size }
 const leastReceives = 1024
 
 // needs returns those of e's end of a stream of op.
-func (w window) needs(e *Env, op verbs.Op) (n needs) {
-	if isSource := e.IsServer == (op == verbs.OpRead); isSource {
+func (w window) needs(e *env, op verbs.Op) (n needs) {
+	if isSource := e.isServer == (op == verbs.OpRead); isSource {
 		n.src = w.bytes()
 	} else {
 		n.dst = w.bytes()
 	}
-	if !e.IsServer {
+	if !e.isServer {
 		n.sendDepth, n.signalled = w.depth(), w.bursts
 	} else if op == verbs.OpSend {
 		n.recvDepth = max(2*w.depth(), leastReceives/e.Spec.QPs)

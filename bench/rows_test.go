@@ -42,7 +42,7 @@ func TestRatiosAreMediansOverTheRounds(t *testing.T) {
 			"| a | 9.00 ns | b | 3.00 ns | 3.00 |\n| c | 5.00 ns | - | - | - |\n",
 	} {
 		var out strings.Builder
-		require.NoError(t, (&Printer{W: &out, Markdown: markdown}).printRatios(got))
+		require.NoError(t, (&printer{W: &out, Markdown: markdown}).printRatios(got))
 		assert.Equal(t, want, out.String())
 	}
 }
