@@ -69,10 +69,8 @@ func newHub(dev *verbs.Device, maxClients int) (_ *hub, err error) {
 			return nil, err
 		}
 	}
-	if h.listener, err = cm.Listen(dev, cmPort, nil); err != nil {
-		return nil, err
-	}
-	return h, nil
+	h.listener, err = cm.Listen(dev, cmPort, nil)
+	return h, err
 }
 
 func (h *hub) postRecv(id uint64) error {

@@ -255,7 +255,8 @@ func TestClientLeavesBeforeItsRequestIsPolled(t *testing.T) {
 		require.NoError(t, err)
 		defer h.listener.Close()
 		go func() {
-			if r, err := h.listener.Next(ctx); assert.NoError(t, err) {
+			r, err := h.listener.Next(ctx)
+			if assert.NoError(t, err) {
 				assert.NoError(t, h.serveClient(ctx, r))
 			}
 		}()

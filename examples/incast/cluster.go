@@ -11,7 +11,7 @@ import (
 // A cluster is the receiver, the senders of bulk data, and after them the one of small WRITEs.
 type cluster struct {
 	cfg      *verbs.Config
-	hosts    []*host
+	devices  *verbs.DeviceSet
 	receiver *host
 	senders  []*sender
 }
@@ -32,9 +32,9 @@ type sender struct {
 	latencies []time.Duration
 }
 
-// newCluster returns one to close even if it fails.
-func newCluster(cfg *verbs.Config) (c *cluster, err error) {
-	c = &cluster{cfg: cfg}
+// newCluster adds its hosts to devices. Closing that frees it.
+func newCluster(devices *verbs.DeviceSet, cfg *verbs.Config) (c *cluster, err error) {
+	c = &cluster{cfg: cfg, devices: devices}
 	c.receiver, err = c.addHost()
 	for i := 0; i < numSenders && err == nil; i++ {
 		err = c.addSender(bulkSize, bulkDepth)
@@ -45,18 +45,12 @@ func newCluster(cfg *verbs.Config) (c *cluster, err error) {
 	return c, c.addSender(probeSize, 1)
 }
 
-func (c *cluster) close() {
-	for _, h := range c.hosts {
-		_ = h.dev.Close() // which frees all that is on it
-	}
-}
-
 func (c *cluster) addHost() (h *host, err error) {
 	h = &host{}
-	if h.dev, err = verbs.Open(fmt.Sprint("10.0.0.", len(c.hosts)+1), c.cfg); err != nil {
+	n := len(c.devices.List()) + 1
+	if h.dev, err = c.devices.Add(fmt.Sprint("host", n), fmt.Sprint("10.0.0.", n), c.cfg); err != nil {
 		return nil, err
 	}
-	c.hosts = append(c.hosts, h)
 	if h.pd, err = h.dev.AllocPD(nil); err != nil {
 		return nil, err
 	}
@@ -104,7 +98,8 @@ func (c *cluster) serve(timed bool) error {
 	for _, s := range c.senders {
 		n, err := s.cq.Poll(wcs[:])
 		for _, wc := range wcs[:n] {
-			if s.done++; timed {
+			s.done++
+			if timed {
 				s.latencies = append(s.latencies, wc.Timestamp-time.Duration(wc.ID))
 			}
 			err = errors.Join(err, wc.Err(), s.post())

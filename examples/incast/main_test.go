@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/transport/sim"
+	"github.com/goroce/goroce/verbs"
 	"github.com/goroce/goroce/verbs/verbstest"
 )
 
@@ -39,8 +40,9 @@ func TestWhatEachPolicyCosts(t *testing.T) {
 func TestSurvivesAnyTiming(t *testing.T) {
 	verbstest.Explore(t, 5, func(t *testing.T) {
 		net := verbstest.NewNet(t, &verbstest.Config{Model: sim.Switch(lineRate, time.Microsecond, sim.PFC|sim.ECN)})
-		c, err := newCluster(net.DeviceConfig())
-		defer c.close()
+		var devices verbs.DeviceSet
+		defer devices.Close()
+		c, err := newCluster(&devices, net.DeviceConfig())
 		require.NoError(t, err)
 		for range 20 {
 			time.Sleep(time.Millisecond)

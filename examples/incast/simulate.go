@@ -36,8 +36,9 @@ type result struct {
 
 func simulate(name string, policy sim.Policy, seed uint64) (*result, error) {
 	fabric := sim.New(&sim.Config{Seed: seed, Stepped: true, Model: sim.Switch(lineRate, time.Microsecond, policy)})
-	c, err := newCluster(&verbs.Config{Network: fabric})
-	defer c.close()
+	var devices verbs.DeviceSet
+	defer devices.Close()
+	c, err := newCluster(&devices, &verbs.Config{Network: fabric})
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +52,8 @@ func simulate(name string, policy sim.Policy, seed uint64) (*result, error) {
 		}
 		if now%ratePeriod == 0 {
 			for i, s := range c.senders[:numSenders] {
-				r.rates[i], s.done = append(r.rates[i], gbps(s.done, ratePeriod)), 0
+				r.rates[i] = append(r.rates[i], gbps(s.done, ratePeriod))
+				s.done = 0
 			}
 		}
 	}
@@ -60,12 +62,16 @@ func simulate(name string, policy sim.Policy, seed uint64) (*result, error) {
 	var squares float64
 	for _, s := range c.senders[:numSenders] {
 		rate := gbps(len(s.latencies), duration-warmUp)
-		r.goodput, squares, bulk = r.goodput+rate, squares+rate*rate, append(bulk, s.latencies...)
+		r.goodput += rate
+		squares += rate * rate
+		bulk = append(bulk, s.latencies...)
 	}
 	r.fairness = r.goodput * r.goodput / (numSenders * squares)
 	r.bulkP99, r.probeP99 = p99(bulk), p99(c.senders[numSenders].latencies)
 	for _, port := range fabric.Ports() {
-		r.drops, r.pauses, r.marks = r.drops+port.Drops, r.pauses+port.Pauses, r.marks+port.Marks
+		r.drops += port.Drops
+		r.pauses += port.Pauses
+		r.marks += port.Marks
 	}
 	return r, nil
 }
@@ -75,8 +81,9 @@ func gbps(writes int, in time.Duration) float64 {
 }
 
 func p99(times []time.Duration) time.Duration {
-	if slices.Sort(times); len(times) == 0 {
+	if len(times) == 0 {
 		return duration // none has got through
 	}
+	slices.Sort(times)
 	return times[len(times)*99/100]
 }

@@ -14,17 +14,23 @@ import (
 func (c *client) snapshot(ctx context.Context, b bucket) (entries, uint64, error) {
 	page := make([]byte, c.PageSize)
 	version, err := c.version(ctx, b)
-	for err == nil {
-		if err = c.do(ctx, verbs.SendWR{Op: verbs.OpRead}, c.pageAddr(b, version), page); err != nil {
-			break
+	if err != nil {
+		return nil, 0, err
+	}
+	for {
+		if err := c.do(ctx, verbs.SendWR{Op: verbs.OpRead}, c.pageAddr(b, version), page); err != nil {
+			return nil, 0, err
 		}
-		before := version
-		if version, err = c.version(ctx, b); err == nil && version == before {
+		after, err := c.version(ctx, b)
+		if err != nil {
+			return nil, 0, err
+		}
+		if after == version {
 			e, err := decode(page)
 			return e, version, err
 		}
+		version = after
 	}
-	return nil, 0, err
 }
 
 func (c *client) version(ctx context.Context, b bucket) (uint64, error) {

@@ -40,7 +40,8 @@ func (c *client) del(ctx context.Context, key string) error {
 func (c *client) incr(ctx context.Context, key string) (n int64, err error) {
 	err = c.update(ctx, c.bucketOf(key), func(e entries) (err error) {
 		if value, ok := e[key]; ok {
-			if n, err = strconv.ParseInt(value, 10, 64); err != nil || n == math.MaxInt64 {
+			n, err = strconv.ParseInt(value, 10, 64)
+			if err != nil || n == math.MaxInt64 {
 				return fmt.Errorf("%q is %q, not a number that can be incremented", key, value)
 			}
 		}

@@ -94,8 +94,9 @@ func runClient(ctx context.Context, server netip.AddrPort, args []string, out io
 		return err
 	}
 
-	var result any
-	switch key := args[1]; args[0] {
+	var result any // a string or a number
+	key := args[1]
+	switch args[0] {
 	case "put":
 		return c.put(ctx, key, args[2])
 	case "del":

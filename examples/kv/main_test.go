@@ -45,7 +45,8 @@ func TestCommandLine(t *testing.T) {
 		{command: "list", err: "usage:"},
 	} {
 		var out strings.Builder
-		if err := run(ctx, addr, strings.Fields(step.command), &out); step.err == "" {
+		err := run(ctx, addr, strings.Fields(step.command), &out)
+		if step.err == "" {
 			require.NoError(t, err, step.command)
 		} else {
 			require.ErrorContains(t, err, step.err, step.command)

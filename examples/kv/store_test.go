@@ -79,7 +79,8 @@ func TestConcurrentClientsLoseNoUpdateAndSeeNoTornValue(t *testing.T) {
 					_, err := c.incr(ctx, "count")
 					assert.NoError(t, err)
 					assert.NoError(t, c.put(ctx, "text", filled('a'+i)))
-					if text, err := c.get(ctx, "text"); assert.NoError(t, err) {
+					text, err := c.get(ctx, "text")
+					if assert.NoError(t, err) {
 						assert.Equal(t, testValueSize, strings.Count(text, text[:1]))
 					}
 				}

@@ -151,7 +151,8 @@ func (e *end) await(sent, received int) error {
 	for e.sent < sent || e.received < received {
 		_, err := e.cq.Wait(ctx, wcs[:])
 		wc := wcs[0]
-		switch length := int(wc.ByteLen) - e.opt.kind.header; {
+		length := int(wc.ByteLen) - e.opt.kind.header
+		switch {
 		case errors.Is(err, context.DeadlineExceeded):
 			return fmt.Errorf("nothing from the peer for %v: is it alive, and %s", e.opt.timeout, hint)
 		case err != nil:

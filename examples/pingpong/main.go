@@ -65,7 +65,8 @@ func run(opt options, out io.Writer) error {
 	}
 
 	start := time.Now()
-	if err = e.run(); err == nil {
+	err = e.run()
+	if err == nil {
 		seconds, bytes := time.Since(start).Seconds(), 2*float64(opt.size)*float64(opt.rounds)
 		fmt.Fprintf(out, "%d rounds of %d bytes in %.2f s: %.2f µs a round, %.2f Mbit/s\n",
 			opt.rounds, opt.size, seconds, seconds*1e6/float64(opt.rounds), bytes*8/seconds/1e6)

@@ -18,7 +18,8 @@ const rocePort = 4791
 // verbs.LookupAddr it takes a wildcard, as rdma-core's rping does.
 func resolve(addr string) (_ netip.AddrPort, hasPort bool, _ error) {
 	_, _, err := net.SplitHostPort(addr)
-	if hasPort = err == nil; !hasPort {
+	hasPort = err == nil
+	if !hasPort {
 		addr = net.JoinHostPort(strings.Trim(addr, "[]"), fmt.Sprint(rocePort))
 	}
 	found, err := net.ResolveUDPAddr("udp", addr)
@@ -49,7 +50,8 @@ func expand(addr netip.AddrPort) (all []netip.AddrPort, _ error) {
 		}
 		for _, prefix := range prefixes {
 			p, err := netip.ParsePrefix(prefix.String())
-			if ip := p.Addr(); err == nil && ip.Is4() == addr.Addr().Is4() && !ip.IsLinkLocalUnicast() {
+			ip := p.Addr()
+			if err == nil && ip.Is4() == addr.Addr().Is4() && !ip.IsLinkLocalUnicast() {
 				all = append(all, netip.AddrPortFrom(ip, addr.Port()))
 			}
 		}

@@ -138,12 +138,13 @@ func TestAnInterruptReachesThePeer(t *testing.T) {
 		require.Contains(t, <-client.lines, "ping data")
 		map[string]*process{"client": client, "server": server}[victim].interrupt()
 
-		if _, err := client.wait(); victim == "client" {
+		_, err := client.wait()
+		if victim == "client" {
 			assert.NoError(t, err)
 		} else {
 			assert.ErrorIs(t, err, cm.ErrDisconnected)
 		}
-		_, err := server.wait()
+		_, err = server.wait()
 		assert.NoError(t, err)
 	}
 }
