@@ -2,15 +2,7 @@ package cq
 
 import (
 	"context"
-
-	"github.com/goroce/goroce/transport"
 )
-
-// A Poller drives a device's link on behalf of its completion queues.
-type Poller struct{ link *transport.Link }
-
-// NewPoller returns the poller for the device on link.
-func NewPoller(link *transport.Link) *Poller { return &Poller{link: link} }
 
 // Poll gives visit at most limit completions, driving the link if there are
 // none. With backOff, a long run of empty polls yields and then naps.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/transport"
 )
 
 var errClosed = errs.Closed.Errorf("the CQ is closed")
@@ -27,10 +28,10 @@ type Ring struct {
 	control         Control
 }
 
-// NewRing returns a ring of depth entries. It calls overrun when that happens, and
-// notify when it is armed and fires. Neither may block.
-func (p *Poller) NewRing(depth int, overrun func(error), notify func()) *Ring {
-	return &Ring{link: p.link, control: Control{OnOverrun: overrun, OnFire: notify}, depth: depth, ring: make([]Completion, depth), ready: link.NewFlag()}
+// NewRing returns a ring of depth entries for the device on l, which its polls drive. It calls overrun when
+// that happens, and fire when it is armed and fires. Neither may block.
+func NewRing(l *transport.Link, depth int, overrun func(error), fire func()) *Ring {
+	return &Ring{link: l, control: Control{OnOverrun: overrun, OnFire: fire}, depth: depth, ring: make([]Completion, depth), ready: link.NewFlag()}
 }
 
 // KeepTimestamps has r note when it takes each completion. Call it before r is used.

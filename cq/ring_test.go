@@ -12,7 +12,7 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 )
 
-func newQueue(depth int) *Ring { return new(Poller).NewRing(depth, func(error) {}, nil) }
+func newQueue(depth int) *Ring { return NewRing(nil, depth, func(error) {}, nil) }
 
 func newSource() *Source { return &Source{Freed: new(atomic.Uint32)} }
 
@@ -111,7 +111,7 @@ func poll(t *testing.T, r *Ring) (ids []uint64, err error) {
 
 func TestAnOverrunComesAfterTheEntriesThatFitted(t *testing.T) {
 	var overruns []error
-	r, s := new(Poller).NewRing(2, func(err error) { overruns = append(overruns, err) }, nil), newSource()
+	r, s := NewRing(nil, 2, func(err error) { overruns = append(overruns, err) }, nil), newSource()
 	reserved := &Completion{ID: 2, Source: s}
 	require.NoError(t, r.Push(&Completion{ID: 1, Source: s}))
 	require.NoError(t, r.Reserve(reserved))
@@ -133,7 +133,7 @@ func TestAnOverrunComesAfterTheEntriesThatFitted(t *testing.T) {
 
 func TestAnArmedRingFiresOnce(t *testing.T) {
 	fired := 0
-	r, s := new(Poller).NewRing(16, nil, func() { fired++ }), newSource()
+	r, s := NewRing(nil, 16, nil, func() { fired++ }), newSource()
 	push := func(c Completion, want int) {
 		t.Helper()
 		c.Source = s

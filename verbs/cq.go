@@ -59,7 +59,7 @@ func (d *Device) CreateCQ(depth int, cfg *CQConfig) (*CQ, error) {
 			return nil, err
 		}
 		raise := d.raiser(Event{CQ: c})
-		c.ring = d.poller.NewRing(depth, func(cause error) { raise(EventCQError, cause) }, c.fire)
+		c.ring = cq.NewRing(d.link, depth, func(cause error) { raise(EventCQError, cause) }, c.fire)
 		if c.cfg.Timestamps {
 			c.ring.KeepTimestamps()
 		}

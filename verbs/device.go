@@ -9,7 +9,6 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/ibcm"
 	"github.com/goroce/goroce/internal/link"
@@ -64,7 +63,6 @@ type Device struct {
 	link     *link.Link
 	keys     *mr.Table
 	protocol *qp.Device
-	poller   *cq.Poller
 	cm       *ibcm.Manager
 	observer *observe.Device
 	objects  registry
@@ -112,7 +110,7 @@ func open(local netip.AddrPort, cfg *Config) (d *Device, err error) {
 		return nil, err
 	}
 	limits := &d.cfg.Limits
-	d.keys, d.poller = mr.NewTable(d.link.Seed), cq.NewPoller(d.link)
+	d.keys = mr.NewTable(d.link.Seed)
 	d.protocol = qp.NewDevice(d.link, qp.DeviceConfig{Keys: d.keys, MaxMTU: limits.MaxMTU, MaxReadDepth: limits.MaxReadDepth})
 	d.observer = observe.New(d.protocol, d, d.cfg.Logger)
 	d.cm = ibcm.New(d.protocol, d.observer.Tracer)
