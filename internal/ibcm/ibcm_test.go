@@ -28,7 +28,10 @@ func (s *side) onEvent(e ibcm.Event) { s.events = append(s.events, e.Kind) }
 
 // do calls f, and waits long enough for any message to be repeated.
 func (s *side) do(f func()) {
-	require.NoError(s.t, s.dev.ConnectionManager().Do(func() error { f(); return nil }))
+	require.NoError(s.t, s.dev.ConnectionManager().Do(func() error {
+		f()
+		return nil
+	}))
 	time.Sleep(time.Second)
 }
 
@@ -62,7 +65,10 @@ func replied(t *testing.T) (client, server *side) {
 		require.NoError(t, err)
 		client.id.Connect(mad.Message{QPN: 0x11, MTU: 3}, time.Minute)
 	})
-	server.do(func() { server.events = nil; server.id.SendMRA() })
+	server.do(func() {
+		server.events = nil
+		server.id.SendMRA()
+	})
 	server.expect("MRA_REQ_SENT")
 	client.expect("MRA_REQ_RCVD")
 	server.do(func() { server.id.Accept(mad.Message{QPN: 0x22}, time.Minute) })
