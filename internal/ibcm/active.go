@@ -87,7 +87,7 @@ func (c *ID) onREP(m *mad.Message) bool {
 	case c.state == repRcvd:
 		a.counters.Inc(stats.CMDuplicates)
 	case !c.state.awaitsREP():
-		c.Trace("icm_rep_unknown_err")
+		a.emit("icm_rep_unknown_err", localID(c.localID), remoteID(c.remoteID), c.state.attr())
 		return false
 	case !a.validQPN(m):
 		a.counters.Inc(stats.DropMADMalformed)

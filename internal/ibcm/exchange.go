@@ -3,6 +3,7 @@ package ibcm
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"math"
 	"time"
 
@@ -117,7 +118,7 @@ func (c *ID) WithSendError(cause error) error { return c.request.WithSendError(c
 
 func (c *ID) giveUp() {
 	c.a.counters.Inc(stats.CMFailed.Of(c.asking))
-	c.traceSendError()
+	c.traceWith("icm_mad_send_err", slog.String("completion_status", "RESP_TIMEOUT_ERR"))
 	kind, summary := errs.TimedOut, "timed out"
 	if c.state == reqSent || c.state == sidrReqSent {
 		kind, summary = errs.Unreachable, "unreachable"

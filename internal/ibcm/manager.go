@@ -127,7 +127,7 @@ func (a *Manager) onStray(back wire.Flow, m *mad.Message) {
 		a.traceStray("icm_no_priv_err", m)
 		a.send(back, &mad.Message{Kind: mad.DREP, TID: m.TID, LocalID: m.RemoteID, RemoteID: m.LocalID})
 	case mad.REP:
-		a.traceRemote("icm_remote_no_priv_err", m)
+		a.emit("icm_remote_no_priv_err", remoteID(m.RemoteID))
 		a.rejectStray(back, m, ReasonUnknownID)
 	default:
 		if m.Kind == mad.REJ && m.RemoteID == 0 { // it has overtaken the request that it withdraws

@@ -42,7 +42,7 @@ func (a *Manager) onRequest(now link.Instant, back wire.Flow, m *mad.Message) {
 	header, l, reason := a.route(back, m)
 	if l == nil {
 		if reason == ReasonNoListener {
-			a.traceNoListener(m)
+			a.emit("icm_no_listener_err", localID(0), remoteID(m.LocalID), idle.attr(), noLAP)
 		}
 		a.rejectStray(back, m, reason)
 		return
