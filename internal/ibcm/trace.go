@@ -2,7 +2,6 @@ package ibcm
 
 import (
 	"log/slog"
-	"slices"
 
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/internal/observe/trace"
@@ -13,7 +12,7 @@ import (
 
 func (a *Manager) emit(name string, attrs ...slog.Attr) {
 	if a.tracer.On(trace.Control) {
-		a.tracer.Emit(trace.Control, name, slices.Clone(attrs)...) // so that attrs stays on the stack
+		a.tracer.Emit(trace.Control, name, attrs...)
 	}
 }
 
