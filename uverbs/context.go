@@ -66,6 +66,13 @@ func (x *deviceContext) report(format string, args ...any) {
 	x.host.core.Reportf("%s: %s", x.owner, fmt.Sprintf(format, args...))
 }
 
+// reportMisuse follows whatever x has done that the observer checks.
+func (x *deviceContext) reportMisuse() {
+	for _, misuse := range x.host.auditor.TakeReports() {
+		x.report("%v", misuse)
+	}
+}
+
 // create adds an object that the caller has made in a PD, and with CQs, or with neither.
 func (c *call) create(o object, kind nldev.Kind, uses ...object) abi.Handle {
 	x := c.deviceContext

@@ -60,7 +60,7 @@ func NewHost(report func(line string)) (*Host, error) {
 	dir := lock.Name()
 	h := &Host{
 		core: core.Host{Dir: dir, Report: report}, dirLock: lock, closed: make(chan struct{}),
-		auditor: observe.NewAuditor(observe.Disagreements | observe.ClosedRegions), contexts: map[process.FileID]*deviceContext{},
+		auditor: observe.NewAuditor(^observe.Check(0)), contexts: map[process.FileID]*deviceContext{},
 	}
 	if h.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir), lock.Close())

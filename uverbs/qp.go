@@ -24,28 +24,27 @@ import (
 // card, a slot stays taken until a completion covers it.
 type queuePair struct {
 	*verbs.QP
-	ctx                         *deviceContext
-	userHandle                  uint64
-	sizes                       abi.QueueSizes
-	dest                        qpDest                      // as it was given
-	groups                      map[netip.AddrPort][]uint16 // the LIDs that it has attached with
-	typ                         verbs.QPType
-	signalAll, sendable, closed bool
+	ctx              *deviceContext
+	userHandle       uint64
+	sizes            abi.QueueSizes
+	dest             qpDest                      // as it was given
+	groups           map[netip.AddrPort][]uint16 // the LIDs that it has attached with
+	typ              verbs.QPType
+	sendable, closed bool
 
 	// The host's lock guards the reading of sends. The gate guards that of receives, and the
 	// freeing of both.
-	sends      provider.SendQueue
-	receives   provider.RecvQueue // nil with an SRQ
-	unsignaled uint32             // the newest sends, in a row
-	flushing   atomic.Bool        // keepFlushing is under way
+	sends    provider.SendQueue
+	receives provider.RecvQueue // nil with an SRQ
+	flushing atomic.Bool        // keepFlushing is under way
 
 	hasPort bool // it has been given one, which a reset does not undo
 }
 
 func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
 	q := &queuePair{ctx: c.deviceContext, userHandle: in.UserHandle, sizes: in.Sizes, groups: map[netip.AddrPort][]uint16{}}
-	q.typ, q.signalAll = verbs.QPType(in.Type), in.SignalAll != 0
-	cfg := verbs.QPConfig{Type: q.typ, SignalAll: q.signalAll, UserData: q}
+	q.typ = verbs.QPType(in.Type)
+	cfg := verbs.QPConfig{Type: q.typ, SignalAll: in.SignalAll != 0, UserData: q}
 	if err := checkQPType(q.typ); err != nil {
 		return out, err
 	}
@@ -190,7 +189,7 @@ func (c *call) modifyQP(in *modifyArgs) (none, error) {
 		if q.receives != nil {
 			q.receives.Discard()
 		}
-		q.dest, q.unsignaled = qpDest{}, 0
+		q.dest = qpDest{}
 	}
 	q.hasPort = q.hasPort || mask&verbs.AttrPort != 0
 	if q.State() >= verbs.StateRTS {
@@ -231,7 +230,7 @@ func (c *call) queryQP(in *handleArgs) (out queryResponse, err error) {
 		return out, err
 	}
 	a, err := q.Query()
-	return queryResponse{Dest: q.dest, Sizes: q.sizes, SignalAll: abi.Flag(q.signalAll), Attr: qpAttr{
+	return queryResponse{Dest: q.dest, Sizes: q.sizes, SignalAll: abi.Flag(q.Config().SignalAll), Attr: qpAttr{
 		State: uint8(a.State), CurState: uint8(a.CurState), Access: uint32(a.Access), PKeyIndex: a.PKeyIndex, Port: a.Port,
 		QKey: uint32(a.QKey), DestQPN: uint32(a.DestQPN), PathMTU: abi.MTUCode(max(a.PathMTU, verbs.MTU256)), RecvPSN: uint32(a.RecvPSN), SendPSN: uint32(a.SendPSN),
 		Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,

@@ -11,28 +11,11 @@ import (
 // A provider rings no doorbell for a receive. So the protocol asks for them when a message
 // finds none, with the gate held.
 
-// refill also reports a receive that overlaps the one before it. Test programs post one buffer many
-// times on purpose, and datagrams may share the place of their headers, so those are let pass.
 func (q *queuePair) refill() {
-	var a verbs.SGE
-	var before uint64
-	for q.receives.Len() > 0 {
-		wr := q.receives.Peek()
-		if q.PostRecv(wr) != nil {
-			return
-		}
+	for q.receives.Len() > 0 && q.PostRecv(q.receives.Peek()) == nil {
 		q.receives.Advance()
-		var b verbs.SGE
-		if len(wr.SGL) > 0 && q.typ != verbs.UD {
-			b = wr.SGL[len(wr.SGL)-1]
-		}
-		start, end := max(a.Addr, b.Addr), min(a.Addr+uint64(a.Length), b.Addr+uint64(b.Length))
-		if a.LKey == b.LKey && a.Addr != b.Addr && start < end {
-			q.ctx.report("posted receives overlap: RECV %d on %v shares %d bytes with RECV %d, so one message may overwrite the other",
-				wr.ID, q.QP, end-start, before)
-		}
-		a, before = b, wr.ID
 	}
+	q.ctx.reportMisuse()
 }
 
 // flushReceives has a QP that has failed flush what is in its queue, and what is put there later.

@@ -30,8 +30,8 @@ func (q *queuePair) takeSends() {
 			break
 		}
 		q.sends.Advance()
-		q.countUnsignaled(wr.Flags)
 	}
+	q.ctx.reportMisuse()
 }
 
 // post finds the objects that a request names.
@@ -88,13 +88,4 @@ func (q *queuePair) postFailure(id uint64, cause error) bool {
 		q.ctx.host.core.Later(func() { _ = p.Fail(cause) }) // which needs the gate
 	}
 	return err == nil && w != nil
-}
-
-func (q *queuePair) countUnsignaled(flags verbs.SendFlags) {
-	q.unsignaled++
-	if flags&verbs.SendSignaled != 0 || q.signalAll {
-		q.unsignaled = 0
-	} else if q.unsignaled == q.sizes.SendWR {
-		q.ctx.report("the send queue of %v is full and can never drain: none of its %d requests is signaled", q.QP, q.unsignaled)
-	}
 }

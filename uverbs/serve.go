@@ -157,9 +157,7 @@ func (h *Host) onPlaceholder(from trapped, number uint64) {
 func (h *Host) onIoctl(from trapped, x *deviceContext) {
 	wasOpen := x.async != nil
 	errno := x.ioctl(from, from.Args[2])
-	for _, misuse := range h.auditor.TakeReports() {
-		x.report("%v", misuse)
-	}
+	x.reportMisuse()
 	if !wasOpen && x.async != nil && from.FromStub() {
 		from.handOver()
 		h.core.Unlock()

@@ -89,7 +89,7 @@ func TestEachMistakeGetsItsCause(t *testing.T) {
 		"early_post":        `ibv_post_send failed with EINVAL: QP 0x\w+ was not connected`,
 		"post_in_rtr":       `ibv_post_send failed with EINVAL: QP 0x\w+ .* move it to RTS first`,
 		"different_mtus":    `peers disagree on the MTU`,
-		"overlap":           `RECV 2 on QP 0x\w+ shares 32 bytes with RECV 1`,
+		"overlap":           `RECV 2 on QP 0x\w+ of \S+ shares 32 bytes with RECV 1`,
 		"region_in_use":     `closed.*SEND 7`,
 		"never_signaled":    `is full and can never drain`,
 	} {
