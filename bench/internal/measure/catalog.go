@@ -28,7 +28,7 @@ func (k Kind) IsLatency() bool { return k == PingPong || k == RoundTrip }
 type Test struct {
 	Name     string
 	Kind     Kind
-	run      func(*env) (Result, error) // is either end; nil for a peer
+	run      func(*env) Result // is either end; nil for a peer
 	About    string
 	Baseline string // that runs after a test of RDMA sockets
 
@@ -83,8 +83,8 @@ var references = []*Test{
 	{Name: "ib_write_bw", Kind: Stream, Net: UDP, program: WriteBWProgram},
 }
 
-func withOp(test func(*env, verbs.Op) (Result, error), op verbs.Op) func(*env) (Result, error) {
-	return func(e *env) (Result, error) { return test(e, op) }
+func withOp(test func(*env, verbs.Op) Result, op verbs.Op) func(*env) Result {
+	return func(e *env) Result { return test(e, op) }
 }
 
 func ucx(name string, net Network, k Kind, args string) *Test {

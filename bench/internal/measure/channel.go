@@ -56,40 +56,40 @@ func (e *env) listen(r io.Reader, longest int) error {
 }
 
 // Send sends a message, or a mark for nil.
-func (e *env) Send(message any) error {
-	if message != nil {
-		return json.NewEncoder(e.w).Encode(message)
+func (e *env) Send(message any) {
+	if e.err == nil && message == nil {
+		_, e.err = e.w.Write(markLine)
+	} else if e.err == nil {
+		e.err = json.NewEncoder(e.w).Encode(message)
 	}
-	_, err := e.w.Write(markLine)
-	return err
 }
 
 // Receive waits for a message, or for a mark if that is nil.
-func (e *env) Receive(message any) error {
+func (e *env) Receive(message any) {
+	if e.err != nil {
+		return
+	}
 	var line []byte
 	select {
 	case line = <-e.lines:
-	case <-e.ctx.Done():
+	case <-e.done:
 		if len(e.lines) == 0 {
-			return context.Cause(e.ctx)
+			e.err = context.Cause(e.ctx)
+			return
 		}
 		line = <-e.lines // sent just before the peer went
 	}
 	if message == nil && line != nil || message != nil && json.Unmarshal(line, message) != nil {
-		return fmt.Errorf("the other end is not bench: it sent %.40q in place of a %T", line, message)
+		e.err = fmt.Errorf("the other end is not bench: it sent %.40q in place of a %T", line, message)
 	}
-	return nil
 }
 
 // Call sends, and then receives. It does nothing in a test without a server.
-func (e *env) Call(request, reply any) error {
-	if e.lines == nil {
-		return nil
+func (e *env) Call(request, reply any) {
+	if e.lines != nil {
+		e.Send(request)
+		e.Receive(reply)
 	}
-	if err := e.Send(request); err != nil {
-		return err
-	}
-	return e.Receive(reply)
 }
 
 // An Address tells one end how to reach the other.
@@ -108,23 +108,22 @@ type remoteMemory struct {
 }
 
 // swap exchanges addresses. It keeps a client from aiming the server's packets at a third host.
-func (e *env) swap(ours Address) (theirs Address, _ error) {
+func (e *env) swap(ours Address) (theirs Address) {
 	if !e.isServer {
 		defer e.watch(0).Stop()
-		err := e.Call(ours, &theirs)
-		return theirs, err
+		e.Call(ours, &theirs)
+		return theirs
 	}
-	if err := e.Receive(&theirs); err != nil {
-		return theirs, err
-	}
+	e.Receive(&theirs)
 	named := []netip.Addr{theirs.Socket.Addr()}
 	for _, qp := range theirs.QPs {
 		named = append(named, qp.Addr.Addr())
 	}
 	for _, addr := range named {
 		if e.peerHost.IsValid() && addr.IsValid() && addr.Unmap().WithZone("") != e.peerHost.WithZone("") {
-			return theirs, fmt.Errorf("the client calls from %v but names %v; RoCE does not cross NAT", e.peerHost, addr)
+			e.record(fmt.Errorf("the client calls from %v but names %v; RoCE does not cross NAT", e.peerHost, addr))
 		}
 	}
-	return theirs, e.Send(ours)
+	e.Send(ours)
+	return theirs
 }

@@ -53,38 +53,33 @@ type connection struct {
 }
 
 // connections is the connect test.
-func connections(e *env) (Result, error) {
-	s, h := e.Spec, new(host)
-	if err := h.open(e); err != nil {
-		return Result{}, err
-	}
+func connections(e *env) Result {
+	s := e.Spec // as it was asked for, without the buffer that a host sets
+	h := openHost(e)
 	if e.isServer {
-		return Result{}, (&acceptor{host: h}).serve()
+		(&acceptor{host: h}).serve()
+		return Result{}
 	}
-	server, err := e.swap(Address{})
-	if err != nil {
-		return Result{}, err
-	}
-	return (&dialer{host: h, server: server.Listener}).measure(s)
+	return (&dialer{host: h, server: e.swap(Address{}).Listener}).measure(s)
 }
 
-// open makes all but the QPs. The first buffers, as many as the window, are for
+// openHost makes all but the QPs. The first buffers, as many as the window, are for
 // sending; the rest are posted as receives.
-func (h *host) open(e *env) (err error) {
+func openHost(e *env) *host {
 	s, n := e.Spec, hostBuffers(e.Spec)
-	*h = host{device: device{env: e}, window: mostUnanswered, conns: make([]connection, s.Conns)}
+	h := &host{device: device{env: e}, window: mostUnanswered, conns: make([]connection, s.Conns)}
 	if s.QPType() == verbs.UC {
 		h.echoes, h.window = true, int(min(mostUnanswered, unansweredBytes/s.Size))
 	}
 	e.Spec.RcvBuf = DefaultRcvBuf
-	if err := h.device.open(needs{dst: n * int(s.Size), shared: n}); err != nil { // each request has a buffer to itself
-		return err
-	}
+	h.open(needs{dst: n * int(s.Size), shared: n}) // each request has a buffer to itself
+	var err error
 	h.srq, err = h.pd.CreateSRQ(verbs.SRQConfig{MaxWR: n})
-	for b := h.window; b < n && err == nil; b++ {
-		err = h.postRecv(uint64(b))
+	h.record(err)
+	for b := h.window; b < n; b++ {
+		h.record(h.postRecv(uint64(b)))
 	}
-	return err
+	return h
 }
 
 // prepare notes the goroutines that the process has without connections.
@@ -138,19 +133,15 @@ func (h *host) verify(uint64) (err error) {
 	for _, c := range h.conns {
 		r.PeakGoroutines = max(r.PeakGoroutines, c.goroutines-h.idleGoroutines)
 		if c.qp != nil && (c.conn == nil || c.conn.Context().Err() != nil) {
-			if err := c.qp.Close(); err != nil {
-				return err
-			}
+			h.record(c.qp.Close())
 		}
 	}
 	for start := time.Now(); ; time.Sleep(settleInterval) {
 		r.Counters = h.dev.Counters()
 		r.Left.IDs = r.Counters["cm_ids_opened"] - r.Counters["cm_ids_closed"]
 		r.Left.Goroutines = max(countGoroutines()-h.idleGoroutines, 0)
-		if err := context.Cause(h.ctx); err != nil {
-			return err
-		}
-		if r.Left == (Leftovers{}) || time.Since(start) > settleLimit {
+		h.record(context.Cause(h.ctx))
+		if h.err != nil || r.Left == (Leftovers{}) || time.Since(start) > settleLimit {
 			break
 		}
 	}

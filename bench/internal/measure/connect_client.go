@@ -1,7 +1,6 @@
 package measure
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -42,38 +41,36 @@ type echo struct {
 }
 
 // measure does the one round of s, whose three phases count as one operation.
-func (d *dialer) measure(s Spec) (Result, error) {
+func (d *dialer) measure(s Spec) Result {
 	r := Result{Spec: s, Figures: Figures{}, Client: &d.report, Server: new(HostReport)}
 	phases := func(m *meter) error {
-		keys := []string{"connect_s", "transfer_s", "disconnect_s"}
-		for i, phase := range []func() error{d.connect, d.transfer, d.disconnect} {
+		phase := func(key string, step func() error) {
 			start := time.Now()
-			if err := phase(); err != nil {
-				return err
-			}
-			r.Figures[keys[i]] = Round(time.Since(start).Seconds())
+			d.try(step)
+			r.Figures[key] = Round(time.Since(start).Seconds())
 		}
+		phase("connect_s", d.connect)
+		phase("transfer_s", d.transfer)
+		phase("disconnect_s", d.disconnect)
 		m.count(1)
-		return nil
+		return d.err
 	}
 	// With this length the watchdog waits a minute: longer than a connect, a request or a disconnect takes to fail.
-	err := d.round(newMeter(d.env), 30*time.Second, work{prepare: d.prepare, run: phases, verify: func(ops uint64) error {
-		return cmp.Or(d.Receive(r.Server), d.verify(ops))
+	d.round(newMeter(d.env), 30*time.Second, work{prepare: d.prepare, run: phases, verify: func(ops uint64) error {
+		d.Receive(r.Server)
+		return d.verify(ops)
 	}})
 	missing := d.sent - d.answered
-	switch {
-	case err != nil:
-		return r, err
-	case missing == 0:
-		err = checkCount("messages", r.Server.Received, d.sent)
-	case s.Loss == 0:
+	if missing == 0 {
+		d.record(checkCount("messages", r.Server.Received, d.sent))
+	} else if s.Loss == 0 {
 		d.fail(missing, fmt.Errorf("%d of %d messages had no answer", missing, d.sent))
 	}
 	r.Figures["failed"], r.Figures["missing"], r.FirstFailure = float64(d.failed), float64(missing), d.firstFailure
 	if s.Loss == 0 {
 		r.Figures["loss"] = 0 // which the spec leaves out
 	}
-	return r, err
+	return r
 }
 
 // fail counts n failures, of which err is the cause.
@@ -141,26 +138,21 @@ func (d *dialer) transfer() error {
 	for b := range d.window {
 		d.free = append(d.free, uint64(b))
 	}
-	for n := range uint32(d.Spec.Conns * d.Spec.Iters) {
-		if d.conns[d.connectionOf(n)].conn == nil {
-			continue
-		}
-		if err := d.waitForRoom(1); err != nil {
-			return err
-		}
-		if err := d.send(n); err != nil {
-			return err
+	for n := uint32(0); n < uint32(d.Spec.Conns*d.Spec.Iters) && d.err == nil; n++ {
+		if d.conns[d.connectionOf(n)].conn != nil {
+			d.record(d.send(n))
+			d.waitForRoom(1)
 		}
 	}
-	return d.waitForRoom(d.window)
+	d.waitForRoom(d.window)
+	return d.err
 }
 
 // waitForRoom returns once the window has room for n more messages.
-func (d *dialer) waitForRoom(n int) (err error) {
-	for err == nil && (len(d.free) < n || len(d.awaited) > d.window-n) {
-		err = d.wait()
+func (d *dialer) waitForRoom(n int) {
+	for d.err == nil && (len(d.free) < n || len(d.awaited) > d.window-n) {
+		d.wait()
 	}
-	return err
 }
 
 func (d *dialer) send(n uint32) error {
@@ -179,7 +171,7 @@ func (d *dialer) send(n uint32) error {
 }
 
 // wait handles some completions, or gives up on the echoes that are overdue.
-func (d *dialer) wait() error {
+func (d *dialer) wait() {
 	until := d.ctx
 	if len(d.awaited) > 0 {
 		var cancel context.CancelFunc
@@ -187,25 +179,20 @@ func (d *dialer) wait() error {
 		defer cancel()
 	}
 	n, err := d.cq.Wait(until, d.wcs[:])
-	switch {
-	case d.ctx.Err() != nil:
-		return context.Cause(d.ctx)
-	case errors.Is(err, context.DeadlineExceeded):
+	d.record(context.Cause(d.ctx))
+	if errors.Is(err, context.DeadlineExceeded) {
 		now := time.Now()
 		d.awaited = slices.DeleteFunc(d.awaited, func(e echo) bool { return !now.Before(e.due) })
-	case err != nil:
-		return err
+	} else {
+		d.record(err)
 	}
 	d.keepAlive()
 	for i := range n {
-		if err := d.complete(&d.wcs[i]); err != nil {
-			return err
-		}
+		d.complete(&d.wcs[i])
 	}
-	return nil
 }
 
-func (d *dialer) complete(wc *verbs.WC) error {
+func (d *dialer) complete(wc *verbs.WC) {
 	ok := wc.Status == verbs.StatusSuccess
 	if !ok {
 		d.fail(0, wc.Err()) // counted as a missing message
@@ -215,14 +202,12 @@ func (d *dialer) complete(wc *verbs.WC) error {
 		if ok && !d.echoes {
 			d.answered++
 		}
-		return nil
+		return
 	}
 	if ok {
-		if err := d.take(wc); err != nil {
-			return err
-		}
+		d.record(d.take(wc))
 		d.answered++
 		d.awaited = slices.DeleteFunc(d.awaited, func(e echo) bool { return e.message == wc.Imm })
 	}
-	return d.postRecv(wc.ID)
+	d.record(d.postRecv(wc.ID))
 }

@@ -23,29 +23,25 @@ type acceptor struct {
 }
 
 // serve does the one round, and then sends its report.
-func (a *acceptor) serve() (err error) {
-	if a.listener, err = cm.Listen(a.dev, 0, &cm.ListenConfig{Type: a.Spec.QPType()}); err != nil {
-		return err
+func (a *acceptor) serve() {
+	if a.err == nil {
+		a.listener, a.err = cm.Listen(a.dev, 0, &cm.ListenConfig{Type: a.Spec.QPType()})
 	}
-	if _, err := a.swap(Address{Listener: a.listener.Addr()}); err != nil {
-		return err
-	}
+	a.swap(Address{Listener: a.listener.Addr()})
 	ctx, stop := context.WithCancel(a.ctx)
 	start := func(seed uint64) {
 		a.prepare(seed)
 		a.spawn(func() error { return repeat(ctx, a.accept) })
 		a.spawn(func() error { return repeat(ctx, a.receive) })
 	}
-	err = a.round(nil, 0, work{prepare: start, verify: func(ops uint64) error {
+	a.round(nil, 0, work{prepare: start, verify: func(ops uint64) error {
 		stop()
 		// On RC the device acknowledges messages before they are verified, so some may be left.
 		return cmp.Or(a.join(), repeat(ctx, a.receive), a.verify(ops))
 	}})
 	stop()
-	if err = cmp.Or(err, a.join()); err != nil {
-		return err
-	}
-	return a.Send(a.report)
+	a.record(a.join())
+	a.Send(a.report)
 }
 
 // repeat calls f until it fails, or says that ctx has ended.

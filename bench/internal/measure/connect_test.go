@@ -21,11 +21,8 @@ func withDialer(t *testing.T, f func(*dialer) (Result, error)) (r Result, err er
 		client, server, closeBoth := newPair(t, threeConnections)
 		defer closeBoth()
 		r, err = runPair(client, server, func() (Result, error) {
-			d := &dialer{host: new(host)}
-			require.NoError(t, d.open(client))
-			peer, err := client.swap(Address{})
-			require.NoError(t, err)
-			d.server = peer.Listener
+			d := &dialer{host: openHost(client), server: client.swap(Address{}).Listener}
+			require.NoError(t, d.err)
 			return f(d)
 		})
 	})
@@ -35,12 +32,16 @@ func withDialer(t *testing.T, f func(*dialer) (Result, error)) (r Result, err er
 // onceConnected calls f in place of the transfer and the disconnects, and returns the server's report.
 func onceConnected(t *testing.T, f func(*dialer) error) (server HostReport, err error) {
 	_, err = withDialer(t, func(d *dialer) (Result, error) {
-		err := d.round(newMeter(d.env), time.Minute, work{verify: func(uint64) error { return d.Receive(&server) }, run: func(m *meter) error {
+		receiveReport := func(uint64) error {
+			d.Receive(&server)
+			return d.err
+		}
+		d.round(newMeter(d.env), time.Minute, work{verify: receiveReport, run: func(m *meter) error {
 			m.count(1)
 			require.NoError(t, d.connect())
 			return f(d)
 		}})
-		return Result{}, err
+		return Result{}, d.err
 	})
 	return server, err
 }
@@ -48,7 +49,8 @@ func onceConnected(t *testing.T, f func(*dialer) error) (server HostReport, err 
 func TestFailedConnectsAreCounted(t *testing.T) {
 	r, err := withDialer(t, func(d *dialer) (Result, error) {
 		d.server.Port++
-		return d.measure(threeConnections)
+		r := d.measure(threeConnections)
+		return r, d.err
 	})
 	require.NoError(t, err)
 	assert.EqualValues(t, 3, r.Figures["failed"])
@@ -61,7 +63,8 @@ func TestMissingMessagesAreCounted(t *testing.T) {
 		if d.srq, err = d.pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1}); err != nil {
 			return Result{}, err
 		}
-		return d.measure(threeConnections)
+		r := d.measure(threeConnections)
+		return r, d.err
 	})
 	require.NoError(t, err)
 	assert.EqualValues(t, 30, r.Server.Received)
@@ -72,8 +75,8 @@ func TestFailedDisconnectsAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, server, closeBoth := newPair(t, threeConnections)
 		defer closeBoth()
-		d, a := &dialer{host: new(host)}, &acceptor{host: new(host)}
-		require.NoError(t, errors.Join(d.open(client), a.open(server)))
+		d, a := &dialer{host: openHost(client)}, &acceptor{host: openHost(server)}
+		require.NoError(t, errors.Join(d.err, a.err))
 		var err error
 		a.listener, err = cm.Listen(a.dev, 0, &cm.ListenConfig{Type: verbs.UC})
 		require.NoError(t, err)

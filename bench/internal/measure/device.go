@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/goroce/goroce/verbs"
@@ -30,58 +31,47 @@ type device struct {
 }
 
 // connectDevice returns a device whose QPs are connected to the other end's.
-func connectDevice(e *env, n needs) (*device, error) {
+func connectDevice(e *env, n needs) *device {
 	d := &device{env: e}
-	if err := d.open(n); err != nil {
-		return nil, err
-	}
-	return d, d.connect(n)
+	d.open(n)
+	d.connect(n)
+	return d
 }
 
 // open makes everything but the QPs.
-func (d *device) open(n needs) (err error) {
-	d.src, d.dst = make([]byte, n.src), make([]byte, n.dst)
-	if err := d.openDevice(verbs.Limits{MaxQP: d.Spec.Conns}); err != nil {
-		return err
-	}
-	if d.pd, err = d.dev.AllocPD(nil); err != nil {
-		return err
-	}
-	if d.srcMR, err = d.pd.RegMR(d.src, verbs.AccessRemoteRead); err != nil {
-		return err
-	}
+func (d *device) open(n needs) {
 	const access = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite | verbs.AccessRemoteAtomic
-	if d.dstMR, err = d.pd.RegMR(d.dst, access); err != nil {
-		return err
-	}
+	d.src, d.dst = make([]byte, n.src), make([]byte, n.dst)
+	d.openDevice(verbs.Limits{MaxQP: d.Spec.Conns})
+	var pdErr, srcErr, dstErr, cqErr error
+	d.pd, pdErr = d.dev.AllocPD(nil)
+	d.srcMR, srcErr = d.pd.RegMR(d.src, verbs.AccessRemoteRead)
+	d.dstMR, dstErr = d.pd.RegMR(d.dst, access)
+	d.cq, cqErr = d.dev.CreateCQ(max(1, n.shared+d.Spec.QPs*(n.signalled+n.recvDepth)), nil)
+	d.record(cmp.Or(pdErr, srcErr, dstErr, cqErr))
 	d.wholeDst = []verbs.SGE{d.dstMR.SGE(0, n.dst)}
-	d.cq, err = d.dev.CreateCQ(max(1, n.shared+d.Spec.QPs*(n.signalled+n.recvDepth)), nil)
-	return err
 }
 
 // connect makes the QPs, and connects them.
-func (d *device) connect(n needs) error {
+func (d *device) connect(n needs) {
 	ours := Address{Src: remoteMemory{d.srcMR.Addr(), d.srcMR.RKey()}, Dst: remoteMemory{d.dstMR.Addr(), d.dstMR.RKey()}}
 	for range d.Spec.QPs {
 		qp, err := d.pd.CreateQP(verbs.QPConfig{
 			Type: verbs.RC, SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: n.sendDepth, MaxRecvWR: n.recvDepth,
 			MaxInline: n.inline, MTU: d.Spec.MTU,
 		})
-		if err != nil {
-			return err
-		}
+		d.record(err)
 		d.qps = append(d.qps, qp)
 		ours.QPs = append(ours.QPs, qp.Endpoint())
 	}
-	theirs, err := d.swap(ours)
-	if err == nil && len(theirs.QPs) != len(d.qps) {
-		err = fmt.Errorf("the peer has %d QPs, want %d", len(theirs.QPs), len(d.qps))
+	theirs := d.swap(ours)
+	if len(theirs.QPs) != len(d.qps) {
+		d.record(fmt.Errorf("the peer has %d QPs, want %d", len(theirs.QPs), len(d.qps)))
 	}
-	for i := 0; i < len(d.qps) && err == nil; i++ {
-		err = d.qps[i].Connect(theirs.QPs[i], nil)
+	for i := 0; i < len(d.qps) && d.err == nil; i++ {
+		d.err = d.qps[i].Connect(theirs.QPs[i], nil)
 	}
 	d.peerSrc, d.peerDst = theirs.Src, theirs.Dst
-	return err
 }
 
 // poll returns the completions that are ready, all successful. They are good
@@ -96,16 +86,15 @@ func (d *device) poll() ([]verbs.WC, error) {
 	return d.wcs[:n], err
 }
 
-// await spins until poll has something.
-func (d *device) await(m *meter) ([]verbs.WC, error) {
-	for {
-		if err := m.yield(); err != nil {
-			return nil, err
-		}
-		if wcs, err := d.poll(); len(wcs) > 0 || err != nil {
-			return wcs, err
+// await spins until poll has something, or the client has failed.
+func (d *device) await() (wcs []verbs.WC) {
+	for len(wcs) == 0 && d.err == nil {
+		d.err = d.yield()
+		if d.err == nil {
+			wcs, d.err = d.poll()
 		}
 	}
+	return wcs
 }
 
 // nextQP returns the QP whose turn it is, and passes the turn on.

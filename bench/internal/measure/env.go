@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,13 @@ type fabric struct {
 }
 
 // An env is what one end is given for the length of a measurement, and what it has opened.
+//
+// It keeps its first error, as a bufio.Scanner does. The steps of set-up, the calls on the
+// channel and the rounds return none: they record theirs and do nothing after one, and Run
+// returns it. A handle of package verbs that was never made is nil, which is safe to use.
 type env struct {
+	err      error                   // is for the goroutine that calls Run; others call abort
+	done     <-chan struct{}         // ctx.Done(), which is too slow to call in a spin
 	ctx      context.Context         // ends with the measurement
 	abort    context.CancelCauseFunc // ends ctx
 	Spec     Spec
@@ -45,9 +52,10 @@ type env struct {
 	hangUp func() error // closes a client's channel, and returns what its server failed with
 
 	// A round must copy each end's src to the other's dst. Either may be empty.
-	src, dst []byte
-	dstMR    *verbs.MR // if the peer has access to dst
-	want     pattern   // in dst, after this round
+	src, dst           []byte
+	dstMR              *verbs.MR // if the peer has access to dst
+	want               pattern   // in dst, after this round
+	received, verified uint64    // messages so far, and in earlier rounds, if the test counts them
 
 	kind      Kind
 	blocks    bool // so on the fabric the server needs a goroutine of its own
@@ -62,14 +70,28 @@ type env struct {
 // newEnv returns a client's env, which opens free ports of loopback. It must be closed.
 func newEnv(ctx context.Context, s Spec) *env {
 	ctx, abort := context.WithCancelCause(ctx)
-	return &env{ctx: ctx, abort: abort, Spec: s, local: netip.MustParseAddrPort("127.0.0.1:0"), progress: func(time.Duration) {}}
+	return &env{ctx: ctx, done: ctx.Done(), abort: abort, Spec: s, local: netip.MustParseAddrPort("127.0.0.1:0"), progress: func(time.Duration) {}}
 }
 
 // Run is this end of the test that the spec names.
 func (e *env) Run() (Result, error) {
+	if e.err != nil {
+		return Result{}, e.err
+	}
 	test := Find(e.Spec.Test)
 	e.kind = test.Kind
-	return test.run(e)
+	result := test.run(e)
+	return result, e.err
+}
+
+// record keeps err if it is the first.
+func (e *env) record(err error) { e.err = cmp.Or(e.err, err) }
+
+// try takes a step and records its error, unless there has been one.
+func (e *env) try(step func() error) {
+	if e.err == nil {
+		e.record(step())
+	}
 }
 
 // abortAfter aborts e unless the timer is stopped in time.
@@ -93,7 +115,7 @@ func (e *env) join() error {
 }
 
 // openDevice opens e.dev, with the receive buffer and the loss of the spec.
-func (e *env) openDevice(limits verbs.Limits) (err error) {
+func (e *env) openDevice(limits verbs.Limits) {
 	var network transport.Network
 	switch {
 	case e.fabric != nil:
@@ -108,15 +130,17 @@ func (e *env) openDevice(limits verbs.Limits) (err error) {
 		faults = fault.New(network, &fault.Config{Seed: 1})
 		network = faults
 	}
-	if e.dev, err = verbs.Open(e.local.String(), &verbs.Config{Network: network, Limits: limits}); err != nil {
-		return err
+	if e.err == nil {
+		e.dev, e.err = verbs.Open(e.local.String(), &verbs.Config{Network: network, Limits: limits})
+	}
+	if e.err != nil {
+		return
 	}
 	e.onClose(e.dev.Close)
 	if faults != nil {
 		// Without From, a packet would be at risk again when it arrives.
 		e.loss = faults.Add(fault.Rule{Match: fault.Match{From: e.dev.Addr()}, Probability: float64(e.Spec.Loss), Do: fault.Drop()})
 	}
-	return nil
 }
 
 // onClose has Close call f, before those that were given earlier.

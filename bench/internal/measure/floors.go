@@ -12,18 +12,16 @@ import (
 const OffloadedPacket = 4096
 
 // memmove reads the clock after each copy, so it suits large sizes only.
-func memmove(e *env) (Result, error) {
+func memmove(e *env) Result {
 	e.src, e.dst = make([]byte, e.Spec.Size), make([]byte, e.Spec.Size)
-	return e.measure(work{run: func(m *meter) error {
-		for more := true; more; more = m.count(1) {
-			copy(e.dst, e.src)
-		}
+	return e.measure(work{run: inBatches(1, func() error {
+		copy(e.dst, e.src)
 		return nil
-	}})
+	})})
 }
 
 // chanPingPong counts hand-offs between two goroutines on unbuffered channels.
-func chanPingPong(e *env) (Result, error) {
+func chanPingPong(e *env) Result {
 	const tripsPerCount = 256
 	ping, pong := make(chan int), make(chan int)
 	defer close(ping)
@@ -32,17 +30,15 @@ func chanPingPong(e *env) (Result, error) {
 			pong <- v
 		}
 	}()
-	return e.measure(work{run: func(m *meter) error {
-		for more := true; more; more = m.count(2 * tripsPerCount) {
-			for i := range tripsPerCount {
-				ping <- i
-				if <-pong != i {
-					return errors.New("a channel returned the wrong number")
-				}
+	return e.measure(work{run: inBatches(2*tripsPerCount, func() error {
+		for i := range tripsPerCount {
+			ping <- i
+			if <-pong != i {
+				return errors.New("a channel returned the wrong number")
 			}
 		}
 		return nil
-	}})
+	})})
 }
 
 type region struct {
@@ -63,7 +59,7 @@ func (t *keyTable) allows(key, pd, access uint32, addr, n uint64) bool {
 }
 
 // lockFreeKeyCheck counts the checks of one goroutine, while another checks the same key.
-func lockFreeKeyCheck(e *env) (Result, error) {
+func lockFreeKeyCheck(e *env) Result {
 	const key, pd, base = 0x0742, 3, 1 << 30
 	t := new(keyTable)
 	t[key>>8].Store(&region{key: key, pd: pd, access: 7, base: base, length: 1 << 20})
@@ -75,5 +71,5 @@ func lockFreeKeyCheck(e *env) (Result, error) {
 		}
 		return nil
 	}
-	return e.measure(work{run: func(m *meter) error { return countChecks(m, check, check) }})
+	return e.measure(work{run: e.countChecks(check, check)})
 }

@@ -18,40 +18,32 @@ const settling = 100 * time.Millisecond
 
 // idle leaves the devices alone for the duration. A verified WRITE on each QP comes
 // before, so that none is cheap for never having been used, and another after.
-func idle(e *env) (Result, error) {
+func idle(e *env) Result {
 	if e.isServer {
 		return stream(e, verbs.OpWrite)
 	}
 	d, w := &device{env: e}, newWindow(e.Spec)
 	writes := work{run: newStreamer(d, verbs.OpWrite, w).run}
-	if err := d.open(w.needs(e, verbs.OpWrite)); err != nil {
-		return Result{}, err
-	}
+	d.open(w.needs(e, verbs.OpWrite))
 	bare := liveHeap()
-	if err := d.connect(w.needs(e, verbs.OpWrite)); err != nil {
-		return Result{}, err
-	}
-	if err := e.round(newMeter(e), 0, writes); err != nil {
-		return Result{}, err
-	}
+	d.connect(w.needs(e, verbs.OpWrite))
+	e.round(newMeter(e), 0, writes)
 	heap := (liveHeap() - bare) / int64(e.Spec.QPs)
 
 	time.Sleep(min(e.duration, settling))
 	m := newMeter(e)
-	err := e.round(m, e.duration, work{run: func(*meter) error {
+	e.round(m, e.duration, work{run: func(*meter) error {
 		select {
 		case <-time.After(e.duration):
 		case <-e.ctx.Done():
 		}
 		return context.Cause(e.ctx)
 	}})
-	if err == nil {
-		err = e.round(newMeter(e), 0, writes)
-	}
+	e.round(newMeter(e), 0, writes)
 	return Result{Spec: e.Spec, Figures: Figures{
 		"idle_s": Round(m.elapsed.Seconds()), "heap_bytes_per_qp": float64(heap),
 		"client_cpu_us": float64(m.client.CPU.Microseconds()), "server_cpu_us": float64(m.server.CPU.Microseconds()),
-	}}, err
+	}}
 }
 
 func liveHeap() int64 {

@@ -35,14 +35,15 @@ type probe struct {
 	key  mr.Key
 }
 
-func keys(e *env) (Result, error) {
+func keys(e *env) Result {
 	table := mr.NewTable(rand.Uint64())
 	pd, mem := table.NewPD(), make([]byte, keyRegionSize) // shared, since a check does not touch it
 	probes := make([]probe, e.Spec.Regions)
 	for i := range probes {
 		r, err := table.Register(pd, mem, mr.LocalWrite|mr.RemoteWrite)
 		if err != nil {
-			return Result{}, err
+			e.record(err)
+			return Result{}
 		}
 		probes[i] = probe{r.Addr() + rand.Uint64N(keyRegionSize-probeSize), r.Key()}
 	}
@@ -75,30 +76,30 @@ func keys(e *env) (Result, error) {
 		return err
 	}
 	return e.measure(work{
-		run:    func(m *meter) error { return countChecks(m, check, contenders...) },
+		run:    e.countChecks(check, contenders...),
 		verify: func(uint64) error { return verifyKeys(table, pd, probes[:min(len(probes), probesPerCount)]) },
 	})
 }
 
-// countChecks repeats check, which makes probesPerCount checks, for the length of a
-// round. Meanwhile each of the contenders is called in a loop.
-func countChecks(m *meter, check func() error, contenders ...func() error) error {
-	var stop atomic.Bool
-	for _, contender := range contenders {
-		m.env.spawn(func() error {
-			err := contender()
-			for err == nil && !stop.Load() {
-				err = contender()
-			}
-			return err
-		})
+// countChecks returns a run that repeats check, which makes probesPerCount checks.
+// Meanwhile each of the contenders is called in a loop.
+func (e *env) countChecks(check func() error, contenders ...func() error) func(*meter) error {
+	run := inBatches(probesPerCount, check)
+	return func(m *meter) error {
+		var stop atomic.Bool
+		for _, contender := range contenders {
+			e.spawn(func() error {
+				err := contender()
+				for err == nil && !stop.Load() {
+					err = contender()
+				}
+				return err
+			})
+		}
+		err := run(m)
+		stop.Store(true)
+		return errors.Join(err, e.join())
 	}
-	err := check()
-	for err == nil && m.count(probesPerCount) {
-		err = check()
-	}
-	stop.Store(true)
-	return errors.Join(err, m.env.join())
 }
 
 func checkKeys(table *mr.Table, pd mr.PD, probes []probe) error {

@@ -19,35 +19,47 @@ type meter struct {
 	// time was up. The rest say nothing of fairness: a round waits for them all.
 	shares []uint64
 
-	env             *env
-	done            <-chan struct{} // env.ctx.Done(), which is too slow to call in a spin
-	start           time.Time
-	length, lastLap time.Duration
+	env    *env
+	start  time.Time
+	length time.Duration
 }
 
 // newMeter returns a meter for the client that has e.
 func newMeter(e *env) *meter {
-	return &meter{env: e, done: e.ctx.Done(), shares: make([]uint64, e.Spec.QPs)}
+	return &meter{env: e, shares: make([]uint64, e.Spec.QPs)}
 }
 
 // time runs a round of that length, and adds it to the totals.
-func (m *meter) time(length time.Duration, round func(*meter) error) error {
-	return m.env.charge(&m.client, func() error {
-		m.length, m.lastLap, m.start = length, 0, time.Now()
-		err := round(m)
+func (m *meter) time(length time.Duration, round func(*meter) error) {
+	m.env.charge(&m.client, func() {
+		m.length, m.start = length, time.Now()
+		m.env.try(func() error { return round(m) })
 		m.elapsed += time.Since(m.start)
-		return err
 	})
 }
 
-// lap counts one round trip, which began when the last ended, and reports
-// whether the round goes on.
-func (m *meter) lap() bool {
-	now := time.Since(m.start)
-	m.trips.add(now - m.lastLap)
-	m.lastLap = now
-	m.ops++
-	return now < m.length
+// eachTimed returns a client's run that repeats a round trip, and times each from the end of the last.
+func eachTimed(trip func() error) func(*meter) error {
+	return func(m *meter) (err error) {
+		for last := time.Duration(0); err == nil && last < max(m.length, 1); m.ops++ {
+			err = trip()
+			now := time.Since(m.start)
+			m.trips.add(now - last)
+			last = now
+		}
+		return err
+	}
+}
+
+// inBatches returns a client's run that repeats a batch of n operations.
+func inBatches(n int, batch func() error) func(*meter) error {
+	return func(m *meter) error {
+		err := batch()
+		for err == nil && m.count(n) {
+			err = batch()
+		}
+		return err
+	}
 }
 
 // count counts n operations, and reports whether the round goes on.
@@ -58,22 +70,22 @@ func (m *meter) count(n int) bool {
 
 // yield lets a server that shares the goroutine take a step. It fails once the
 // measurement has been aborted, which is what ends a wait for a dead peer.
-func (m *meter) yield() error {
+func (e *env) yield() error {
 	select {
-	case <-m.done:
-		return context.Cause(m.env.ctx)
+	case <-e.done:
+		return context.Cause(e.ctx)
 	default:
 	}
-	if f := m.env.fabric; f != nil && f.step != nil {
+	if f := e.fabric; f != nil && f.step != nil {
 		return f.step()
 	}
 	return nil
 }
 
 // spin yields and calls ready, until that reports true or either fails.
-func (m *meter) spin(ready func() (bool, error)) error {
+func (e *env) spin(ready func() (bool, error)) error {
 	for {
-		if err := m.yield(); err != nil {
+		if err := e.yield(); err != nil {
 			return err
 		}
 		if ok, err := ready(); ok || err != nil {
@@ -91,20 +103,12 @@ type cost struct {
 
 // charge adds to c what this process and e's device spend during f. The readings
 // nest, so that none counts the making of another.
-func (e *env) charge(c *cost, f func() error) error {
-	resent, allocs, cpu := e.resent(), memStats().Mallocs, cpuTime()
-	err := f()
+func (e *env) charge(c *cost, f func()) {
+	resent, allocs, cpu := e.dev.Counters()["resent_pkts"], memStats().Mallocs, cpuTime()
+	f()
 	c.CPU += cpuTime() - cpu
 	c.Allocs += memStats().Mallocs - allocs
-	c.Resent += e.resent() - resent
-	return err
-}
-
-func (e *env) resent() uint64 {
-	if e.dev == nil {
-		return 0
-	}
-	return e.dev.Counters()["resent_pkts"]
+	c.Resent += e.dev.Counters()["resent_pkts"] - resent
 }
 
 func memStats() (stats runtime.MemStats) {

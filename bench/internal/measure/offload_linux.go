@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"net"
-	"net/netip"
 	"os"
 	"sync/atomic"
 	"unsafe"
@@ -31,39 +29,34 @@ const (
 // into another, with a CRC on both sides. The window is kept in shared memory, so there
 // are no acknowledgements.
 type flow struct {
-	src, dst []byte
-	tx, rx   spinningPipe
-	_        [128]byte // keeps what the receiver writes on a cache line of its own
-	received atomic.Int64
-	_        [128]byte
-	total    atomic.Int64 // 0 until the sender has finished
+	*env
+	tx, rx  *spinningPipe
+	_       [128]byte // keeps what the receiver writes on a cache line of its own
+	arrived atomic.Int64
+	_       [128]byte
+	total   atomic.Int64 // 0 until the sender has finished
 }
 
-func offloadedStream(e *env) (Result, error) {
+func offloadedStream(e *env) Result {
 	e.src, e.dst = make([]byte, flowBytes), make([]byte, flowBytes)
-	f := &flow{src: e.src, dst: e.dst}
-	if err := f.open(e); err != nil {
-		return Result{}, err
-	}
+	f := &flow{env: e}
+	f.try(f.open)
 	return e.measure(work{run: f.run, verify: func(ops uint64) error {
 		return e.want.Check(e.dst[:min(ops*OffloadedPacket, flowBytes)]) // a short round does not fill it
 	}})
 }
 
-func (f *flow) open(e *env) error {
-	var bound netip.AddrPort // of the receiver
-	for _, p := range []*spinningPipe{&f.tx, &f.rx} {
-		conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(e.local))
-		if err != nil {
-			return err
-		}
-		bound = conn.LocalAddr().(*net.UDPAddr).AddrPort()
-		if err := p.takeOver(e, conn); err != nil {
-			return err
-		}
+func (f *flow) open() error {
+	var tx, rx blockingPipe
+	if err := cmp.Or(tx.openUDP(f.env), rx.openUDP(f.env)); err != nil {
+		return err
+	}
+	tx.to = rx.local
+	f.tx, f.rx = tx.spinning(f.env), rx.spinning(f.env)
+	if f.err != nil {
+		return f.err
 	}
 	err := cmp.Or(
-		f.tx.aim(bound),
 		unix.SetsockoptInt(f.tx.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, stride),
 		unix.SetsockoptInt(f.rx.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1),
 		unix.SetsockoptInt(f.rx.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(DefaultRcvBuf)),
@@ -75,11 +68,11 @@ func (f *flow) open(e *env) error {
 }
 
 func (f *flow) run(m *meter) error {
-	f.received.Store(0)
+	f.arrived.Store(0)
 	f.total.Store(0)
-	m.env.spawn(func() error { return f.send(m) })
-	m.env.spawn(func() error { return f.receive(m) })
-	return m.env.join()
+	f.spawn(func() error { return f.send(m) })
+	f.spawn(f.receive)
+	return f.join()
 }
 
 func slot(region []byte, packet int64) []byte {
@@ -106,7 +99,7 @@ func (f *flow) send(m *meter) error {
 
 	var next int64
 	for more := true; more; more = m.count(batch) {
-		if err := m.spin(func() (bool, error) { return next+batch-f.received.Load() <= flowWindow, nil }); err != nil {
+		if err := f.spin(func() (bool, error) { return next+batch-f.arrived.Load() <= flowWindow, nil }); err != nil {
 			return err
 		}
 		for i := range batch {
@@ -118,7 +111,7 @@ func (f *flow) send(m *meter) error {
 			next++
 		}
 		errno := unix.EAGAIN
-		for errno == unix.EAGAIN || errno == unix.EINTR {
+		for tryAgain(errno) {
 			_, _, errno = unix.RawSyscall(unix.SYS_SENDMSG, uintptr(f.tx.fd), uintptr(unsafe.Pointer(msg)), 0)
 		}
 		if errno != 0 {
@@ -129,12 +122,12 @@ func (f *flow) send(m *meter) error {
 	return nil
 }
 
-func (f *flow) receive(m *meter) error {
+func (f *flow) receive() error {
 	buf := make([]byte, maxUDP)
 	for next := int64(0); next == 0 || next != f.total.Load(); {
 		n, err := f.rx.read(buf)
 		if n == 0 {
-			if err := cmp.Or(err, m.yield()); err != nil {
+			if err := cmp.Or(err, f.yield()); err != nil {
 				return err
 			}
 			continue
@@ -147,7 +140,7 @@ func (f *flow) receive(m *meter) error {
 			copy(slot(f.dst, next), body[headerSize:])
 			next++
 		}
-		f.received.Store(next)
+		f.arrived.Store(next)
 	}
 	return nil
 }

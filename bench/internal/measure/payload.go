@@ -111,6 +111,13 @@ func (s stamp) Check(n uint64) error {
 	return nil
 }
 
+// checkReceived fails unless ops messages have come in this round.
+func (e *env) checkReceived(ops uint64) error {
+	got := e.received - e.verified
+	e.verified = e.received
+	return checkCount("messages", got, ops)
+}
+
 // checkCount compares what a server saw with what the client did.
 func checkCount(what string, got, want uint64) error {
 	if got != want {

@@ -31,17 +31,16 @@ type pingPonger struct {
 	out, in stamp
 	look    func() // sets arrived by the last byte of dst
 
-	sent, received uint64
-	verified       uint64 // messages received in earlier rounds
-	cycles         uint64 // how often every QP has had its turn
-	sending        bool   // the last message sent has a completion to come
-	arrived        bool   // the next message is in dst
-	usedReceive    *verbs.QP
-	looks          int
+	sent        uint64
+	cycles      uint64 // how often every QP has had its turn
+	sending     bool   // the last message sent has a completion to come
+	arrived     bool   // the next message is in dst
+	usedReceive *verbs.QP
+	looks       int
 }
 
 // pingPong is send_lat or write_lat.
-func pingPong(e *env, op verbs.Op) (Result, error) {
+func pingPong(e *env, op verbs.Op) Result {
 	size := int(e.Spec.Size)
 	n, wr := needs{src: size, dst: size, sendDepth: 1, signalled: 1}, verbs.SendWR{Op: op}
 	if size <= largestInline {
@@ -50,10 +49,7 @@ func pingPong(e *env, op verbs.Op) (Result, error) {
 	if op == verbs.OpSend {
 		n.recvDepth = pingReceives
 	}
-	d, err := connectDevice(e, n)
-	if err != nil {
-		return Result{}, err
-	}
+	d := connectDevice(e, n)
 	wr.SGL = []verbs.SGE{d.srcMR.SGE(0, size)}
 	if op == verbs.OpWrite {
 		wr.RemoteAddr, wr.RKey = d.peerDst.Addr, d.peerDst.RKey
@@ -61,29 +57,22 @@ func pingPong(e *env, op verbs.Op) (Result, error) {
 	p := &pingPonger{device: d, out: cutStamp(&d.src), in: cutStamp(&d.dst), wr: wr, recv: verbs.RecvWR{SGL: d.wholeDst}}
 	p.look = func() { p.arrived = p.in[len(p.in)-1] != byte(p.received) }
 	for _, qp := range slices.Repeat(p.qps, n.recvDepth) {
-		if err := qp.PostRecv(p.recv); err != nil {
-			return Result{}, err
-		}
+		e.record(qp.PostRecv(p.recv))
 	}
-	w := takeTurns(p.send, p.receive)
+	w := e.takeTurns(p.send, p.receive)
 	w.verify = p.verify
 	return e.measure(w)
 }
 
 // takeTurns is the work of every ping-pong, on QPs or on sockets: the client sends, and
 // the server answers. receive reports whether it is this end's turn, and does not wait for long.
-func takeTurns(send func() error, receive func() (bool, error)) work {
-	run := func(m *meter) error {
-		for more := true; more; more = m.lap() {
-			if err := send(); err != nil {
-				return err
-			}
-			if err := m.spin(receive); err != nil {
-				return err
-			}
+func (e *env) takeTurns(send func() error, receive func() (bool, error)) work {
+	run := eachTimed(func() error {
+		if err := send(); err != nil {
+			return err
 		}
-		return nil
-	}
+		return e.spin(receive)
+	})
 	return work{run: run, step: func() error {
 		if ok, err := receive(); !ok || err != nil {
 			return err
@@ -165,7 +154,5 @@ func (p *pingPonger) verify(ops uint64) error {
 			return err
 		}
 	}
-	got := p.received - p.verified
-	p.verified = p.received
-	return cmp.Or(checkCount("messages", got, ops), p.check(ops))
+	return cmp.Or(p.checkReceived(ops), p.check(ops))
 }

@@ -80,11 +80,11 @@ func (r *Runner) dial(e *env) error {
 	}
 	e.local, e.peerHost = netip.AddrPortFrom(hostOf(conn.LocalAddr()), 0), hostOf(conn.RemoteAddr())
 	e.attachServer(conn)
-	mtu, err := e.greet()
+	mtu := e.greet()
 	if !r.ExactMTU {
 		e.Spec.MTU = min(e.Spec.MTU, mtu)
 	}
-	return cmp.Or(err, checkMTU(e.Spec.MTU, mtu))
+	return checkMTU(e.Spec.MTU, mtu)
 }
 
 // A greeting opens the protocol between hosts, in both directions.
@@ -94,32 +94,23 @@ type greeting struct {
 }
 
 // greet exchanges greetings, and returns the largest MTU that suits both hosts.
-func (e *env) greet() (verbs.MTU, error) {
+func (e *env) greet() verbs.MTU {
 	dev, err := verbs.Open(e.local.String(), nil)
-	if err != nil {
-		return 0, err
-	}
 	ours, theirs := greeting{Protocol, dev.Port().ActiveMTU}, greeting{}
+	e.record(cmp.Or(err, dev.Close()))
 	defer e.abortAfter(connectTimeout, "no greeting: the other end is busy, or is not bench").Stop()
-	if err := cmp.Or(dev.Close(), e.Call(ours, &theirs)); err != nil {
-		return 0, err
-	}
+	e.Call(ours, &theirs)
 	if theirs.Protocol != Protocol {
-		return 0, fmt.Errorf("the other end speaks version %d of bench's protocol, and this one %d: build both from the same source",
-			theirs.Protocol, Protocol)
+		e.record(fmt.Errorf("the other end speaks version %d of bench's protocol, and this one %d: build both from the same source",
+			theirs.Protocol, Protocol))
 	}
-	return min(ours.MTU, theirs.MTU), nil
+	return min(ours.MTU, theirs.MTU)
 }
 
 // admit gives e the spec of a client on another host, if it is one that may be served.
-func (e *env) admit() error {
-	mtu, err := e.greet()
-	if err != nil {
-		return err
-	}
+func (e *env) admit() {
+	mtu := e.greet()
 	defer e.abortAfter(connectTimeout, "no request").Stop()
-	if err := e.Receive(&e.Spec); err != nil {
-		return err
-	}
-	return CheckRequest(e.Spec, mtu)
+	e.Receive(&e.Spec)
+	e.record(CheckRequest(e.Spec, mtu))
 }

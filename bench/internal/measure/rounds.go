@@ -17,7 +17,7 @@ type work struct {
 	// prepare readies the memory, in place of refilling it. Both ends get the same seed.
 	prepare func(seed uint64)
 	// run is the client's: at least one operation, and more while m asks for them. None is
-	// outstanding when it returns nil. It must call m.yield whenever it waits for a step.
+	// outstanding when it returns nil. It must call yield whenever it waits for a step.
 	run func(m *meter) error
 	// step is the server's: it does what is ready, and does not wait for long. A server
 	// without one is left alone until the round is over.
@@ -28,17 +28,14 @@ type work struct {
 }
 
 // measure does a warm-up and then rounds for the duration. A server does them until its client goes.
-func (e *env) measure(w work) (Result, error) {
+func (e *env) measure(w work) Result {
 	m := newMeter(e)
-	err := e.round(newMeter(e), min(e.duration/5, longestWarmUp), w)
-	for err == nil && (e.isServer || m.elapsed < e.duration) {
+	e.round(newMeter(e), min(e.duration/5, longestWarmUp), w)
+	for e.err == nil && (e.isServer || m.elapsed < e.duration) {
 		e.progress(m.elapsed)
-		err = e.round(m, min(e.duration-m.elapsed, roundLength), w)
+		e.round(m, min(e.duration-m.elapsed, roundLength), w)
 	}
-	if err != nil {
-		return Result{}, err
-	}
-	return m.result(), nil
+	return m.result()
 }
 
 // round is either end's part of a round of about d, which the client adds to m:
@@ -49,7 +46,7 @@ func (e *env) measure(w work) (Result, error) {
 //	client: operations   server: cost
 //
 // Marks cost no allocation, so the server counts its allocations between its two.
-func (e *env) round(m *meter, d time.Duration, w work) error {
+func (e *env) round(m *meter, d time.Duration, w work) {
 	if w.prepare == nil {
 		w.prepare = e.refill
 	}
@@ -60,64 +57,53 @@ func (e *env) round(m *meter, d time.Duration, w work) error {
 		e.tamper(&w)
 	}
 	if e.isServer {
-		return e.serveRound(w)
+		e.serveRound(w)
+	} else if e.err == nil {
+		e.runRound(m, d, w)
 	}
+}
+
+func (e *env) runRound(m *meter, d time.Duration, w work) {
 	defer e.watch(d).Stop()
 	seed, before := rand.Uint64(), m.ops
 	w.prepare(seed)
-	if err := e.Call(seed, nil); err != nil {
-		return err
-	}
-	if err := m.time(d, w.run); err != nil {
-		return err
-	}
-	if err := e.Call(nil, nil); err != nil {
-		return err
-	}
+	e.Call(seed, nil)
+	m.time(d, w.run)
+	e.Call(nil, nil)
 	var spent cost
-	if err := e.Call(m.ops-before, &spent); err != nil {
-		return err
-	}
+	e.Call(m.ops-before, &spent)
 	m.server = cost{m.server.Allocs + spent.Allocs, m.server.Resent + spent.Resent, m.server.CPU + spent.CPU}
-	if m.ops == before { // an idle round is not verified
-		return nil
+	if e.err == nil && m.ops > before { // an idle round is not verified
+		e.record(w.verify(m.ops - before))
 	}
-	return w.verify(m.ops - before)
 }
 
-func (e *env) serveRound(w work) error {
+func (e *env) serveRound(w work) {
 	var seed, ops uint64
-	if err := e.Receive(&seed); err != nil {
-		return err
+	e.Receive(&seed)
+	if e.err != nil {
+		return
 	}
 	w.prepare(seed)
 	if e.fabric != nil && !e.blocks { // one goroutine drives both ends
 		e.fabric.step, w.step = w.step, nil
 	}
 	var spent cost
-	err := e.charge(&spent, func() error {
-		err := e.Send(nil)
-		for err == nil && w.step != nil && len(e.lines) == 0 && e.ctx.Err() == nil {
-			err = w.step()
+	e.charge(&spent, func() {
+		e.Send(nil)
+		for e.err == nil && w.step != nil && len(e.lines) == 0 && e.ctx.Err() == nil {
+			e.err = w.step()
 		}
-		if err != nil {
-			return err
-		}
-		return e.Receive(nil)
+		e.Receive(nil)
 	})
-	if err == nil {
-		err = e.Call(nil, &ops)
-	}
-	if err == nil && ops > 0 {
-		err = w.verify(ops)
-	}
-	if err != nil {
-		return err
+	e.Call(nil, &ops)
+	if e.err == nil && ops > 0 {
+		e.record(w.verify(ops))
 	}
 	if e.fabric != nil {
 		spent.Allocs = 0 // the client has counted those of this process
 	}
-	return e.Send(spent)
+	e.Send(spent)
 }
 
 // watch aborts work that should take d unless the timer is stopped or reset in time.

@@ -153,19 +153,21 @@ func TestPeerAllocationsAreCounted(t *testing.T) {
 	var stepped atomic.Int64
 	served := make(chan error)
 	go func() {
-		served <- server.round(nil, 0, work{step: func() error {
+		server.round(nil, 0, work{step: func() error {
 			garbage = make([]byte, 64)
 			stepped.Add(1)
 			return nil
 		}})
+		served <- server.err
 	}()
 	m := newMeter(client)
-	require.NoError(t, client.round(m, 0, work{run: func(*meter) error {
+	client.round(m, 0, work{run: func(*meter) error {
 		for stepped.Load() < steps {
 			runtime.Gosched()
 		}
 		return nil
-	}}))
+	}})
+	require.NoError(t, client.err)
 	assert.GreaterOrEqual(t, m.server.Allocs, uint64(steps))
 	assert.NoError(t, <-served)
 }

@@ -44,17 +44,12 @@ func (r *Runner) Measure(ctx context.Context, s Spec) (Result, error) {
 	}
 	e := newEnv(ctx, s)
 	e.duration, e.progress = r.Duration, func(done time.Duration) { r.progress(s, done) }
-	var result Result
-	err := e.confine()
-	if err == nil {
-		err = r.reachServer(e)
+	e.try(e.confine)
+	e.try(func() error { return r.reachServer(e) })
+	if s.Busy {
+		e.try(e.startBusyProcess)
 	}
-	if err == nil && s.Busy {
-		err = e.startBusyProcess()
-	}
-	if err == nil {
-		result, err = e.Run()
-	}
+	result, err := e.Run()
 	if err != nil {
 		err = cmp.Or(context.Cause(e.ctx), err)
 	}

@@ -26,11 +26,10 @@ func (r *Runner) reachServer(e *env) error {
 		}
 		e.attachServer(server)
 	default:
-		if err := r.dial(e); err != nil {
-			return err
-		}
+		e.record(r.dial(e))
 	}
-	return e.Send(e.Spec)
+	e.Send(e.Spec)
+	return e.err
 }
 
 func (e *env) attachServer(conn io.ReadWriteCloser) {
@@ -40,23 +39,19 @@ func (e *env) attachServer(conn io.ReadWriteCloser) {
 }
 
 // serve is the server of the test that the client asks for, until that goes or something fails.
-func (e *env) serve() (err error) {
+func (e *env) serve() error {
 	e.isServer = true
 	if e.peerHost.IsValid() {
-		err = e.admit()
+		e.admit()
 	} else {
-		err = e.Receive(&e.Spec)
+		e.Receive(&e.Spec)
 	}
-	if err != nil {
-		return err
-	}
-	if e.Spec.Procs > 0 {
+	if e.err == nil && e.Spec.Procs > 0 {
 		runtime.GOMAXPROCS(e.Spec.Procs)
 	}
-	if _, err := e.Run(); err != nil {
-		return err
-	}
-	return e.Receive(nil) // waits for the client to hang up
+	_, _ = e.Run() // the client has the result, and e the error
+	e.Receive(nil) // waits for the client to hang up
+	return e.err
 }
 
 // serveInProcess returns the way to a server on the client's fabric, which is closed with the client.

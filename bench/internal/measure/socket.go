@@ -16,7 +16,7 @@ import (
 type socketMode uint8
 
 const (
-	spinning socketMode = iota // on a non-blocking socket, where the system allows
+	spinning socketMode = iota // on a non-blocking socket, on Linux; elsewhere blocking
 	blocking                   // in package net
 	overRDMA                   // blocking, in package rsocket
 )
@@ -39,71 +39,71 @@ type socket struct {
 // 416 KiB.
 const udpBuffer = 1 << 20
 
-func (m socketMode) connect(e *env) (*socket, error) {
+// connect returns nil after an error.
+func (m socketMode) connect(e *env) *socket {
 	e.blocks = true
-	open := m.openStream
+	p := new(blockingPipe)
 	if e.Spec.Net == UDP && m != overRDMA {
-		open = openUDP
+		e.record(p.openUDP(e))
+		p.to = e.swap(Address{Socket: p.local}).Socket
+	} else {
+		p.openStream(e, m)
 	}
-	conn, peer, err := open(e)
-	if err != nil {
-		return nil, err
+	if e.err != nil {
+		return nil
 	}
-	e.onClose(conn.Close)
+	e.onClose(p.conn.Close)
 	// This ends a write that waits for a server that has gone.
-	context.AfterFunc(e.ctx, func() { _ = conn.SetWriteDeadline(time.Now()) }) // fails only once it is closed
-	s := &socket{pipe: &blockingPipe{conn, peer.Socket}}
+	context.AfterFunc(e.ctx, func() { _ = p.conn.SetWriteDeadline(time.Now()) }) // fails only once it is closed
 	if m == spinning {
-		err = s.spin(e, conn, peer.Socket)
+		return &socket{pipe: p.spinning(e)}
 	}
-	return s, err
+	return &socket{pipe: p}
 }
 
-func openUDP(e *env) (_ net.Conn, peer Address, _ error) {
+func (p *blockingPipe) openUDP(e *env) error {
 	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(e.local))
 	if err != nil {
-		return nil, peer, err
+		return err
 	}
 	e.onClose(conn.Close)
 	_ = conn.SetReadBuffer(udpBuffer) // a system that refuses may have enough already
-	peer, err = e.swap(Address{Socket: conn.LocalAddr().(*net.UDPAddr).AddrPort()})
-	return conn, peer, err
+	p.conn, p.local = conn, conn.LocalAddr().(*net.UDPAddr).AddrPort()
+	return nil
 }
 
 // openStream has the client listen and the server dial.
-func (m socketMode) openStream(e *env) (conn net.Conn, peer Address, err error) {
-	var ours Address
+func (p *blockingPipe) openStream(e *env, m socketMode) {
 	listen := func() (net.Listener, error) { return net.Listen("tcp", e.local.String()) }
-	dial := (&net.Dialer{Timeout: connectTimeout}).DialContext
 	if m == overRDMA {
-		if err := e.openDevice(verbs.Limits{}); err != nil {
-			return nil, peer, err
-		}
-		ours.UDPPort = e.dev.Addr().Port()
+		e.openDevice(verbs.Limits{})
 		listen = func() (net.Listener, error) { return rsocket.Listen(e.dev, 0, nil) }
 	}
+	if e.err != nil { // without a device, rsocket would open its own
+		return
+	}
+	ours := Address{UDPPort: e.dev.Addr().Port()}
+	var connect func() (net.Conn, error)
 	if e.isServer {
-		if peer, err = e.swap(ours); err != nil {
-			return nil, peer, err
-		}
+		peer := e.swap(ours)
+		dial := (&net.Dialer{Timeout: connectTimeout}).DialContext
 		if m == overRDMA {
 			dial = (&rsocket.Dialer{Device: e.dev, Config: rsocket.Config{PeerUDPPort: peer.UDPPort}}).DialContext
 		}
-		conn, err = dial(e.ctx, "tcp", peer.Socket.String())
-		return conn, peer, err
+		connect = func() (net.Conn, error) { return dial(e.ctx, "tcp", peer.Socket.String()) }
+	} else if l, err := listen(); err != nil {
+		e.record(err)
+	} else {
+		e.onClose(l.Close)
+		defer context.AfterFunc(e.ctx, func() { _ = l.Close() })() // ends the wait for a server that never gets through
+		defer e.abortAfter(connectTimeout, "the server has not connected").Stop()
+		ours.Socket = l.Addr().(*net.TCPAddr).AddrPort()
+		e.swap(ours)
+		connect = l.Accept
 	}
-	l, err := listen()
-	if err != nil {
-		return nil, peer, err
+	if e.err == nil {
+		p.conn, e.err = connect()
 	}
-	e.onClose(l.Close)
-	defer context.AfterFunc(e.ctx, func() { _ = l.Close() })() // ends the wait for a server that never gets through
-	defer e.abortAfter(connectTimeout, "the server has not connected").Stop()
-	ours.Socket = l.Addr().(*net.TCPAddr).AddrPort()
-	if peer, err = e.swap(ours); err == nil {
-		conn, err = l.Accept()
-	}
-	return conn, peer, err
 }
 
 // readSome reads once, and reports whether that has made b full.
@@ -119,8 +119,8 @@ func (s *socket) readSome(b []byte) (full bool, _ error) {
 
 // A blockingPipe sleeps in package net, as most Go programs do.
 type blockingPipe struct {
-	conn net.Conn
-	to   netip.AddrPort // for UDP
+	conn      net.Conn
+	local, to netip.AddrPort // for UDP
 }
 
 // longestRead bounds how late a server notices that the round is over.

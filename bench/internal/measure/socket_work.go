@@ -1,19 +1,14 @@
 package measure
 
-import (
-	"cmp"
-)
+import "cmp"
 
 // pingPong is udp_lat, tcp_lat, tcp_rr or socket_lat. It stamps and checks its messages as send_lat does.
-func (mode socketMode) pingPong(e *env) (Result, error) {
-	s, err := mode.connect(e)
-	if err != nil {
-		return Result{}, err
-	}
+func (mode socketMode) pingPong(e *env) Result {
+	s := mode.connect(e)
 	outgoing, incoming := make([]byte, e.Spec.Size), make([]byte, e.Spec.Size)
 	e.src, e.dst = outgoing, incoming
 	out, in := cutStamp(&e.src), cutStamp(&e.dst)
-	var sent, received uint64
+	var sent uint64
 	send := func() error {
 		sent++
 		out.Set(sent)
@@ -23,10 +18,10 @@ func (mode socketMode) pingPong(e *env) (Result, error) {
 		if full, err := s.readSome(incoming); !full {
 			return false, err
 		}
-		received++
-		return true, in.Check(received)
+		e.received++
+		return true, in.Check(e.received)
 	}
-	return e.measure(takeTurns(send, receive))
+	return e.measure(e.takeTurns(send, receive))
 }
 
 const (
@@ -38,11 +33,8 @@ const (
 // stream is udp_bw, tcp_bw or socket_bw. The sender has up to burstsPerWindow bursts
 // outstanding, and the receiver answers each with one byte. That keeps UDP from losing
 // datagrams, and makes the clock of each stop when the data has arrived.
-func (mode socketMode) stream(e *env) (Result, error) {
-	s, err := mode.connect(e)
-	if err != nil {
-		return Result{}, err
-	}
+func (mode socketMode) stream(e *env) Result {
+	s := mode.connect(e)
 	size, burst := int(e.Spec.Size), int(max(tcpBurst/e.Spec.Size, 1))
 	if e.Spec.Net == UDP && mode != overRDMA {
 		burst = datagramsPerBurst
@@ -50,37 +42,30 @@ func (mode socketMode) stream(e *env) (Result, error) {
 	ack := make([]byte, 1)
 	if e.isServer {
 		e.dst = make([]byte, burst*size)
-		var received uint64 // messages, in this round
 		step := func() error {
 			if full, err := s.readSome(e.dst); !full {
 				return err
 			}
-			received += uint64(burst)
+			e.received += uint64(burst)
 			return s.write(ack)
 		}
-		return e.measure(work{step: step, verify: func(ops uint64) error {
-			defer func() { received = 0 }()
-			return cmp.Or(checkCount("messages", received, ops), e.check(ops))
-		}})
+		verify := func(ops uint64) error { return cmp.Or(e.checkReceived(ops), e.check(ops)) }
+		return e.measure(work{step: step, verify: verify})
 	}
 	e.src = make([]byte, burst*size)
 	return e.measure(work{run: func(m *meter) error {
-		for outstanding, more := 0, true; more || outstanding > 0; {
+		for outstanding, more := 0, true; (more || outstanding > 0) && e.err == nil; {
 			if !more || outstanding == burstsPerWindow {
-				if err := m.spin(func() (bool, error) { return s.readSome(ack) }); err != nil {
-					return err
-				}
+				e.err = e.spin(func() (bool, error) { return s.readSome(ack) })
 				outstanding--
 				continue
 			}
-			for rest := e.src; len(rest) > 0; rest = rest[size:] {
-				if err := s.write(rest[:size]); err != nil {
-					return err
-				}
+			for rest := e.src; len(rest) > 0 && e.err == nil; rest = rest[size:] {
+				e.err = s.write(rest[:size])
 			}
 			outstanding++
 			more = m.count(burst)
 		}
-		return nil
+		return e.err
 	}})
 }

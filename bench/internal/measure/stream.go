@@ -7,43 +7,31 @@ import (
 )
 
 // stream is send_bw, write_bw or read_bw.
-func stream(e *env, op verbs.Op) (Result, error) {
+func stream(e *env, op verbs.Op) Result {
 	w := newWindow(e.Spec)
 	n := w.needs(e, op)
-	d, err := connectDevice(e, n)
-	if err != nil {
-		return Result{}, err
-	}
+	d := connectDevice(e, n)
 	if n.recvDepth > 0 {
 		return receive(d, w, n.recvDepth)
 	}
 	return e.measure(work{run: newStreamer(d, op, w).run})
 }
 
-func writePoll(e *env) (Result, error) {
+func writePoll(e *env) Result {
 	w := newWindow(e.Spec)
 	w.chains, w.bursts = 1, 1
-	d, err := connectDevice(e, w.needs(e, verbs.OpWrite))
-	if err != nil {
-		return Result{}, err
-	}
+	d := connectDevice(e, w.needs(e, verbs.OpWrite))
 	s := newStreamer(d, verbs.OpWrite, w)
 	// On the fabric, a reading of the clock for each small WRITE would be a tenth of the result.
 	perCount := len(d.qps) * min(max(64<<10/w.size/len(d.qps), 1), 32)
-	return e.measure(work{run: func(m *meter) error {
-		for more := true; more; more = m.count(perCount) {
-			for range perCount {
-				if err := s.post(d.turn); err != nil {
-					return err
-				}
-				d.nextQP()
-				if _, err := d.await(m); err != nil {
-					return err
-				}
-			}
+	return e.measure(work{run: inBatches(perCount, func() error {
+		for range perCount {
+			s.post(d.turn)
+			d.nextQP()
+			d.await()
 		}
-		return nil
-	}})
+		return e.err
+	})})
 }
 
 // A streamer posts the requests of a stream.
@@ -67,48 +55,38 @@ func (s *streamer) run(m *meter) error {
 	outstanding, more := 0, true
 	for pass := 0; pass < s.window.bursts && more; pass++ {
 		for qp := range s.qps {
-			if err := s.post(qp); err != nil {
-				return err
-			}
+			s.post(qp)
 		}
 		outstanding += len(s.qps)
 		more = m.count(0)
 	}
-	for outstanding > 0 {
-		wcs, err := s.await(m)
-		if err != nil {
-			return err
-		}
+	for outstanding > 0 && s.err == nil {
+		wcs := s.await()
 		if !m.count(len(wcs) * s.window.burst()) {
 			outstanding -= len(wcs)
 			continue
 		}
 		for i := range wcs {
 			m.shares[wcs[i].ID] += uint64(s.window.burst())
-			if err := s.post(int(wcs[i].ID)); err != nil {
-				return err
-			}
+			s.post(int(wcs[i].ID))
 		}
 	}
-	return nil
+	return s.err
 }
 
 // post posts one burst on the QP with that index.
-func (s *streamer) post(qp int) error {
+func (s *streamer) post(qp int) {
 	if qp != s.aimed {
 		s.aim(qp)
 	}
 	last := &s.wrs[len(s.wrs)-1]
 	last.Flags = 0
-	for left := s.window.chains; left > 0; left-- {
+	for left := s.window.chains; left > 0 && s.err == nil; left-- {
 		if left == 1 {
 			last.Flags = verbs.SendSignaled
 		}
-		if err := s.qps[qp].PostSend(s.wrs...); err != nil {
-			return err
-		}
+		s.err = s.qps[qp].PostSend(s.wrs...)
 	}
-	return nil
 }
 
 func (s *streamer) aim(qp int) {
@@ -129,7 +107,7 @@ func (s *streamer) aim(qp int) {
 }
 
 // receive is the server of send_bw. It keeps its receive queues full.
-func receive(d *device, w window, depth int) (Result, error) {
+func receive(d *device, w window, depth int) Result {
 	wrs, sgl := make([]verbs.RecvWR, depth), make([]verbs.SGE, 1)
 	post := func(qp, n int) error {
 		sgl[0] = d.dstMR.SGE(w.offset(qp), w.size)
@@ -139,16 +117,13 @@ func receive(d *device, w window, depth int) (Result, error) {
 		return d.qps[qp].PostRecv(wrs[:n]...)
 	}
 	for qp := range d.qps {
-		if err := post(qp, depth); err != nil {
-			return Result{}, err
-		}
+		d.record(post(qp, depth))
 	}
-	var received uint64 // in this round
 	// A step empties the CQ, and replaces each run of one QP's receives in one call.
 	step := func() error {
 		for {
 			wcs, err := d.poll()
-			received += uint64(len(wcs))
+			d.received += uint64(len(wcs))
 			for first, i := 0, 0; i < len(wcs) && err == nil; i++ {
 				err = checkLength(&wcs[i], uint32(w.size))
 				if endsRun := i+1 == len(wcs) || wcs[i+1].ID != wcs[i].ID; endsRun && err == nil {
@@ -163,9 +138,8 @@ func receive(d *device, w window, depth int) (Result, error) {
 	// A SEND that has completed has been received, and going through the device first
 	// waits out the batch that sent the last ACK.
 	verify := func(ops uint64) error {
-		dataErr, stepErr := d.check(ops), step()
-		defer func() { received = 0 }()
-		return cmp.Or(stepErr, checkCount("messages", received, ops), dataErr)
+		dataErr := d.check(ops)
+		return cmp.Or(step(), d.checkReceived(ops), dataErr)
 	}
 	return d.measure(work{step: step, verify: verify})
 }

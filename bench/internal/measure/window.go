@@ -1,8 +1,6 @@
 package measure
 
-import (
-	"github.com/goroce/goroce/verbs"
-)
+import "github.com/goroce/goroce/verbs"
 
 const (
 	// A stream's window is windowBytes, within these numbers of messages.
