@@ -37,7 +37,7 @@ func drawSweep(results []measure.Result) []byte {
 }
 
 // medians returns the points of a curve, from left to right.
-func medians(results []measure.Result, c curve, m metric) (xs, ys []float64) {
+func medians(results []measure.Result, c curve, m *metric) (xs, ys []float64) {
 	bySize := map[measure.Size][]measure.Result{}
 	for _, r := range results {
 		if r.Test == c.test && r.Net == c.net && m.of(r.Figures) > 0 { // a coarse clock can give a latency of zero, which has no logarithm

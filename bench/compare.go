@@ -31,7 +31,7 @@ type summary struct {
 }
 
 // summarize returns nil if there are no results.
-func summarize(results []measure.Result, m metric) *summary {
+func summarize(results []measure.Result, m *metric) *summary {
 	if len(results) == 0 {
 		return nil
 	}
@@ -51,7 +51,7 @@ func median(values []float64) float64 {
 // specsOf returns what the rows need measured, without repeats.
 func specsOf(rows []Row) (specs []measure.Spec) {
 	for _, row := range rows {
-		for _, o := range append([]other{{spec: row.spec}}, row.others...) {
+		for _, o := range append([]Row{row}, row.others...) {
 			if !slices.Contains(specs, o.spec) {
 				specs = append(specs, o.spec)
 			}
@@ -98,7 +98,7 @@ func ratios(rows []Row, results map[measure.Spec][]measure.Result) (all []Ratio)
 		}
 		for _, o := range row.others {
 			r := alone
-			r.Beside, r.Other = o.name, summarize(results[o.spec], *cmp.Or(o.metric, &row.metric))
+			r.Beside, r.Other = o.work, summarize(results[o.spec], cmp.Or(o.metric, row.metric))
 			if r.Other == nil {
 				continue
 			}

@@ -114,7 +114,7 @@ func parseDuration(text string) (time.Duration, error) {
 
 func parseMTU(text string) (verbs.MTU, error) {
 	var size measure.Size
-	if size.Set(text) != nil || size > 4096 || !slices.Contains(measure.MTUs, verbs.MTU(size)) {
+	if size.Set(text) != nil || !slices.Contains([]measure.Size{256, 512, 1024, 2048, 4096}, size) {
 		return 0, errors.New("want 256, 512, 1024, 2048 or 4096: the payload of a packet, not the MTU of the link")
 	}
 	return verbs.MTU(size), nil

@@ -23,7 +23,7 @@ func (c *command) makePlan(s measure.Spec) (err error) {
 	}
 	switch {
 	case c.rounds > maxRounds:
-		return measure.Within("rounds", c.rounds, 1, maxRounds)
+		return measure.Within("-rounds", c.rounds, 1, maxRounds)
 	case c.has("listen") && (s.Test != "" || c.only("", "listen") != nil):
 		return errors.New("-listen takes no test and no flags but those for profiles: the client chooses them")
 	case c.has("listen"):
@@ -100,7 +100,7 @@ func (c *command) planTest(s measure.Spec) error {
 		return err
 	}
 	if len(c.sizes) == 0 {
-		c.sizes = measure.Sizes{measure.FitSize(t.DefaultSize(), s.QPs, s.Chain)}
+		c.sizes = measure.Sizes{measure.FitSize(t.Size, s.QPs, s.Chain)}
 	}
 	c.plan = make([]section, 1)
 	for _, s.Size = range c.sizes {

@@ -15,8 +15,8 @@ type metric struct {
 	of   func(measure.Figures) float64
 }
 
-func figure(key, unit string) metric {
-	return metric{unit, func(f measure.Figures) float64 { return f[key] }}
+func figure(key, unit string) *metric {
+	return &metric{unit, func(f measure.Figures) float64 { return f[key] }}
 }
 
 var (
@@ -28,25 +28,18 @@ var (
 	leastWork = figure("least_per_qp", "messages")
 	mostWork  = figure("most_per_qp", "messages")
 	idleHeap  = figure("heap_bytes_per_qp", "B")
-	idleCPU   = metric{"% of a core", func(f measure.Figures) float64 {
+	idleCPU   = &metric{"% of a core", func(f measure.Figures) float64 {
 		return max(f["client_cpu_us"], f["server_cpu_us"]) / f["idle_s"] / 1e4
 	}}
 )
 
 // A Row is a figure of goroce that compare prints, once beside each of the others
-// that could be measured, or else alone.
+// that could be measured, or else alone. Those are rows too, whose work is their name.
 type Row struct {
 	work   string
 	spec   measure.Spec
-	metric metric
-	others []other
-}
-
-// An other is a figure to set beside a row's.
-type other struct {
-	name   string
-	spec   measure.Spec
-	metric *metric // nil for the row's
+	metric *metric // in one of the others, nil for the same
+	others []Row
 }
 
 // matchingRows returns the rows of compare whose work matches the pattern.
@@ -63,10 +56,10 @@ func matchingRows(pattern string) ([]Row, error) {
 }
 
 // allRows returns the rows of compare, in order. A new row is one more call of add;
-// a new workload, baseline, floor or peer for it is one more entry in workload's catalog.
+// a new workload, baseline, floor or peer for it is one more entry in the catalog of package measure.
 // A spec that several rows share is measured once.
 func allRows() (rows []Row) {
-	add := func(work string, s measure.Spec, m metric, others ...other) {
+	add := func(work string, s measure.Spec, m *metric, others ...Row) {
 		rows = append(rows, Row{work, s, m, others})
 	}
 	send, small, large := overUDP("send_lat", 64), overUDP("write_bw", 64), overUDP("write_bw", measure.MiB)
@@ -92,7 +85,7 @@ func allRows() (rows []Row) {
 		add(fmt.Sprintf("%d QPs, %v WRITEs, %v buffer", qps, many.Size, many.RcvBuf), many, bandwidth,
 			beside("one QP", one), beside("one QP, 1 MiB", oneLarge))
 		many.Size /= 16 // so that each has many turns in a round
-		add(fmt.Sprintf("%d QPs, %v WRITEs, the least served", qps, many.Size), many, leastWork, other{"the most served", many, &mostWork})
+		add(fmt.Sprintf("%d QPs, %v WRITEs, the least served", qps, many.Size), many, leastWork, Row{work: "the most served", spec: many, metric: mostWork})
 	}
 	add("64 B SEND, both on one core", with(send, func(s *measure.Spec) { s.OneCore, s.Procs = true, 1 }), latency, beside("unconfined", send))
 	add("64 B SEND, GOMAXPROCS=1", with(send, func(s *measure.Spec) { s.Procs = 1 }), latency, beside("unconfined", send))
@@ -141,12 +134,12 @@ func with(s measure.Spec, change func(*measure.Spec)) measure.Spec {
 	return s
 }
 
-func beside(name string, s measure.Spec) other { return other{name: name, spec: s} }
+func beside(name string, s measure.Spec) Row { return Row{work: name, spec: s} }
 
-func reference(name, test string, size measure.Size) other {
+func reference(name, test string, size measure.Size) Row {
 	return beside(name, measure.Reference(test, size))
 }
 
-func floor(test string, size measure.Size) other { return reference(test, test, size) }
+func floor(test string, size measure.Size) Row { return reference(test, test, size) }
 
-func ucx(test string, size measure.Size) other { return reference("UCX", test, size) }
+func ucx(test string, size measure.Size) Row { return reference("UCX", test, size) }

@@ -7,7 +7,7 @@ var sweepSizes = measure.Sizes{64, 256, measure.KiB, 4 * measure.KiB, 16 * measu
 // A panel is a section of a sweep, and a pair of axes in its chart.
 type panel struct {
 	title  string
-	figure metric
+	figure *metric
 	curves []curve
 }
 

@@ -2,6 +2,7 @@ package measure
 
 import (
 	"slices"
+	"time"
 
 	"github.com/goroce/goroce/verbs"
 )
@@ -28,27 +29,28 @@ func (k Kind) IsLatency() bool { return k == PingPong || k == RoundTrip }
 type Test struct {
 	Name     string
 	Kind     Kind
+	Size     Size              // of a message, if none is given
 	run      func(*env) Result // is either end; nil for a peer
 	About    string
 	Baseline string // that runs after a test of RDMA sockets
 
-	Net           Network // the only one of a baseline or a peer
-	program, args string  // of a peer
+	Net Network // the only one of a baseline or a peer
+	peer
 }
 
 // Tests are goroce's, which the command line can name.
 var Tests = []*Test{
-	{Name: "send_lat", Kind: PingPong, run: withOp(pingPong, verbs.OpSend), About: "SEND ping-pong, half the round trip"},
-	{Name: "write_lat", Kind: PingPong, run: withOp(pingPong, verbs.OpWrite), About: "WRITE ping-pong, each end polling its memory; half the round trip"},
-	{Name: "read_lat", Kind: RoundTrip, run: readLatency, About: "READ from a passive target, the whole round trip"},
-	{Name: "atomic_lat", Kind: RoundTrip, run: atomicLatency, About: "fetch-and-add on a passive target, the whole round trip"},
-	{Name: "write_poll", Kind: Serial, run: writePoll, About: "one WRITE at a time, posted and polled; the mean alone"},
-	{Name: "send_bw", Kind: Stream, run: withOp(stream, verbs.OpSend), About: "a stream of SENDs"},
-	{Name: "write_bw", Kind: Stream, run: withOp(stream, verbs.OpWrite), About: "a stream of WRITEs to a passive target"},
-	{Name: "read_bw", Kind: Stream, run: withOp(stream, verbs.OpRead), About: "a stream of READs from a passive target"},
-	{Name: "socket_lat", Kind: PingPong, run: overRDMA.pingPong, Baseline: "tcp_rr", About: "ping-pong on an RDMA socket and on TCP, half the round trip"},
-	{Name: "socket_bw", Kind: Stream, run: overRDMA.stream, Baseline: "tcp_bw", About: "a stream of Writes on an RDMA socket and on TCP"},
-	{Name: "connect", Kind: Connections, run: connections, About: "make many connections, send on each and disconnect"},
+	{Name: "send_lat", Kind: PingPong, Size: 64, run: withOp(pingPong, verbs.OpSend), About: "SEND ping-pong, half the round trip"},
+	{Name: "write_lat", Kind: PingPong, Size: 64, run: withOp(pingPong, verbs.OpWrite), About: "WRITE ping-pong, each end polling its memory; half the round trip"},
+	{Name: "read_lat", Kind: RoundTrip, Size: 64, run: readLatency, About: "READ from a passive target, the whole round trip"},
+	{Name: "atomic_lat", Kind: RoundTrip, Size: CounterSize, run: atomicLatency, About: "fetch-and-add on a passive target, the whole round trip"},
+	{Name: "write_poll", Kind: Serial, Size: 64, run: writePoll, About: "one WRITE at a time, posted and polled; the mean alone"},
+	{Name: "send_bw", Kind: Stream, Size: MiB, run: withOp(stream, verbs.OpSend), About: "a stream of SENDs"},
+	{Name: "write_bw", Kind: Stream, Size: MiB, run: withOp(stream, verbs.OpWrite), About: "a stream of WRITEs to a passive target"},
+	{Name: "read_bw", Kind: Stream, Size: MiB, run: withOp(stream, verbs.OpRead), About: "a stream of READs from a passive target"},
+	{Name: "socket_lat", Kind: PingPong, Size: 64, run: overRDMA.pingPong, Baseline: "tcp_rr", About: "ping-pong on an RDMA socket and on TCP, half the round trip"},
+	{Name: "socket_bw", Kind: Stream, Size: MiB, run: overRDMA.stream, Baseline: "tcp_bw", About: "a stream of Writes on an RDMA socket and on TCP"},
+	{Name: "connect", Kind: Connections, Size: 200, run: connections, About: "make many connections, send on each and disconnect"},
 	{Name: "keys", Kind: Lookup, run: keys, About: "the key check: on a hot key, under contention and among a million"},
 	{Name: "idle", Kind: Idle, run: idle, About: "the CPU time of idle devices, and the heap of an idle QP"},
 }
@@ -77,19 +79,47 @@ var references = []*Test{
 	// the shared segment, where a program's own memory is not.
 	ucx("ucx_shm_send", SHM, PingPong, "tag_lat"),
 	ucx("ucx_shm_send_bw", SHM, Stream, "tag_bw"),
-	{Name: "fi_send", Kind: PingPong, Net: UDP, program: LibfabricProgram, About: "libfabric over reliable UDP; its p50 is the mean"},
-
-	{Name: "ib_send_lat", Kind: PingPong, Net: UDP, program: SendLatProgram},
-	{Name: "ib_write_bw", Kind: Stream, Net: UDP, program: WriteBWProgram},
+	// The last columns are the mean microseconds a transfer, and transfers a microsecond.
+	{Name: "fi_send", Kind: PingPong, Net: UDP, About: "libfabric over reliable UDP; its p50 is the mean", peer: peer{
+		program: LibfabricProgram, server: libfabricArgs + " -B $port", client: libfabricArgs + " -P $port 127.0.0.1",
+		each: 25 * time.Microsecond, nsPerByte: 10, latency: 2, speed: 2, nsPerOp: fromMicroseconds,
+	}},
+	// The last columns are the median, the mean, the deviation and two percentiles.
+	{Name: "ib_send_lat", Kind: PingPong, Net: UDP, peer: peer{
+		program: SendLatProgram, under: GoroceProgram, server: perftestArgs, client: perftestArgs + " 127.0.0.1",
+		each: 100 * time.Microsecond, latency: 5, speed: 4, nsPerOp: fromMicroseconds,
+	}},
+	// The last columns are the mean in Gb/s, and the rate. There is no latency.
+	{Name: "ib_write_bw", Kind: Stream, Net: UDP, peer: peer{
+		program: WriteBWProgram, under: GoroceProgram, server: perftestArgs, client: perftestArgs + " 127.0.0.1",
+		each: 10 * time.Microsecond, nsPerByte: 0.5, latency: 2, speed: 2,
+		nsPerOp: func(gbits float64, size Size) float64 { return float64(8*size) / gbits },
+	}},
 }
+
+const (
+	libfabricArgs = "-p udp;ofi_rxd -e rdm -d lo -S $size -I $count"
+	perftestArgs  = "-F --report_gbits -p $port -s $size -n $count"
+)
 
 func withOp(test func(*env, verbs.Op) Result, op verbs.Op) func(*env) Result {
 	return func(e *env) Result { return test(e, op) }
 }
 
 func ucx(name string, net Network, k Kind, args string) *Test {
-	over := map[Network]string{TCP: "TCP", SHM: "shared memory"}[net]
-	return &Test{Name: name, Kind: k, Net: net, program: UCXProgram, args: args, About: "UCX over " + over + ", " + args}
+	// The columns are the iterations, three of latency, two of bandwidth and two of rate.
+	p := peer{
+		program: UCXProgram, server: "-p $port", client: "127.0.0.1 -p $port -t " + args + " -s $size -n $count -w $warmup -f",
+		each: 10 * time.Microsecond, nsPerByte: 1.0 / 3, latency: 7, speed: 1,
+		nsPerOp: func(rate float64, _ Size) float64 { return 1e9 / rate },
+	}
+	over, transports := "TCP", "tcp"
+	if net == SHM {
+		over, transports = "shared memory", "posix,cma,tcp" // UCX makes the connection over TCP
+		p.each, p.nsPerByte = 300*time.Nanosecond, 1.0/6
+	}
+	p.env = []string{"UCX_TLS=" + transports, "UCX_NET_DEVICES=lo"}
+	return &Test{Name: name, Kind: k, Net: net, peer: p, About: "UCX over " + over + ", " + args}
 }
 
 // Find returns the test, baseline, floor or peer of that name, or nil.
@@ -109,19 +139,6 @@ func Reference(name string, size Size) Spec {
 
 // IsReference reports whether t measures something other than goroce's Go API.
 func (t *Test) IsReference() bool { return slices.Contains(references, t) }
-
-// DefaultSize returns the size of t's messages if none is given.
-func (t *Test) DefaultSize() Size {
-	switch {
-	case t.Name == "atomic_lat":
-		return CounterSize
-	case t.Kind == Stream:
-		return MiB
-	case t.Kind == Connections:
-		return 200
-	}
-	return 64
-}
 
 // CrossesHosts reports whether s can have its server on another host. The plain
 // UDP baselines cannot: they would wait for ever for a lost datagram.

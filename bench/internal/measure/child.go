@@ -48,7 +48,7 @@ func (o orders) carryOut() error {
 	e.attach(os.Stdin, os.Stdout)
 	switch {
 	case o.Pair != nil:
-		out, err := o.Pair.output(e.ctx)
+		out, err := o.Pair.output(e.ctx, "")
 		fmt.Print(out)
 		return err
 	case o.Busy:

@@ -51,7 +51,8 @@ func (p pattern) Check(b []byte) error {
 }
 
 // refill gives src new contents, and makes every byte of dst wrong. The sides'
-// patterns differ, so an end that gets its own data back fails too.
+// patterns differ, so an end that gets its own data back fails too. Holding up the
+// device does no harm between rounds.
 func (e *env) refill(seed uint64) {
 	ours, theirs := pattern(seed), pattern(seed+1)
 	if e.isServer {
@@ -59,7 +60,7 @@ func (e *env) refill(seed uint64) {
 	} else if e.lines == nil { // without a server, src is copied to this end's dst
 		ours = theirs
 	}
-	e.withMemory(func() {
+	e.dstMR.Do(func() {
 		ours.Fill(e.src, 0)
 		theirs.Fill(e.dst, 0xff)
 	})
@@ -68,18 +69,8 @@ func (e *env) refill(seed uint64) {
 
 // check names the first byte of dst that is not the other side's.
 func (e *env) check(uint64) (err error) {
-	e.withMemory(func() { err = e.want.Check(e.dst) })
+	e.dstMR.Do(func() { err = e.want.Check(e.dst) })
 	return err
-}
-
-// withMemory calls f, through MR.Do if the peer has access to the memory. Holding up the
-// device does no harm between rounds.
-func (e *env) withMemory(f func()) {
-	if e.dstMR == nil {
-		f()
-	} else {
-		e.dstMR.Do(f)
-	}
 }
 
 // A stamp is the last bytes of a message, up to eight, read as a big-endian

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -27,6 +26,19 @@ const (
 	WriteBWProgram   = "ib_write_bw"
 	GoroceProgram    = "goroce"
 )
+
+// A peer says how to run a program, and how to read what it prints.
+type peer struct {
+	program, under string // the latter is GoroceProgram, if it needs that
+	server, client string // their arguments, with $port, $size, $count and $warmup
+	env            []string
+	each           time.Duration // with nsPerByte, a guess at the cost of a message
+	nsPerByte      float64
+	latency, speed int // columns, from the right and from 1; the first is in microseconds
+	nsPerOp        func(speed float64, size Size) float64
+}
+
+func fromMicroseconds(us float64, _ Size) float64 { return us * 1e3 }
 
 // FindPeers lets r run the peers that are installed, and says which are not.
 func (r *Runner) FindPeers(withPerftest bool) error {
@@ -49,11 +61,11 @@ func (r *Runner) FindPeers(withPerftest bool) error {
 	}
 	if err := r.find(GoroceProgram, GoroceProgram); err != nil {
 		r.Log.Print("perftest is left out: goroce is not on PATH")
-	} else {
-		for _, program := range []string{SendLatProgram, WriteBWProgram} {
-			if err := r.find(program, program); err != nil {
-				r.Log.Printf("%s is left out: it is not on PATH", program)
-			}
+		return nil
+	}
+	for _, program := range []string{SendLatProgram, WriteBWProgram} {
+		if err := r.find(program, program); err != nil {
+			r.Log.Printf("%s is left out: it is not on PATH", program)
 		}
 	}
 	return nil
@@ -68,8 +80,7 @@ func (r *Runner) find(program, file string) error {
 	return err
 }
 
-// measurePeer runs t's program for very roughly the duration. Libfabric's latency is the
-// mean, and that of the others the median.
+// measurePeer runs t's program for very roughly the duration, and reads its last row of figures.
 func (r *Runner) measurePeer(ctx context.Context, t *Test, s Spec) (Result, error) {
 	port, err := freePort()
 	if err != nil {
@@ -79,46 +90,21 @@ func (r *Runner) measurePeer(ctx context.Context, t *Test, s Spec) (Result, erro
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("gave up after %v: it needs two idle cores", limit))
 	defer cancel()
 	// The programs want a count, so the time is divided by a guess at the cost of one.
-	iterations := func(each time.Duration) int64 { return max(int64(r.Duration/each), 10) }
-	p, size := pair{Path: r.programs[t.program], Port: port}, int64(s.Size)
-	perftest := func(each time.Duration, columns ...int) ([]float64, error) {
-		p.Server = fmt.Sprintf("-F --report_gbits -p %d -s %d -n %d", port, size, iterations(each))
-		p.Client, p.goroce = p.Server+" 127.0.0.1", r.programs[GoroceProgram]
-		return p.run(ctx, columns...)
-	}
-	result := func(latencyUS, nsPerOp float64) Result {
-		res := newResult(s, t.Kind, nsPerOp)
-		if t.Kind.IsLatency() {
-			res.Figures["p50_us"] = Round(latencyUS)
+	count := max(int(r.Duration/(t.each+time.Duration(t.nsPerByte*float64(s.Size)))), 10)
+	fill := strings.NewReplacer("$port", fmt.Sprint(port), "$size", fmt.Sprint(int64(s.Size)), "$count", fmt.Sprint(count), "$warmup", fmt.Sprint(count/10))
+	p := pair{Path: r.programs[t.program], Server: fill.Replace(t.server), Client: fill.Replace(t.client), Port: port, env: t.env}
+	out, err := p.output(ctx, r.programs[t.under])
+	for _, line := range slices.Backward(strings.Split(out, "\n")) {
+		if latency, speed := column(line, t.latency), column(line, t.speed); err == nil && latency > 0 && speed > 0 {
+			result := newResult(s, t.Kind, t.nsPerOp(speed, s.Size))
+			if t.Kind.IsLatency() {
+				result.Figures["p50_us"] = Round(latency)
+			}
+			return result, nil
 		}
-		return res
 	}
-	switch t.program {
-	case SendLatProgram:
-		// The last columns are the median, the mean, the deviation and two percentiles.
-		row, err := perftest(100*time.Microsecond, 5, 4)
-		return result(row[0], row[1]*1e3), err
-	case WriteBWProgram:
-		// The last columns are the mean in Gb/s, and the rate.
-		row, err := perftest(10*time.Microsecond+time.Duration(size/2), 2)
-		return result(0, float64(8*size)/row[0]), err
-	case UCXProgram:
-		transports, n := "tcp", iterations(10*time.Microsecond+time.Duration(size/3))
-		if s.Net == SHM { // UCX makes the connection over TCP
-			transports, n = "posix,cma,tcp", iterations(300*time.Nanosecond+time.Duration(size/6))
-		}
-		p.env = []string{"UCX_TLS=" + transports, "UCX_NET_DEVICES=lo"}
-		p.Server = fmt.Sprintf("-p %d", port)
-		p.Client = fmt.Sprintf("127.0.0.1 -p %d -t %s -s %d -n %d -w %d -f", port, t.args, size, n, n/10)
-		// The columns are the iterations, three of latency, two of bandwidth and two of rate.
-		row, err := p.run(ctx, 7, 1)
-		return result(row[0], 1e9/row[1]), err
-	}
-	both := fmt.Sprintf("-p udp;ofi_rxd -e rdm -d lo -S %d -I %d", size, iterations(25*time.Microsecond+time.Duration(size*10)))
-	p.Server, p.Client = fmt.Sprintf("%s -B %d", both, port), fmt.Sprintf("%s -P %d 127.0.0.1", both, port)
-	// The last columns are microseconds a transfer, and transfers a microsecond.
-	row, err := p.run(ctx, 2)
-	return result(row[0], row[0]*1e3), err
+	err = cmp.Or(context.Cause(ctx), err, errors.New("no figures in its output"))
+	return Result{}, fmt.Errorf("%s: %w; it printed %q", p.Path, err, strings.TrimSpace(out[max(len(out)-300, 0):]))
 }
 
 // A pair is a program as a server and as its client. The exported fields are those that
@@ -127,31 +113,14 @@ type pair struct {
 	Path           string
 	Server, Client string // their arguments
 	Port           int
-
-	env    []string
-	goroce string // its path, if both are to be in one run of it
+	env            []string
 }
 
-// run returns columns of the client's last row of figures, counted from the right and
-// from 1. They are zero after an error. Neither process outlives the call.
-func (p pair) run(ctx context.Context, columns ...int) ([]float64, error) {
-	out, err := p.output(ctx)
-	if err == nil {
-		for _, line := range slices.Backward(strings.Split(out, "\n")) {
-			if row := parseColumns(strings.Fields(line), columns); row != nil {
-				return row, nil
-			}
-		}
-		err = errors.New("no figures in its output")
-	}
-	tail := strings.TrimSpace(out[max(len(out)-300, 0):])
-	return make([]float64, len(columns)), fmt.Errorf("%s: %w; it printed %q", p.Path, cmp.Or(context.Cause(ctx), err), tail)
-}
-
-// output returns what the client printed, or else the server that failed.
-func (p pair) output(ctx context.Context) (string, error) {
-	if p.goroce != "" {
-		inRun, err := startChild(orders{Pair: &p}, p.goroce, "run", "--")
+// output returns what the client printed, or else the server that failed. Neither outlives
+// the call. Given the path of goroce, it puts both in one run of that.
+func (p pair) output(ctx context.Context, goroce string) (string, error) {
+	if goroce != "" {
+		inRun, err := startChild(orders{Pair: &p}, goroce, "run", "--")
 		if err != nil {
 			return "", err
 		}
@@ -160,9 +129,6 @@ func (p pair) output(ctx context.Context) (string, error) {
 		return string(out), cmp.Or(inRun.Close(), err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer cancel()
 	run := func(args string) (string, error) {
 		cmd := exec.CommandContext(ctx, p.Path, strings.Fields(args)...)
 		cmd.Env, cmd.WaitDelay = append(os.Environ(), p.env...), time.Second
@@ -170,35 +136,32 @@ func (p pair) output(ctx context.Context) (string, error) {
 		return string(out), err
 	}
 	var serverOut string
-	exited := make(chan error, 1)
-	running.Go(func() {
-		out, err := run(p.Server)
-		serverOut = out
-		exited <- cmp.Or(err, errors.New("no error"))
-	})
+	var serverErr error
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		serverOut, serverErr = run(p.Server)
+	}()
+	defer func() { <-exited }()
+	defer cancel()
 	for !listening(p.Port) {
 		select {
-		case err := <-exited:
-			return serverOut, fmt.Errorf("the server ended with %w", err)
+		case <-exited:
+			return serverOut, fmt.Errorf("the server ended with %w", cmp.Or(serverErr, errors.New("no error")))
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
 	return run(p.Client)
 }
 
-// parseColumns returns nil unless each of the columns is a positive number.
-func parseColumns(fields []string, columns []int) (row []float64) {
-	for _, c := range columns {
-		if c > len(fields) {
-			return nil
+// column returns the nth figure of a line, counted from the right, or 0 unless it is a positive number.
+func column(line string, n int) float64 {
+	if fields := strings.Fields(line); n <= len(fields) {
+		if v, err := strconv.ParseFloat(fields[len(fields)-n], 64); err == nil && v > 0 && v < 1e15 {
+			return v
 		}
-		v, err := strconv.ParseFloat(fields[len(fields)-c], 64)
-		if err != nil || !(v > 0 && v < 1e15) { // NaN too
-			return nil
-		}
-		row = append(row, v)
 	}
-	return row
+	return 0
 }
 
 func freePort() (int, error) {

@@ -12,21 +12,16 @@ import (
 // Profiles names the files that a process writes. An empty name means none.
 type Profiles struct {
 	CPU, Mem string
-	servers  int // started so far
+	Suffix   string // follows both names
+	servers  int    // started so far
 }
 
 // forNextServer gives one more server files of its own.
-func (p *Profiles) forNextServer() (next Profiles) {
-	suffix := ".server"
+func (p *Profiles) forNextServer() Profiles {
+	next := Profiles{CPU: p.CPU, Mem: p.Mem, Suffix: ".server"}
 	p.servers++
 	if p.servers > 1 {
-		suffix += strconv.Itoa(p.servers)
-	}
-	if p.CPU != "" {
-		next.CPU = p.CPU + suffix
-	}
-	if p.Mem != "" {
-		next.Mem = p.Mem + suffix
+		next.Suffix += strconv.Itoa(p.servers)
 	}
 	return next
 }
@@ -34,7 +29,7 @@ func (p *Profiles) forNextServer() (next Profiles) {
 // During profiles f. It creates the files first, so that a bad name wastes no run.
 func (p *Profiles) During(f func() error) (err error) {
 	if p.Mem != "" {
-		file, createErr := os.Create(p.Mem)
+		file, createErr := os.Create(p.Mem + p.Suffix)
 		if createErr != nil {
 			return fmt.Errorf("-memprofile: %w", createErr)
 		}
@@ -45,7 +40,7 @@ func (p *Profiles) During(f func() error) (err error) {
 		}()
 	}
 	if p.CPU != "" {
-		file, createErr := os.Create(p.CPU)
+		file, createErr := os.Create(p.CPU + p.Suffix)
 		if createErr != nil {
 			return fmt.Errorf("-cpuprofile: %w", createErr)
 		}

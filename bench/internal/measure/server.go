@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"io"
 	"net"
-	"runtime"
 	"sync"
 
 	"github.com/goroce/goroce/transport/sim"
@@ -46,9 +45,7 @@ func (e *env) serve() error {
 	} else {
 		e.Receive(&e.Spec)
 	}
-	if e.err == nil && e.Spec.Procs > 0 {
-		runtime.GOMAXPROCS(e.Spec.Procs)
-	}
+	e.try(e.confine)
 	_, _ = e.Run() // the client has the result, and e the error
 	e.Receive(nil) // waits for the client to hang up
 	return e.err

@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/goroce/goroce/verbs"
 )
-
-// MTUs are the values that Spec.MTU may have.
-var MTUs = []verbs.MTU{verbs.MTU256, verbs.MTU512, verbs.MTU1024, verbs.MTU2048, verbs.MTU4096}
 
 const (
 	// MaxSize is the longest message of verbs or, with 32-bit addresses,
@@ -32,27 +28,22 @@ const (
 	remoteBytes    = 64 * MiB // in a message, in a receive buffer, or in all of connect's buffers
 )
 
-// Within checks the value of a flag.
-func Within[T cmp.Ordered](flag string, v, least, most T) error {
+// Within checks the range of a value, which is named as the command line names it.
+func Within[T cmp.Ordered](name string, v, least, most T) error {
 	if v < least || v > most {
-		return fmt.Errorf("-%s is %v, and must be from %v to %v", flag, v, least, most)
+		return fmt.Errorf("%s is %v, and must be from %v to %v", name, v, least, most)
 	}
 	return nil
 }
 
 // CheckRcvBuf checks the size of a receive buffer.
-func CheckRcvBuf(size Size) error {
-	if size < minRcvBuf || size > maxRcvBuf {
-		return fmt.Errorf("the receive buffer is %v, and must be from %v to %v", size, minRcvBuf, maxRcvBuf)
-	}
-	return nil
-}
+func CheckRcvBuf(size Size) error { return Within("the receive buffer", size, minRcvBuf, maxRcvBuf) }
 
 // Validate checks a spec of t that has a size, in the words of the command line.
 func (t *Test) Validate(s Spec) error {
-	rangeErr := cmp.Or(Within("size", s.Size, 1, MaxSize), Within("procs", cmp.Or(s.Procs, 1), 1, maxProcs),
+	rangeErr := cmp.Or(Within("-size", s.Size, 1, MaxSize), Within("-procs", cmp.Or(s.Procs, 1), 1, maxProcs),
 		CheckRcvBuf(cmp.Or(s.RcvBuf, DefaultRcvBuf)))
-	queueErr := cmp.Or(Within("qps", s.QPs, 1, maxRequests), Within("chain", s.Chain, 1, maxChain))
+	queueErr := cmp.Or(Within("-qps", s.QPs, 1, maxRequests), Within("-chain", s.Chain, 1, maxChain))
 	switch {
 	case !(s.Loss >= 0 && s.Loss < 1): // NaN too
 		return fmt.Errorf("-loss is %v, and must be at least 0 and below 100%%: 0.05 and 5%% are one packet in twenty", s.Loss)
@@ -68,8 +59,6 @@ func (t *Test) Validate(s Spec) error {
 		return fmt.Errorf("-chain is %d, but %s has one request outstanding at a time", s.Chain, t.Name)
 	case queueErr != nil:
 		return queueErr
-	case !slices.Contains(MTUs, s.MTU):
-		return fmt.Errorf("-mtu is %d, and must be one of %d", s.MTU, MTUs)
 	case s.Chain > maxRequests/s.QPs:
 		return fmt.Errorf("-qps %d with -chain %d is more than %d requests outstanding", s.QPs, s.Chain, maxRequests)
 	}
@@ -77,7 +66,7 @@ func (t *Test) Validate(s Spec) error {
 }
 
 func validateConnect(s Spec) error {
-	switch err := Within("conns", s.Conns, 1, maxConns); {
+	switch err := Within("-conns", s.Conns, 1, maxConns); {
 	case err != nil:
 		return err
 	case s.QPType() == 0:
@@ -85,7 +74,7 @@ func validateConnect(s Spec) error {
 	case s.QPType() == verbs.UC && s.Size > unansweredBytes:
 		return fmt.Errorf("-size is %v, but on UC more than %v can overflow the receive buffer: use -type rc", s.Size, unansweredBytes)
 	}
-	err := cmp.Or(Within("iters", s.Iters, 1, maxMessages/s.Conns), Within("size", s.Size, 1, MaxSize/Size(hostBuffers(s))))
+	err := cmp.Or(Within("-iters", s.Iters, 1, maxMessages/s.Conns), Within("-size", s.Size, 1, MaxSize/Size(hostBuffers(s))))
 	if err != nil {
 		return fmt.Errorf("with -conns %d, %w", s.Conns, err)
 	}
