@@ -146,23 +146,21 @@ func parseCommand(args []string) (command, error) {
 	var c command
 	var s measure.Spec
 	fs := newFlags(&c, &s)
-	if err := fs.Parse(args); err != nil {
-		return command{}, err
-	}
-	if fs.NArg() > 0 {
+	err := fs.Parse(args)
+	named := err == nil && fs.NArg() > 0
+	if named {
 		s.Test = fs.Arg(0)
-		switch s.Test {
-		case "help":
-			return command{}, flag.ErrHelp
-		case "":
-			return command{}, errors.New("the name of the test is empty")
-		}
-		if err := fs.Parse(fs.Args()[1:]); err != nil {
-			return command{}, err
-		}
-		if fs.NArg() > 0 {
-			return command{}, fmt.Errorf("unexpected argument %q: give one test, and put a host after -connect", fs.Arg(0))
-		}
+		err = fs.Parse(fs.Args()[1:])
+	}
+	switch {
+	case s.Test == "help":
+		return command{}, flag.ErrHelp
+	case named && s.Test == "":
+		return command{}, errors.New("the name of the test is empty")
+	case err != nil:
+		return command{}, err
+	case fs.NArg() > 0:
+		return command{}, fmt.Errorf("unexpected argument %q: give one test, and put a host after -connect", fs.Arg(0))
 	}
 	fs.Visit(func(f *flag.Flag) { c.given = append(c.given, f.Name) })
 
@@ -173,7 +171,7 @@ func parseCommand(args []string) (command, error) {
 		}
 	}
 	c.ExactMTU = c.has("mtu")
-	err := c.makePlan(s)
+	err = c.makePlan(s)
 	return c, err
 }
 

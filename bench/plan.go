@@ -18,10 +18,9 @@ type section struct {
 
 // makePlan decides what the command line asks for. s is as its flags have set it.
 func (c *command) makePlan(s measure.Spec) (err error) {
-	if s.Net != measure.UDP && s.Net != measure.SHM && s.Net != measure.Sim {
-		return fmt.Errorf("-net is %q, and must be %s, %s or %s", s.Net, measure.UDP, measure.SHM, measure.Sim)
-	}
 	switch {
+	case s.Net != measure.UDP && s.Net != measure.SHM && s.Net != measure.Sim:
+		return fmt.Errorf("-net is %q, and must be %s, %s or %s", s.Net, measure.UDP, measure.SHM, measure.Sim)
 	case c.rounds > maxRounds:
 		return measure.Within("-rounds", c.rounds, 1, maxRounds)
 	case c.has("listen") && (s.Test != "" || c.only("", "listen") != nil):
@@ -31,8 +30,11 @@ func (c *command) makePlan(s measure.Spec) (err error) {
 	case s.Test == "":
 		c.plan = overview()
 		err = c.only("the overview", "connect", "duration", "json")
+	case s.Test == "compare" && c.out.JSON && c.out.Markdown:
+		return errors.New("give -json or -markdown, not both")
 	case s.Test == "compare":
-		return c.planCompare()
+		c.rows, err = matchingRows(c.pattern)
+		err = cmp.Or(c.only("compare", "duration", "json", "markdown", "only", "peers", "rounds"), err)
 	case s.Test == "sweep":
 		s.Conns, s.Type, c.out.LongNames = 0, "", c.peers
 		c.plan, err = planSweep(s, c.sizes, c.peers)
@@ -47,14 +49,6 @@ func (c *command) makePlan(s measure.Spec) (err error) {
 		err = c.keepRemote(s)
 	}
 	return err
-}
-
-func (c *command) planCompare() (err error) {
-	if c.out.JSON && c.out.Markdown {
-		return errors.New("give -json or -markdown, not both")
-	}
-	c.rows, err = matchingRows(c.pattern)
-	return cmp.Or(c.only("compare", "duration", "json", "markdown", "only", "peers", "rounds"), err)
 }
 
 // keepRemote cuts the plan down to what can run between hosts.
@@ -134,37 +128,31 @@ func specsOfSize(t *measure.Test, s measure.Spec) ([]measure.Spec, error) {
 
 // overview is what runs when no test is named.
 func overview() []section {
-	latencies := func(net measure.Network) []measure.Spec {
-		return []measure.Spec{
-			measure.Verbs("send_lat", net, 64), measure.Verbs("write_lat", net, 64),
-			measure.Verbs("read_lat", net, 64), measure.Verbs("atomic_lat", net, measure.CounterSize),
-		}
-	}
-	rates := func(net measure.Network) []measure.Spec {
-		chained := measure.Verbs("write_bw", net, 64)
-		chained.Chain = 16
-		return []measure.Spec{measure.Verbs("send_bw", net, 64), measure.Verbs("write_bw", net, 64), chained}
-	}
-	bandwidths := func(net measure.Network) []measure.Spec {
-		return []measure.Spec{measure.Verbs("send_bw", net, measure.MiB), measure.Verbs("write_bw", net, measure.MiB), measure.Verbs("read_bw", net, measure.MiB)}
-	}
-	sections := []section{
-		{"Latency between two processes (half a round trip; a whole one for read and atomic)",
-			append(latencies(measure.UDP), measure.Reference("udp_lat", 64), measure.Reference("tcp_lat", 64))},
-		{"Message rate between two processes", append(rates(measure.UDP), measure.Reference("udp_bw", 64), measure.Reference("tcp_bw", 64))},
-		{"Bandwidth between two processes", append(bandwidths(measure.UDP), measure.Reference("udp_bw", 4*measure.KiB), measure.Reference("tcp_bw", measure.MiB))},
-		{"Sockets between two processes (latency is half a round trip)", []measure.Spec{
-			{Test: "socket_lat", Net: measure.UDP, Size: 64}, measure.Reference("tcp_rr", 64),
-			{Test: "socket_bw", Net: measure.UDP, Size: measure.MiB}, measure.Reference("tcp_bw", measure.MiB),
-		}},
-	}
-	add := func(net measure.Network, where string, baselines ...measure.Spec) {
-		sections = append(sections, section{"Latency " + where, latencies(net)}, section{"Message rate " + where, rates(net)},
-			section{"Bandwidth " + where, append(bandwidths(net), baselines...)})
-	}
+	udp := verbsSections(measure.UDP, "between two processes")
+	udp[0].Title += " (half a round trip; a whole one for read and atomic)"
+	udp[0].Specs = append(udp[0].Specs, measure.Reference("udp_lat", 64), measure.Reference("tcp_lat", 64))
+	udp[1].Specs = append(udp[1].Specs, measure.Reference("udp_bw", 64), measure.Reference("tcp_bw", 64))
+	udp[2].Specs = append(udp[2].Specs, measure.Reference("udp_bw", 4*measure.KiB), measure.Reference("tcp_bw", measure.MiB))
+	sections := append(udp, section{"Sockets between two processes (latency is half a round trip)", []measure.Spec{
+		{Test: "socket_lat", Net: measure.UDP, Size: 64}, measure.Reference("tcp_rr", 64),
+		{Test: "socket_bw", Net: measure.UDP, Size: measure.MiB}, measure.Reference("tcp_bw", measure.MiB),
+	}})
 	if measure.SHM.Available() {
-		add(measure.SHM, "through shared memory")
+		sections = append(sections, verbsSections(measure.SHM, "through shared memory")...)
 	}
-	add(measure.Sim, "in process", measure.Reference("memmove", measure.MiB))
-	return sections
+	sim := verbsSections(measure.Sim, "in process")
+	sim[2].Specs = append(sim[2].Specs, measure.Reference("memmove", measure.MiB))
+	return append(sections, sim...)
+}
+
+// verbsSections returns the latency, the message rate and the bandwidth of a network.
+func verbsSections(net measure.Network, where string) []section {
+	of := func(test string, size measure.Size) measure.Spec { return measure.Verbs(test, net, size) }
+	chained := of("write_bw", 64)
+	chained.Chain = 16
+	return []section{
+		{"Latency " + where, []measure.Spec{of("send_lat", 64), of("write_lat", 64), of("read_lat", 64), of("atomic_lat", measure.CounterSize)}},
+		{"Message rate " + where, []measure.Spec{of("send_bw", 64), of("write_bw", 64), chained}},
+		{"Bandwidth " + where, []measure.Spec{of("send_bw", measure.MiB), of("write_bw", measure.MiB), of("read_bw", measure.MiB)}},
+	}
 }

@@ -101,11 +101,11 @@ func allRows() (rows []Row) {
 	add("goroce run, 1 MiB ib_write_bw", measure.Reference("ib_write_bw", measure.MiB), bandwidth,
 		reference("process_vm_writev_1m", "process_vm_writev", measure.MiB))
 
-	add("shm, 64 B SEND, half round trip", overSHM("send_lat", 64), latency, reference("ucx_shm_send_lat_64b", "ucx_shm_send", 64))
-	add("shm, 64 B SENDs, chains of 16", with(overSHM("send_bw", 64), func(s *measure.Spec) { s.Chain = 16 }), rate,
+	add("shm, 64 B SEND, half round trip", measure.Verbs("send_lat", measure.SHM, 64), latency, reference("ucx_shm_send_lat_64b", "ucx_shm_send", 64))
+	add("shm, 64 B SENDs, chains of 16", with(measure.Verbs("send_bw", measure.SHM, 64), func(s *measure.Spec) { s.Chain = 16 }), rate,
 		reference("ucx_shm_send_rate_64b", "ucx_shm_send_bw", 64))
-	add("shm, 64 KiB SENDs", overSHM("send_bw", 64*measure.KiB), bandwidth, reference("ucx_shm_send_bw_64k", "ucx_shm_send_bw", 64*measure.KiB))
-	add("shm, 1 MiB SENDs", overSHM("send_bw", measure.MiB), bandwidth, reference("ucx_shm_send_bw_1m", "ucx_shm_send_bw", measure.MiB))
+	add("shm, 64 KiB SENDs", measure.Verbs("send_bw", measure.SHM, 64*measure.KiB), bandwidth, reference("ucx_shm_send_bw_64k", "ucx_shm_send_bw", 64*measure.KiB))
+	add("shm, 1 MiB SENDs", measure.Verbs("send_bw", measure.SHM, measure.MiB), bandwidth, reference("ucx_shm_send_bw_1m", "ucx_shm_send_bw", measure.MiB))
 
 	add("In process, 64 B WRITE posted and polled", measure.Verbs("write_poll", measure.Sim, 64), meanTime, floor("chan_pingpong", 0))
 	add("In process, 1 MiB WRITEs", measure.Verbs("write_bw", measure.Sim, measure.MiB), bandwidth, reference("memmove_1m", "memmove", measure.MiB))
@@ -123,10 +123,6 @@ func allRows() (rows []Row) {
 
 func overUDP(test string, size measure.Size) measure.Spec {
 	return measure.Verbs(test, measure.UDP, size)
-}
-
-func overSHM(test string, size measure.Size) measure.Spec {
-	return measure.Verbs(test, measure.SHM, size)
 }
 
 func with(s measure.Spec, change func(*measure.Spec)) measure.Spec {

@@ -75,14 +75,11 @@ const exitGrace = 5 * time.Second
 type child struct {
 	io.Reader
 	io.Writer
-	close func() error
+	Close func() error // waits for it to exit, and returns what it failed with; may be called again
 }
 
-// Close waits for the child to exit, and returns what it failed with. It may be called again.
-func (c child) Close() error { return c.close() }
-
 // startChild starts a child, as the last argument of a command if one is given.
-func startChild(o orders, command ...string) (io.ReadWriteCloser, error) {
+func startChild(o orders, command ...string) (*child, error) {
 	self, selfErr := os.Executable()
 	command = append(command, self)
 	var stderr strings.Builder
@@ -98,7 +95,7 @@ func startChild(o orders, command ...string) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the peer process: %w", err)
 	}
-	return child{stdout, stdin, sync.OnceValue(func() error {
+	return &child{stdout, stdin, sync.OnceValue(func() error {
 		_ = stdin.Close() // fails only if the child has exited already
 		defer time.AfterFunc(exitGrace, func() { _ = cmd.Process.Kill() }).Stop()
 		if err := cmd.Wait(); err != nil {

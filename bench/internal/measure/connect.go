@@ -128,7 +128,7 @@ func (h *host) take(wc *verbs.WC) error {
 
 // verify closes the QPs whose connections have ended, waits out timewait, and
 // reports what is left then. Nothing else may be using h.
-func (h *host) verify(uint64) (err error) {
+func (h *host) verify(uint64) error {
 	r := &h.report
 	for _, c := range h.conns {
 		r.PeakGoroutines = max(r.PeakGoroutines, c.goroutines-h.idleGoroutines)
@@ -149,20 +149,16 @@ func (h *host) verify(uint64) (err error) {
 	if h.loss != nil {
 		r.Dropped = h.loss.Hits()
 	}
-	r.Left.QPs, err = h.openQPs()
-	return err
-}
-
-// openQPs returns how many QPs are open by the device's own count: its limit,
-// less those that it will still make. They stay open until the device closes.
-func (h *host) openQPs() (int, error) {
-	for open := h.dev.Limits().MaxQP; ; open-- {
-		if _, err := h.createQP(0); errors.Is(err, verbs.ErrLimit) {
-			return open, nil
-		} else if err != nil {
-			return 0, err
-		}
+	// The QPs that are open by the device's own count are its limit, less those that it
+	// will still make. These stay open until the device closes.
+	_, err := h.createQP(0)
+	for r.Left.QPs = h.dev.Limits().MaxQP; err == nil; r.Left.QPs-- {
+		_, err = h.createQP(0)
 	}
+	if errors.Is(err, verbs.ErrLimit) {
+		return nil
+	}
+	return err
 }
 
 // countGoroutines stops the world, for some microseconds. runtime.NumGoroutine does

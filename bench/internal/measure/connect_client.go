@@ -86,13 +86,10 @@ func (d *dialer) fail(n uint64, err error) {
 // each calls f with the number of every connection, from a pool of workers.
 func (d *dialer) each(f func(number int) error) error {
 	var taken atomic.Int64
+	next := func() int { return int(taken.Add(1) - 1) }
 	for range min(DialWorkers, len(d.conns)) {
 		d.spawn(func() (err error) {
-			for err == nil && d.ctx.Err() == nil {
-				number := int(taken.Add(1) - 1)
-				if number >= len(d.conns) {
-					break
-				}
+			for number := next(); number < len(d.conns) && err == nil && d.ctx.Err() == nil; number = next() {
 				err = f(number)
 				d.keepAlive()
 			}

@@ -24,16 +24,13 @@ const (
 	inlinePerSignal = 16
 )
 
-// A pingPonger is either end of send_lat or write_lat. Its messages are stamped
-// with their number, counted from 1 over all rounds.
+// A pingPonger is either end of send_lat or write_lat.
 type pingPonger struct {
 	*device
-	wr      verbs.SendWR
-	recv    verbs.RecvWR
-	out, in stamp
-	look    func() // sets arrived by the last byte of dst
+	wr   verbs.SendWR
+	recv verbs.RecvWR
+	look func() // sets arrived by the last byte of dst
 
-	sent        uint64
 	cycles      uint64 // how often every QP has had its turn
 	sending     bool   // the last message sent has a completion to come
 	arrived     bool   // the next message is in dst
@@ -56,8 +53,9 @@ func pingPong(e *env, op verbs.Op) Result {
 	if op == verbs.OpWrite {
 		wr.RemoteAddr, wr.RKey = d.peerDst.Addr, d.peerDst.RKey
 	}
-	p := &pingPonger{device: d, out: cutStamp(&d.src), in: cutStamp(&d.dst), wr: wr, recv: verbs.RecvWR{SGL: d.wholeDst}}
-	p.look = func() { p.arrived = p.in[len(p.in)-1] != byte(p.received) }
+	p := &pingPonger{device: d, wr: wr, recv: verbs.RecvWR{SGL: d.wholeDst}}
+	last := &d.dst[size-1]
+	p.look = func() { p.arrived = *last != byte(p.received) }
 	for _, qp := range slices.Repeat(p.qps, n.recvDepth) {
 		e.record(qp.PostRecv(p.recv))
 	}
@@ -68,24 +66,34 @@ func pingPong(e *env, op verbs.Op) Result {
 
 // takeTurns is the work of every ping-pong, on QPs or on sockets: the client sends, and
 // the server answers. receive reports whether it is this end's turn, and does not wait for long.
+// Each message is stamped with its number, counted from 1 over all rounds.
 func (e *env) takeTurns(send func() error, receive func() (bool, error)) work {
+	out, in := cutStamp(&e.src), cutStamp(&e.dst)
 	run := eachTimed(func() error {
+		out.Set(e.received + 1)
 		if err := send(); err != nil {
 			return err
 		}
-		return e.spin(receive)
+		if err := e.spin(receive); err != nil {
+			return err
+		}
+		e.received++
+		return in.Check(e.received)
 	})
 	return work{run: run, step: func() error {
 		if ok, err := receive(); !ok || err != nil {
 			return err
 		}
+		e.received++
+		if err := in.Check(e.received); err != nil {
+			return err
+		}
+		out.Set(e.received)
 		return send()
 	}}
 }
 
 func (p *pingPonger) send() error {
-	p.sent++
-	p.out.Set(p.sent)
 	p.wr.Flags &^= verbs.SendSignaled
 	p.sending = p.wr.Flags&verbs.SendInline == 0 || p.cycles%inlinePerSignal == inlinePerSignal-1
 	if p.sending {
@@ -131,8 +139,7 @@ func (p *pingPonger) receive() (bool, error) {
 		p.usedReceive = p.qps[p.received%uint64(len(p.qps))]
 	}
 	p.arrived, p.looks = false, 0
-	p.received++
-	return true, p.in.Check(p.received)
+	return true, nil
 }
 
 func (p *pingPonger) reap() error {

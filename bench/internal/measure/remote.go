@@ -80,7 +80,7 @@ func (r *Runner) dial(e *env) error {
 		return fmt.Errorf("-connect needs a server that is listening already: %w", err)
 	}
 	e.local, e.peerHost = netip.AddrPortFrom(hostOf(conn.LocalAddr()), 0), hostOf(conn.RemoteAddr())
-	e.attachServer(conn)
+	e.attachServer(conn, conn.Close)
 	mtu := e.greet()
 	if !r.ExactMTU {
 		e.Spec.MTU = min(e.Spec.MTU, mtu)

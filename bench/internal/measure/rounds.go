@@ -58,12 +58,8 @@ func (e *env) round(m *meter, d time.Duration, w work) {
 	}
 	if e.isServer {
 		e.serveRound(w)
-	} else if e.err == nil {
-		e.runRound(m, d, w)
+		return
 	}
-}
-
-func (e *env) runRound(m *meter, d time.Duration, w work) {
 	defer e.watch(d).Stop()
 	seed, before := rand.Uint64(), m.ops
 	w.prepare(seed)

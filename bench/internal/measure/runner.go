@@ -123,14 +123,14 @@ func (r *Runner) reachServer(e *env) error {
 	case e.Spec.Net == "":
 		return nil
 	case e.Spec.Net == Sim:
-		e.attachServer(serveInProcess(e))
+		serveInProcess(e)
 	case r.Remote == "":
 		e.shmName = rand.Text()
 		server, err := startChild(orders{Profiles: r.Profiles.forNextServer(), ShmName: e.shmName})
 		if err != nil {
 			return err
 		}
-		e.attachServer(server)
+		e.attachServer(server, server.Close)
 	default:
 		e.record(r.dial(e))
 	}
@@ -138,8 +138,8 @@ func (r *Runner) reachServer(e *env) error {
 	return e.err
 }
 
-func (e *env) attachServer(conn io.ReadWriteCloser) {
-	e.hangUp = sync.OnceValue(conn.Close)
+func (e *env) attachServer(conn io.ReadWriter, hangUp func() error) {
+	e.hangUp = sync.OnceValue(hangUp)
 	context.AfterFunc(e.ctx, func() { _ = e.hangUp() }) // ends a write to a server that has stalled
 	e.attach(conn, conn)
 }
@@ -158,8 +158,8 @@ func (e *env) serve() error {
 	return e.err
 }
 
-// serveInProcess returns the way to a server on the client's fabric, which is closed with the client.
-func serveInProcess(client *env) io.ReadWriteCloser {
+// serveInProcess gives the client a server on its fabric, which is closed with it.
+func serveInProcess(client *env) {
 	client.fabric = &fabric{Network: sim.New(nil)}
 	e := newEnv(client.ctx, Spec{})
 	e.abort, e.fabric = client.abort, client.fabric
@@ -171,5 +171,5 @@ func serveInProcess(client *env) io.ReadWriteCloser {
 		serving.Wait()
 		return e.Close()
 	})
-	return near
+	client.attachServer(near, near.Close)
 }

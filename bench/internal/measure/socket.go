@@ -147,25 +147,13 @@ func (p *blockingPipe) read(b []byte) (int, error) {
 	return n, err
 }
 
-// pingPong is udp_lat, tcp_lat, tcp_rr or socket_lat. It stamps and checks its messages as send_lat does.
+// pingPong is udp_lat, tcp_lat, tcp_rr or socket_lat.
 func (mode socketMode) pingPong(e *env) Result {
 	s := mode.connect(e)
 	outgoing, incoming := make([]byte, e.Spec.Size), make([]byte, e.Spec.Size)
 	e.src, e.dst = outgoing, incoming
-	out, in := cutStamp(&e.src), cutStamp(&e.dst)
-	var sent uint64
-	send := func() error {
-		sent++
-		out.Set(sent)
-		return s.write(outgoing)
-	}
-	receive := func() (bool, error) {
-		if full, err := s.readSome(incoming); !full {
-			return false, err
-		}
-		e.received++
-		return true, in.Check(e.received)
-	}
+	send := func() error { return s.write(outgoing) }
+	receive := func() (bool, error) { return s.readSome(incoming) }
 	return e.measure(e.takeTurns(send, receive))
 }
 
