@@ -85,10 +85,17 @@ func (c *command) planTest(s measure.Spec) error {
 		idle.Net = s.Net
 		c.plan = []section{{Specs: []measure.Spec{idle}}}
 		return c.only(t.Name, "duration", "json", "net")
-	case t.Kind == measure.Connections:
+	case t.Kind == measure.Connections: // from here on, s loses what does not apply to t
 		allowed = []string{"conns", "iters", "loss", "type"}
+		s.MTU, s.QPs, s.Chain, s.Iters = 0, 0, 0, cmp.Or(s.Iters, defaultIters)
 	case t.Baseline != "":
 		allowed = []string{"duration", "onecore", "procs"}
+		s = measure.Spec{Test: t.Name, Net: s.Net, OneCore: s.OneCore, Procs: s.Procs}
+	default:
+		s.Conns, s.Type = 0, ""
+	}
+	if s.OneCore && s.Procs == 0 {
+		s.Procs = 1 // as for a program started on one core
 	}
 	if err := c.only(t.Name, append(allowed, "connect", "json", "net", "size")...); err != nil {
 		return err
@@ -96,34 +103,18 @@ func (c *command) planTest(s measure.Spec) error {
 	if len(c.sizes) == 0 {
 		c.sizes = measure.Sizes{measure.FitSize(t.Size, s.QPs, s.Chain)}
 	}
-	c.plan = make([]section, 1)
+	var specs []measure.Spec
 	for _, s.Size = range c.sizes {
-		specs, err := specsOfSize(t, s)
-		if err != nil {
+		if err := t.Validate(s); err != nil {
 			return err
 		}
-		c.plan[0].Specs = append(c.plan[0].Specs, specs...)
+		specs = append(specs, s)
+		if t.Baseline != "" {
+			specs = append(specs, with(s, func(s *measure.Spec) { s.Test, s.Net = t.Baseline, measure.TCP }))
+		}
 	}
+	c.plan = []section{{Specs: specs}}
 	return nil
-}
-
-// specsOfSize checks s, clears what does not apply to t, and adds t's baseline.
-func specsOfSize(t *measure.Test, s measure.Spec) ([]measure.Spec, error) {
-	if t.Kind == measure.Connections {
-		s.MTU, s.QPs, s.Chain, s.Iters = 0, 0, 0, cmp.Or(s.Iters, defaultIters)
-		return []measure.Spec{s}, t.Validate(s)
-	}
-	s.Conns, s.Type = 0, ""
-	if s.OneCore && s.Procs == 0 {
-		s.Procs = 1 // as for a program started on one core
-	}
-	if t.Baseline == "" {
-		return []measure.Spec{s}, t.Validate(s)
-	}
-	ours := measure.Spec{Test: t.Name, Net: s.Net, Size: s.Size, OneCore: s.OneCore, Procs: s.Procs}
-	tcp := ours
-	tcp.Test, tcp.Net = t.Baseline, measure.TCP
-	return []measure.Spec{ours, tcp}, t.Validate(s)
 }
 
 // overview is what runs when no test is named.

@@ -81,17 +81,17 @@ var references = []*Test{
 	ucx("ucx_shm_send_bw", SHM, Stream, "tag_bw"),
 	// The last columns are the mean microseconds a transfer, and transfers a microsecond.
 	{Name: "fi_send", Kind: PingPong, Net: UDP, About: "libfabric over reliable UDP; its p50 is the mean", peer: peer{
-		program: LibfabricProgram, server: libfabricArgs + " -B $port", client: libfabricArgs + " -P $port 127.0.0.1",
+		program: LibfabricProgram, Server: libfabricArgs + " -B $port", Client: libfabricArgs + " -P $port 127.0.0.1",
 		each: 25 * time.Microsecond, nsPerByte: 10, latency: 2, speed: 2, nsPerOp: fromMicroseconds,
 	}},
 	// The last columns are the median, the mean, the deviation and two percentiles.
 	{Name: "ib_send_lat", Kind: PingPong, Net: UDP, peer: peer{
-		program: SendLatProgram, under: GoroceProgram, server: perftestArgs, client: perftestArgs + " 127.0.0.1",
+		program: SendLatProgram, under: GoroceProgram, Server: perftestArgs, Client: perftestArgs + " 127.0.0.1",
 		each: 100 * time.Microsecond, latency: 5, speed: 4, nsPerOp: fromMicroseconds,
 	}},
 	// The last columns are the mean in Gb/s, and the rate. There is no latency.
 	{Name: "ib_write_bw", Kind: Stream, Net: UDP, peer: peer{
-		program: WriteBWProgram, under: GoroceProgram, server: perftestArgs, client: perftestArgs + " 127.0.0.1",
+		program: WriteBWProgram, under: GoroceProgram, Server: perftestArgs, Client: perftestArgs + " 127.0.0.1",
 		each: 10 * time.Microsecond, nsPerByte: 0.5, latency: 2, speed: 2,
 		nsPerOp: func(gbits float64, size Size) float64 { return float64(8*size) / gbits },
 	}},
@@ -109,7 +109,7 @@ func withOp(test func(*env, verbs.Op) Result, op verbs.Op) func(*env) Result {
 func ucx(name string, net Network, k Kind, args string) *Test {
 	// The columns are the iterations, three of latency, two of bandwidth and two of rate.
 	p := peer{
-		program: UCXProgram, server: "-p $port", client: "127.0.0.1 -p $port -t " + args + " -s $size -n $count -w $warmup -f",
+		program: UCXProgram, Server: "-p $port", Client: "127.0.0.1 -p $port -t " + args + " -s $size -n $count -w $warmup -f",
 		each: 10 * time.Microsecond, nsPerByte: 1.0 / 3, latency: 7, speed: 1,
 		nsPerOp: func(rate float64, _ Size) float64 { return 1e9 / rate },
 	}

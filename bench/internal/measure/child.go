@@ -18,13 +18,13 @@ import (
 // ordersEnv holds the orders of a copy of this program.
 const ordersEnv = "GOROCE_BENCH_PEER"
 
-// orders make a copy of this program a server, unless they have Busy or Pair.
+// orders make a copy of this program a server, unless they have Busy or Peer.
 type orders struct {
 	Profiles      Profiles
 	Local, Client netip.Addr // if the client is on another host
 	ShmName       string
 	Busy          bool  // it sends a mark, and spins on one thread
-	Pair          *pair // it runs these programs, and prints their output
+	Peer          *peer // it runs this program, and prints its output
 }
 
 // ServeIfChild returns unless bench has started this process as a server or another helper. That
@@ -47,8 +47,8 @@ func (o orders) carryOut() error {
 	e.local, e.peerHost = netip.AddrPortFrom(cmp.Or(o.Local, e.local.Addr()), 0), o.Client
 	e.attach(os.Stdin, os.Stdout)
 	switch {
-	case o.Pair != nil:
-		out, err := o.Pair.output(e.ctx, "")
+	case o.Peer != nil:
+		out, err := o.Peer.output(e.ctx, "")
 		fmt.Print(out)
 		return err
 	case o.Busy:

@@ -27,10 +27,13 @@ const (
 	GoroceProgram    = "goroce"
 )
 
-// A peer says how to run a program, and how to read what it prints.
+// A peer says how to run a program as a server and as its client, and how to read what it
+// prints. The exported fields are those that a process inside goroce run is told.
 type peer struct {
+	Path           string // like Port, set for each run
+	Port           int
 	program, under string // the latter is GoroceProgram, if it needs that
-	server, client string // their arguments, with $port, $size, $count and $warmup
+	Server, Client string // their arguments, with $port, $size, $count and $warmup
 	env            []string
 	each           time.Duration // with nsPerByte, a guess at the cost of a message
 	nsPerByte      float64
@@ -92,7 +95,8 @@ func (r *Runner) measurePeer(ctx context.Context, t *Test, s Spec) (Result, erro
 	// The programs want a count, so the time is divided by a guess at the cost of one.
 	count := max(int(r.Duration/(t.each+time.Duration(t.nsPerByte*float64(s.Size)))), 10)
 	fill := strings.NewReplacer("$port", fmt.Sprint(port), "$size", fmt.Sprint(int64(s.Size)), "$count", fmt.Sprint(count), "$warmup", fmt.Sprint(count/10))
-	p := pair{Path: r.programs[t.program], Server: fill.Replace(t.server), Client: fill.Replace(t.client), Port: port, env: t.env}
+	p := t.peer
+	p.Path, p.Port, p.Server, p.Client = r.programs[t.program], port, fill.Replace(p.Server), fill.Replace(p.Client)
 	out, err := p.output(ctx, r.programs[t.under])
 	for _, line := range slices.Backward(strings.Split(out, "\n")) {
 		if latency, speed := column(line, t.latency), column(line, t.speed); err == nil && latency > 0 && speed > 0 {
@@ -107,20 +111,11 @@ func (r *Runner) measurePeer(ctx context.Context, t *Test, s Spec) (Result, erro
 	return Result{}, fmt.Errorf("%s: %w; it printed %q", p.Path, err, strings.TrimSpace(out[max(len(out)-300, 0):]))
 }
 
-// A pair is a program as a server and as its client. The exported fields are those that
-// a process inside goroce run is told.
-type pair struct {
-	Path           string
-	Server, Client string // their arguments
-	Port           int
-	env            []string
-}
-
 // output returns what the client printed, or else the server that failed. Neither outlives
 // the call. Given the path of goroce, it puts both in one run of that.
-func (p pair) output(ctx context.Context, goroce string) (string, error) {
+func (p peer) output(ctx context.Context, goroce string) (string, error) {
 	if goroce != "" {
-		inRun, err := startChild(orders{Pair: &p}, goroce, "run", "--")
+		inRun, err := startChild(orders{Peer: &p}, goroce, "run", "--")
 		if err != nil {
 			return "", err
 		}
