@@ -12,6 +12,40 @@ import (
 	"github.com/goroce/goroce/bench/internal/measure"
 )
 
+// A panel is a section of a sweep, and a pair of axes in its chart.
+type panel struct {
+	title  string
+	figure *metric
+	curves []curve
+}
+
+// A curve is a test on a network. Its colour shows on both white and black.
+type curve struct {
+	test         string
+	net          measure.Network
+	name, colour string
+}
+
+const blue, green, orange, red, purple = "#2f81f7", "#2da44e", "#d9730d", "#e5534b", "#a371f7"
+
+var panels = []panel{
+	{"SEND latency in µs, half a round trip", latency, []curve{
+		{"send_lat", measure.UDP, "goroce over UDP", blue},
+		{"send_lat", measure.Sim, "goroce in process", blue},
+		{"ucx_send", measure.TCP, "UCX over TCP", orange},
+		{"send_lat", measure.SHM, "goroce over shm", green},
+		{"ucx_shm_send", measure.SHM, "UCX over shared memory", red},
+		{"fi_send", measure.UDP, "libfabric over reliable UDP (mean)", purple},
+	}},
+	{"WRITE bandwidth in GB/s", bandwidth, []curve{
+		{"write_bw", measure.UDP, "goroce over UDP", blue},
+		{"write_bw", measure.Sim, "goroce in process", blue},
+		{"ucx_write", measure.TCP, "UCX over TCP", orange},
+		{"write_bw", measure.SHM, "goroce over shm", green},
+		{"ucx_shm_send_bw", measure.SHM, "UCX over shared memory (sends)", red},
+	}},
+}
+
 // The measures of a panel, in pixels.
 const (
 	width, height            = 460, 390

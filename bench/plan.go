@@ -147,3 +147,38 @@ func verbsSections(net measure.Network, where string) []section {
 		{"Bandwidth " + where, []measure.Spec{of("send_bw", measure.MiB), of("write_bw", measure.MiB), of("read_bw", measure.MiB)}},
 	}
 }
+
+var sweepSizes = measure.Sizes{64, 256, measure.KiB, 4 * measure.KiB, 16 * measure.KiB, 64 * measure.KiB, 256 * measure.KiB, measure.MiB}
+
+// planSweep returns the plan of a sweep over sizes, or the default ones if there are none.
+// s has the flags for goroce's tests, which with the peers run over shm too. All take their
+// turn at each size, so that a burst of other load does not land on one curve.
+func planSweep(s measure.Spec, sizes measure.Sizes, withPeers bool) (plan []section, _ error) {
+	if len(sizes) == 0 {
+		sizes = sweepSizes
+	}
+	for _, panel := range panels {
+		sec := section{Title: panel.title}
+		for _, s.Size = range sizes {
+			for _, curve := range panel.curves {
+				s.Test = curve.test
+				t, point := measure.Find(s.Test), s
+				switch {
+				case t.IsReference():
+					point = measure.Reference(s.Test, s.Size)
+				case curve.net == s.Net:
+					if err := t.Validate(s); err != nil {
+						return nil, err
+					}
+				case curve.net == measure.SHM && withPeers && measure.SHM.Available():
+					point.Net, point.RcvBuf = measure.SHM, 0
+				default:
+					continue
+				}
+				sec.Specs = append(sec.Specs, point)
+			}
+		}
+		plan = append(plan, sec)
+	}
+	return plan, nil
+}
