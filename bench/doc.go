@@ -75,8 +75,8 @@
 // waking of each process to read its clock, about 100 µs.
 //
 // The baselines run between two processes too. Their ping-pongs and the UDP
-// stream spin on a non-blocking socket on Linux; elsewhere they block, as the
-// TCP stream does, in package net. They make one system call for each message
+// stream spin on a non-blocking socket on Linux, and elsewhere block in package
+// net, as the TCP stream always does. They make one system call for each message
 // sent, and have no offloads, checksums or retransmission beyond the kernel's.
 //
 // The tests socket_lat and socket_bw take no -mtu, -qps or -chain. They run the

@@ -64,11 +64,11 @@ func (r *Runner) FindPeers(withPerftest bool) error {
 	}
 	if err := r.find(GoroceProgram, GoroceProgram); err != nil {
 		r.Log.Print("perftest is left out: goroce is not on PATH")
-		return nil
-	}
-	for _, program := range []string{SendLatProgram, WriteBWProgram} {
-		if err := r.find(program, program); err != nil {
-			r.Log.Printf("%s is left out: it is not on PATH", program)
+	} else {
+		for _, program := range []string{SendLatProgram, WriteBWProgram} {
+			if err := r.find(program, program); err != nil {
+				r.Log.Printf("%s is left out: it is not on PATH", program)
+			}
 		}
 	}
 	return nil
