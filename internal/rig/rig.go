@@ -74,6 +74,12 @@ func (n Net) helpers(t testing.TB) *verbstest.Net {
 	return verbstest.NewNet(t, &verbstest.Config{Network: n.Network, Addr: n.Addr, Timeout: LongestWait})
 }
 
+// NewPeer returns a scripted peer on n that sends to target.
+func NewPeer(t testing.TB, n Net, target verbs.Endpoint) *verbstest.Peer {
+	t.Helper()
+	return n.helpers(t).NewPeer(target)
+}
+
 // Misuses declares the kinds of misuse that a test commits on purpose, by words of
 // their reports. On a watched network each must be reported, and no other.
 func (n Net) Misuses(t testing.TB, kinds ...string) {
