@@ -68,25 +68,19 @@ func split(ctx context.Context, local netip.Addr, suiting, addr string, usualUDP
 		return nil, 0, 0, badPort(addr)
 	}
 	host, udpPort = cutUDPPort(address.Trim(host), usualUDPPort)
-	ips, err = lookup(ctx, local, suiting, host)
-	for i := range ips {
-		ips[i] = ips[i].Unmap()
-	}
-	return ips, uint16(number), udpPort, err
-}
-
-// lookup returns at least one address, or an error.
-func lookup(ctx context.Context, local netip.Addr, suiting, host string) ([]netip.Addr, error) {
 	if host == "" {
-		return []netip.Addr{local}, nil
+		return []netip.Addr{local}, uint16(number), udpPort, nil
 	}
-	ips, err := address.Host(host, func(name string) ([]netip.Addr, error) {
+	ips, err = address.Host(host, func(name string) ([]netip.Addr, error) {
 		return net.DefaultResolver.LookupNetIP(ctx, strings.Replace(suiting, "tcp", "ip", 1), name)
 	})
 	if errors.Is(err, verbs.ErrInvalid) {
 		err = invalid("the host in addr: %w", err)
 	}
-	return ips, err
+	for i := range ips {
+		ips[i] = ips[i].Unmap()
+	}
+	return ips, uint16(number), udpPort, err
 }
 
 // udpZone, followed by a UDP port, is the zone of a device that is not on 4791. A zone

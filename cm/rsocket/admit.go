@@ -50,7 +50,7 @@ const (
 var errSilent = errors.New("the client's device has confirmed no connection in time")
 
 // admit adds r to those that wait, once there is room for it.
-func (l *Listener) admit(ctx context.Context, dev *verbs.Device, r *cm.Request) error {
+func (l *Listener) admit(dev *verbs.Device, r *cm.Request) error {
 	peer, err := parseHello(r.PeerParams().Data)
 	if err != nil {
 		return err
@@ -59,7 +59,7 @@ func (l *Listener) admit(ctx context.Context, dev *verbs.Device, r *cm.Request) 
 	case l.places <- struct{}{}:
 	case <-r.Context().Done(): // which also tells that the device has closed
 		return context.Cause(r.Context())
-	case <-ctx.Done():
+	case <-l.ctx.Done():
 		return errListenerClosed
 	}
 	l.mu.Lock()
@@ -70,16 +70,16 @@ func (l *Listener) admit(ctx context.Context, dev *verbs.Device, r *cm.Request) 
 	}
 	l.arrivals++
 	l.clients[addr].waiting = append(l.clients[addr].waiting, waitingRequest{r, dev, peer, l.arrivals})
-	l.answerWaiting(ctx)
+	l.answerWaiting()
 	return nil
 }
 
 // answerWaiting answers requests, oldest first, for as long as there is room. A device
 // gets a place only while it holds fewer than half as many as are free. So one that is
 // silent never takes them all, and none has to be taken back from one that is only slow.
-func (l *Listener) answerWaiting(ctx context.Context) {
+func (l *Listener) answerWaiting() {
 	most := max(1, min(mostHalfOpen, mostHalfOpenBytes/l.cfg.ReceiveBuffer))
-	for ctx.Err() == nil {
+	for l.ctx.Err() == nil {
 		free := min(most, l.cfg.Backlog-len(l.ready)) - len(l.halfOpen)
 		if free <= 0 {
 			return
@@ -94,7 +94,7 @@ func (l *Listener) answerWaiting(ctx context.Context) {
 			return
 		}
 		r := l.take(next)
-		if err := l.answer(ctx, next, r); err != nil {
+		if err := l.answer(next, r); err != nil {
 			refuse(r.Request, err)
 		}
 		l.forgetIdle(next)
@@ -122,7 +122,7 @@ func (l *Listener) forgetIdle(c *client) {
 }
 
 // answer makes a half-open connection, for which there must be room.
-func (l *Listener) answer(ctx context.Context, from *client, r waitingRequest) error {
+func (l *Listener) answer(from *client, r waitingRequest) error {
 	if r.Context().Err() != nil {
 		return context.Cause(r.Context())
 	}
@@ -139,14 +139,14 @@ func (l *Listener) answer(ctx context.Context, from *client, r waitingRequest) e
 	from.halfOpen++
 	l.halfOpen = append(l.halfOpen, h)
 	l.confirming.Go(func() {
-		err := link.Established(ctx)
+		err := link.Established(l.ctx)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.resolve(h)
 		if errors.Is(err, cm.ErrTimeout) && from.confirmedAt.Before(h.since) {
 			l.refuseWaiting(from, errSilent)
 		}
-		l.answerWaiting(ctx)
+		l.answerWaiting()
 	})
 	return nil
 }

@@ -36,6 +36,7 @@ func newConn(dev *verbs.Device, cfg Config) (*Conn, error) {
 	c := &Conn{sendBuffer: cfg.SendBuffer}
 	c.changed.L = &c.mu
 	if err := c.ep.open(dev, cfg, c); err != nil {
+		c.ep.close()
 		return nil, err
 	}
 	c.ep.shared = retain(dev)

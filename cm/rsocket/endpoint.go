@@ -2,7 +2,6 @@ package rsocket
 
 import (
 	"encoding/binary"
-	"io"
 	"slices"
 
 	"github.com/goroce/goroce/verbs"
@@ -38,7 +37,7 @@ type endpoint struct {
 	// half-open connection has none.
 	out []byte
 
-	owned []io.Closer // in the order made
+	closers []func() error // of the objects, in the order made
 }
 
 type region struct {
@@ -47,23 +46,18 @@ type region struct {
 }
 
 // open makes the objects, with the receives posted. The watcher of dev will call
-// c when the CQ fires.
-func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
-	defer func() {
-		if err != nil {
-			e.close()
-		}
-	}()
-	channel, w, err := watch(dev, c)
+// c when the CQ fires. After an error, call close.
+func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) error {
+	w, err := watch(dev, c)
 	if err != nil {
 		return err
 	}
-	e.owned = append(e.owned, w)
+	e.closers = append(e.closers, func() error { return w.unwatch(c) })
 	pd, err := dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true})
 	if err != nil {
 		return err
 	}
-	e.owned = append(e.owned, pd)
+	e.closers = append(e.closers, pd.Close)
 
 	e.in, err = e.expose(pd, cfg.ReceiveBuffer/tableSize*tableSize)
 	if err != nil {
@@ -74,18 +68,18 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) (err error) {
 		return err
 	}
 
-	e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: channel, UserData: c})
+	e.cq, err = dev.CreateCQ(cqDepth, &verbs.CQConfig{Channel: w.channel, UserData: c})
 	if err != nil {
 		return err
 	}
-	e.owned = append(e.owned, e.cq)
+	e.closers = append(e.closers, e.cq.Close)
 	e.qp, err = pd.CreateQP(verbs.QPConfig{
 		Type: verbs.RC, SendCQ: e.cq, RecvCQ: e.cq, MaxSendWR: sendSlots, MaxRecvWR: receiveSlots, MaxInline: maxInline,
 	})
 	if err != nil {
 		return err
 	}
-	e.owned = append(e.owned, e.qp)
+	e.closers = append(e.closers, e.qp.Close)
 	if err := e.qp.Init(); err != nil {
 		return err
 	}
@@ -96,7 +90,7 @@ func (e *endpoint) expose(pd *verbs.PD, size int) (region, error) {
 	buf := make([]byte, size)
 	mr, err := pd.RegMR(buf, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
 	if err == nil {
-		e.owned = append(e.owned, mr)
+		e.closers = append(e.closers, mr.Close)
 	}
 	return region{mr, buf}, err
 }
@@ -131,8 +125,8 @@ func (e *endpoint) takeOffer(i int) (s span) {
 // close lets go of the buffers too, as the connection manager refers to the
 // connection, through its QP, until the end of timewait.
 func (e *endpoint) close() {
-	for _, o := range slices.Backward(e.owned) {
-		_ = o.Close() // fails only for an object in use, and its users have gone first
+	for _, closeObject := range slices.Backward(e.closers) {
+		_ = closeObject() // fails only for an object in use, and its users have gone first
 	}
 	e.shared.release()
 	*e = endpoint{}

@@ -2,7 +2,6 @@ package rsocket
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"sync"
@@ -19,11 +18,12 @@ type Listener struct {
 	closed   atomic.Bool
 
 	// A goroutine takes requests, so that Dial need not wait for Accept.
-	ctx    context.Context // ends with the listener
-	stop   context.CancelFunc
-	ready  chan *Conn    // established; closed when that goroutine has ended
-	err    error         // why it has
-	places chan struct{} // holds one value for each request that waits
+	serving sync.WaitGroup
+	ctx     context.Context // ends with the listener
+	stop    context.CancelFunc
+	ready   chan *Conn    // established; closed as that goroutine ends
+	err     error         // why it does
+	places  chan struct{} // holds one value for each request that waits
 
 	confirming sync.WaitGroup
 	mu         sync.Mutex // guards what follows, and sends on ready
@@ -38,7 +38,7 @@ func newListener(bindings []binding, cfg Config) *Listener {
 		ready: make(chan *Conn, cfg.Backlog), places: make(chan struct{}, mostWaiting), clients: map[netip.AddrPort]*client{},
 	}
 	l.ctx, l.stop = context.WithCancel(context.Background())
-	go l.serve(l.ctx)
+	l.serving.Go(l.serve)
 	return l
 }
 
@@ -47,25 +47,25 @@ const notListening = "the Listener is not from Listen"
 func (l *Listener) made() bool { return l != nil && l.bindings != nil }
 
 // takeRequests returns why it has stopped.
-func (l *Listener) takeRequests(ctx context.Context, b binding) error {
+func (l *Listener) takeRequests(b binding) error {
 	for {
-		r, err := b.requests.Next(ctx)
+		r, err := b.requests.Next(l.ctx)
 		if err != nil {
 			return translate(err)
 		}
-		if err := l.admit(ctx, b.dev, r); err != nil {
+		if err := l.admit(b.dev, r); err != nil {
 			refuse(r, err)
 		}
 	}
 }
 
 // serve needs only one of the reasons: where there are several devices, none can close first.
-func (l *Listener) serve(ctx context.Context) {
+func (l *Listener) serve() {
 	var others sync.WaitGroup
 	for _, b := range l.bindings[1:] {
-		others.Go(func() { _ = l.takeRequests(ctx, b) })
+		others.Go(func() { _ = l.takeRequests(b) })
 	}
-	l.err = l.takeRequests(ctx, l.bindings[0])
+	l.err = l.takeRequests(l.bindings[0])
 	others.Wait()
 	l.mu.Lock()
 	l.stop()
@@ -74,25 +74,15 @@ func (l *Listener) serve(ctx context.Context) {
 	}
 	l.mu.Unlock()
 	l.confirming.Wait()
-	l.resetReady()
 	close(l.ready)
+	for c := range l.ready { // those that Accept has not taken
+		c.abort()
+	}
 }
 
 func refuse(r *cm.Request, why error) {
 	text := translate(why).Error()
 	_ = r.Reject([]byte(text[:min(len(text), cm.MaxRejectData)])) // fails if the client has gone
-}
-
-// resetReady resets the connections that Accept has not taken.
-func (l *Listener) resetReady() {
-	for {
-		select {
-		case c := <-l.ready:
-			c.abort()
-		default:
-			return
-		}
-	}
 }
 
 // Accept waits for the next connection that its client has confirmed, which is a
@@ -105,7 +95,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 	}
 	c, ok := <-l.ready
 	l.mu.Lock()
-	l.answerWaiting(l.ctx)
+	l.answerWaiting()
 	l.mu.Unlock()
 	switch {
 	case l.closed.Load():
@@ -129,16 +119,13 @@ func (l *Listener) Close() error {
 	if l.closed.Swap(true) {
 		return l.opError("close", net.ErrClosed)
 	}
-	var err error
 	for _, b := range l.bindings {
-		err = errors.Join(err, b.requests.Close())
+		_ = b.requests.Close() // never fails
 	}
 	l.stop()
-	for c := range l.ready {
-		c.abort()
-	}
+	l.serving.Wait()
 	releaseAll(l.bindings)
-	return l.opError("close", err)
+	return nil
 }
 
 // Addr returns the address to give to [Dial], in the form of [Conn.LocalAddr]. Of a
@@ -151,8 +138,5 @@ func (l *Listener) Addr() net.Addr {
 }
 
 func (l *Listener) opError(op string, err error) error {
-	if err == nil {
-		return nil
-	}
 	return &net.OpError{Op: op, Net: network, Addr: l.Addr(), Err: err}
 }

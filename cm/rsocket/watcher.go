@@ -2,7 +2,6 @@ package rsocket
 
 import (
 	"context"
-	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -28,28 +27,27 @@ var (
 	watchers   = map[*verbs.Device]*watcher{}
 )
 
-// watch gives c to the watcher of dev, and returns the channel for its CQ. Close that CQ before
-// the watch.
-func watch(dev *verbs.Device, c *Conn) (*verbs.CompChannel, io.Closer, error) {
+// watch gives c to the watcher of dev, whose channel is for c's CQ. Close that CQ before unwatch.
+func watch(dev *verbs.Device, c *Conn) (*watcher, error) {
 	watchersMu.Lock()
 	defer watchersMu.Unlock()
 	w := watchers[dev]
 	if w == nil {
 		channel, err := dev.CreateCompChannel()
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		w = &watcher{dev: dev, channel: channel, conns: map[*Conn]struct{}{}}
 		w.unhook, err = dev.BeforeClose(w.finish)
 		if err != nil {
 			_ = channel.Close() // nothing uses it
-			return nil, nil, err
+			return nil, err
 		}
 		watchers[dev] = w
 		go w.run()
 	}
 	w.conns[c], c.deviceClosing = struct{}{}, w.closing
-	return w.channel, watched{w, c}, nil
+	return w, nil
 }
 
 func (w *watcher) run() {
@@ -76,16 +74,11 @@ func (w *watcher) finish() {
 	}
 }
 
-// A watched is a connection's use of its watcher.
-type watched struct {
-	*watcher
-	conn *Conn
-}
-
-func (w watched) Close() error {
+// unwatch undoes watch.
+func (w *watcher) unwatch(c *Conn) error {
 	watchersMu.Lock()
 	defer watchersMu.Unlock()
-	delete(w.conns, w.conn)
+	delete(w.conns, c)
 	if len(w.conns) > 0 {
 		return nil
 	}
