@@ -33,8 +33,8 @@ func resolve(addr string) (_ netip.AddrPort, hasPort bool, _ error) {
 	return netip.AddrPortFrom(ip, uint16(found.Port)), hasPort, nil
 }
 
-// expand returns the addresses that addr stands for. A device has just one, so a
-// wildcard takes a device for each.
+// expand returns the addresses that addr stands for. Each gets a device of its own, since
+// one device for them all would have the least of their interfaces' MTUs.
 func expand(addr netip.AddrPort) (all []netip.AddrPort, _ error) {
 	if !addr.Addr().IsUnspecified() {
 		return []netip.AddrPort{addr}, nil
