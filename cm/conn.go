@@ -64,7 +64,7 @@ func (c *Conn) Close() error {
 	_ = c.c.do(func() error {
 		if c.c.cause == nil {
 			c.c.stop(errClosedHere)
-			c.c.qp1().Flush() // the last ACK goes before the DREQ
+			c.c.dev.ConnectionManager().Flush() // the last ACK goes before the DREQ
 		}
 		c.c.id.Disconnect()
 		return nil

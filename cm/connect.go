@@ -78,7 +78,7 @@ func call(ctx context.Context, o *offer, to Addr, start func(*connection, *offer
 	if err := c.wait(ctx, c.settled); err != nil {
 		// If the device has stopped, that has settled c.
 		_ = c.do(func() error {
-			if !isClosed(c.settled) {
+			if !c.confirmed && c.cause == nil {
 				c.id.Abandon(c.id.WithSendError(fmt.Errorf("in state %s: %w", c.id.State(), err)))
 			}
 			return nil

@@ -9,7 +9,6 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/ibcm"
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/verbs"
@@ -20,10 +19,9 @@ import (
 type connection struct {
 	dev   *verbs.Device
 	id    *ibcm.ID
-	offer *offer // nil while a request awaits the program, and once the ID has ended
+	offer *offer // set while its QP is this connection's, until the ID has ended
 
-	claimed, connected bool     // the offer's QP is this connection's; and has reached RTS
-	timer              qp.Timer // for the MRA
+	connected bool // the QP has reached RTS
 
 	// The program's view. Each field is final once the channel after it is closed.
 	confirmed  bool
@@ -41,11 +39,7 @@ func newConnection(dev *verbs.Device) *connection {
 	return c
 }
 
-func linkOf(dev *verbs.Device) *link.Link { return dev.Link() }
-
-func (c *connection) do(f func() error) error  { return c.dev.ConnectionManager().Do(f) }
-func (c *connection) qp1() *qp.QP1             { return c.dev.ConnectionManager().Device().QP1() }
-func (c *connection) setTimer(at link.Instant) { c.qp1().SetTimer(&c.timer, at) }
+func (c *connection) do(f func() error) error { return c.dev.ConnectionManager().Do(f) }
 
 func (c *connection) onEvent(e ibcm.Event) {
 	switch e.Kind {
@@ -85,7 +79,7 @@ func (c *connection) claim(o *offer) error {
 	if err := o.qp.Claim(c); err != nil {
 		return fmt.Errorf("QP %v: %w", o.qp.QP().Num(), err)
 	}
-	c.offer, c.claimed = o, true
+	c.offer = o
 	o.terms = ibcm.Terms{
 		Type: o.cfg.Type, RecvPSN: o.qp.QP().FirstPSN(), MTU: o.cfg.MTU, TrafficClass: o.TrafficClass, HopLimit: o.HopLimit,
 		InitiatorDepth: uint8(o.InitiatorDepth), ResponderResources: uint8(o.ResponderResources),
@@ -100,7 +94,7 @@ func (c *connection) connectQP() error {
 	t.InitiatorDepth = min(t.InitiatorDepth, uint8(o.InitiatorDepth))
 	t.ResponderResources = min(t.ResponderResources, uint8(o.ResponderResources))
 	attr := qp.Attr{Dest: c.id.Peer.Device, MinRNRTimer: qp.DefaultRNRTimer}
-	if len(linkOf(c.dev).MoreAddrs) > 0 {
+	if len(c.dev.Link().MoreAddrs) > 0 {
 		attr.Source = c.id.Local.Device.Addr()
 	}
 	for state := qp.Init; state <= qp.RTS; state++ {
@@ -129,7 +123,7 @@ func (c *connection) QPLost(cause error) {
 	// peer's request fails with its real status and is not merely flushed.
 	const dreqDelay = 5 * time.Millisecond
 
-	c.claimed = false
+	c.offer = nil
 	if !c.connected {
 		c.id.Abandon(cause)
 		return
@@ -144,12 +138,11 @@ func (c *connection) stop(cause error) {
 		return
 	}
 	c.cause = cause
-	if c.claimed && c.connected {
+	if c.offer != nil && c.connected {
 		c.offer.qp.Disconnect(fmt.Errorf("its connection has ended: %w", cause))
-	} else if c.claimed {
+	} else if c.offer != nil {
 		c.offer.qp.Release()
 	}
-	c.setTimer(link.Never)
 	c.cancel(cause)
 	if !c.confirmed {
 		close(c.settled)
@@ -162,19 +155,15 @@ func (c *connection) wait(ctx context.Context, done <-chan struct{}) error {
 		return errs.NilContext
 	}
 	defer c.dev.Observer().Tracer.Sync(ctx)
-	if isClosed(done) || linkOf(c.dev).Await(ctx, done) {
+	select {
+	case <-done: // wins over a context that has ended
+		return nil
+	default:
+	}
+	if c.dev.Link().Await(ctx, done) {
 		return nil
 	}
 	return contextError(ctx.Err())
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
 }
 
 func contextError(err error) error {

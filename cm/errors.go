@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/goroce/goroce/internal/errs"
@@ -57,12 +58,8 @@ func (e *RejectError) Error() string {
 		return "<nil>"
 	}
 	text := "rejected by the peer: " + e.Reason.String()
-	n := len(e.Data)
-	for n > 0 && e.Data[n-1] == 0 {
-		n--
-	}
-	if n > 0 {
-		text += fmt.Sprintf(", with data %q", e.Data[:n])
+	if data := bytes.TrimRight(e.Data, "\x00"); len(data) > 0 {
+		text += fmt.Sprintf(", with data %q", data)
 	}
 	return text
 }

@@ -1,8 +1,6 @@
 package cm
 
 import (
-	"context"
-
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/ibcm"
 )
@@ -20,8 +18,8 @@ var (
 
 // ended returns a connection without a device, whose addresses and parameters are zero.
 func ended(cause error) *connection {
-	c := &connection{id: &ibcm.ID{}, cause: cause}
-	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c := newConnection(nil)
+	c.id = new(ibcm.ID)
 	c.cancel(cause)
 	return c
 }

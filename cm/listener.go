@@ -8,7 +8,6 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/ibcm"
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/mailbox"
 	"github.com/goroce/goroce/verbs"
 )
@@ -73,8 +72,8 @@ func (l *Listener) bind() error {
 
 func (l *Listener) onRequest(id *ibcm.ID) func(ibcm.Event) {
 	c := newConnection(l.dev)
-	c.id, c.timer.Owner = id, func(link.Instant) { id.SendMRA() }
-	c.setTimer(linkOf(l.dev).Now().Add(mraDelay))
+	c.id = id
+	id.SendMRAAfter(mraDelay)
 	l.requests.Put(c)
 	return c.onEvent
 }
@@ -108,21 +107,15 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 	if !l.made() {
 		return nil, failed(errNoListener, "next request")
 	}
-	r, err := l.next(ctx)
-	return r, failed(err, "next request on %v", l.Addr())
-}
-
-func (l *Listener) next(ctx context.Context) (*Request, error) {
-	c, err := l.requests.Take(ctx, linkOf(l.dev))
-	if err != nil {
-		return nil, contextError(err)
+	c, err := l.requests.Take(ctx, l.dev.Link())
+	if err == nil {
+		err = c.do(func() error {
+			c.id.LeaveBacklog()
+			return l.err
+		})
 	}
-	err = c.do(func() error {
-		c.id.LeaveBacklog()
-		return l.err
-	})
 	if err != nil {
-		return nil, err
+		return nil, failed(contextError(err), "next request on %v", l.Addr())
 	}
 	return &Request{c, l.port.Type}, nil
 }

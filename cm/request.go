@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/verbs"
 )
 
@@ -103,14 +102,13 @@ func (c *connection) accept(o *offer) error {
 	}
 	if err := c.connectQP(); err != nil {
 		o.qp.Release()
-		c.offer, c.claimed = nil, false
+		c.offer = nil
 		return err
 	}
 	o.qp.Hold()
 	rep := o.terms.Reply(o.describe())
 	rep.TrafficClass = uint8(o.TrafficClass) // the client's is for the QP alone
 	o.Data = nil
-	c.setTimer(link.Never)
 	c.id.Accept(rep, o.Timeout)
 	return nil
 }

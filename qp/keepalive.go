@@ -6,6 +6,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/mad"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -104,7 +105,7 @@ func (k *keepAlive) send(now link.Instant) {
 	}
 	k.sent++
 	k.hasTurn = false
-	k.setTimer(min(now.Add(RetryDelay(k.sent, k.timeout)), k.deadAt))
+	k.setTimer(min(now.Add(mad.RetryDelay(k.sent, k.timeout)), k.deadAt))
 	if q.typ == RC {
 		q.dev.probing.Push(q)
 	} else if k.canSend {

@@ -2,7 +2,6 @@ package qp
 
 import (
 	"container/list"
-	"time"
 
 	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/internal/link"
@@ -30,18 +29,6 @@ type MADRequest struct {
 
 // madCost is that of two MADs: the answer to one draws another.
 var madCost = link.Cost(2, 2*mad.Size)
-
-// FirstRetry is the usual wait before a MAD is first repeated. Linux waits over 4 s. Sooner than this
-// would often cross the answer of a busy Linux host, which takes a request that it has rejected for a
-// new one.
-const FirstRetry = 100 * time.Millisecond
-
-// RetryDelay returns the wait after so many transmissions of a MAD or a keepalive, to a peer that
-// may be silent for timeout. It doubles each time.
-func RetryDelay(transmissions int, timeout time.Duration) time.Duration {
-	const longest, leastTries = 2 * time.Second, 8
-	return max(1, min(FirstRetry<<min(transmissions-1, 8), longest, timeout/leastTries))
-}
 
 // A madQueue is the requests for one peer. Those in flight count in its regular queue too,
 // and take at most half the window.

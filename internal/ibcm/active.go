@@ -87,7 +87,7 @@ func (c *ID) onREP(m *mad.Message) bool {
 	case c.state == repRcvd:
 		a.counters.Inc(stats.CMDuplicates)
 	case !c.state.awaitsREP():
-		a.emit("icm_rep_unknown_err", localID(c.localID), remoteID(c.remoteID), c.state.attr())
+		a.emit("icm_rep_unknown_err", localID(c.localID), remoteID(c.Heard.LocalID), c.state.attr())
 		return false
 	case !a.validQPN(m):
 		a.counters.Inc(stats.DropMADMalformed)

@@ -83,7 +83,7 @@ func (c *ID) sendDREQOnce() {
 }
 
 func (c *ID) onDREQ(m *mad.Message) bool {
-	if !c.hasQPN || m.QPN != uint32(c.localQPN) || !c.remoteKnown {
+	if !c.hasQPN || m.QPN != uint32(c.localQPN) || c.Heard.Kind == 0 {
 		c.Trace("icm_dreq_unknown_err")
 		return false
 	}

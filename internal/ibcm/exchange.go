@@ -57,7 +57,7 @@ func (c *ID) onSent(now link.Instant) {
 		run, c.giveUpAt = stats.CMSent, now.Add(c.timeout)
 	}
 	c.a.counters.Inc(run.Of(c.asking))
-	c.sentAt, c.retryAt = now, now.Add(qp.RetryDelay(c.transmissions, c.timeout))
+	c.sentAt, c.retryAt = now, now.Add(mad.RetryDelay(c.transmissions, c.timeout))
 	c.setTimer(min(now.Add(shareHold), c.retryAt, c.giveUpAt))
 }
 
@@ -70,11 +70,11 @@ func (c *ID) onSilence(now link.Instant) {
 	case now >= c.retryAt:
 		c.a.qp1.Post(&c.request, c.flow(), true)
 		c.setTimer(c.giveUpAt)
-	case now < c.sentAt.Add(qp.FirstRetry):
+	case now < c.sentAt.Add(mad.FirstRetry):
 		if c.request.OthersAnswered() {
 			c.request.Lost(now)
 		}
-		c.setTimer(min(c.sentAt.Add(qp.FirstRetry), c.retryAt, c.giveUpAt))
+		c.setTimer(min(c.sentAt.Add(mad.FirstRetry), c.retryAt, c.giveUpAt))
 	default:
 		c.request.Release()
 		c.setTimer(min(c.retryAt, c.giveUpAt))
@@ -94,7 +94,7 @@ func (c *ID) onMRA(now link.Instant, m *mad.Message) bool {
 		return false
 	}
 	c.request.Answered()
-	c.retryAt, c.giveUpAt = now.Add(qp.RetryDelay(math.MaxInt, c.timeout)), now.Add(c.timeout)
+	c.retryAt, c.giveUpAt = now.Add(mad.RetryDelay(math.MaxInt, c.timeout)), now.Add(c.timeout)
 	c.setTimer(min(c.retryAt, c.giveUpAt))
 	return true
 }

@@ -57,7 +57,7 @@ type ID struct {
 	Header mad.Address
 	Space  mad.Space
 	// Heard is the peer's request or its reply, with a copy of the data. It does not change
-	// once set.
+	// once set, and until then its Kind is zero.
 	Heard mad.Message
 
 	a       *Manager
@@ -69,12 +69,11 @@ type ID struct {
 	leaving bool // this side is to disconnect as soon as it can
 	awaited bool // the manager has stopped, and waits for its end
 
-	localID, remoteID uint32
-	remoteKnown       bool
-	localQPN          wire.QPN
-	hasQPN            bool
-	tid               uint64
-	repeatedREP       bool // as a keepalive, and it has had no answer
+	localID     uint32 // the peer's is Heard.LocalID
+	localQPN    wire.QPN
+	hasQPN      bool
+	tid         uint64
+	repeatedREP bool // as a keepalive, and it has had no answer
 
 	listener *Listener // while the request is in its backlog
 	place    *list.Element
@@ -107,7 +106,7 @@ func (c *ID) Connected() bool {
 
 // address makes m one of c's.
 func (c *ID) address(m *mad.Message, kind mad.Kind) *mad.Message {
-	m.Kind, m.TID, m.LocalID, m.RemoteID = kind, c.tid, c.localID, c.remoteID
+	m.Kind, m.TID, m.LocalID, m.RemoteID = kind, c.tid, c.localID, c.Heard.LocalID
 	return m
 }
 
@@ -138,6 +137,9 @@ func (c *ID) onTimer(now link.Instant) {
 	switch {
 	case c.asking != 0:
 		c.onSilence(now)
+	case c.state.awaitsAnswer() && now < c.giveUpAt: // see SendMRAAfter
+		c.SendMRA()
+		c.setTimer(c.giveUpAt)
 	case c.state.awaitsAnswer():
 		c.end(clientLeft)
 	case c.state == established:
@@ -150,7 +152,7 @@ func (c *ID) onTimer(now link.Instant) {
 
 // recordPeer keeps the peer's request or reply.
 func (c *ID) recordPeer(m *mad.Message) {
-	c.Heard, c.remoteID, c.remoteKnown = *m, m.LocalID, true
+	c.Heard = *m
 	c.Heard.Data = slices.Clone(m.Data)
 	if m.Kind == mad.REQ || m.Kind == mad.REP {
 		c.a.remoteQPs[remote{c.Peer.Device, m.QPN}] = c
@@ -189,7 +191,7 @@ func (c *ID) finish(last Event) {
 		delete(a.remoteQPs, key)
 	}
 	if c.passive {
-		delete(a.requests, remote{c.Peer.Device, c.remoteID})
+		delete(a.requests, remote{c.Peer.Device, c.Heard.LocalID})
 		if !c.dropped {
 			a.answers.add(c.Peer.Device, rejection(&c.Heard, ReasonUnknownID))
 		}
@@ -238,19 +240,17 @@ func (c *ID) abandon(last Event) {
 	switch s := c.state; {
 	case s == timewait:
 		c.free()
-		return
-	case c.handler == nil:
-		return
+	case c.handler == nil: // it has ended already
 	case s.awaitsAnswer():
 		c.rejectRequest(ReasonConsumer, nil, last)
-		return
 	case s == dreqRcvd:
 		c.sendDREP()
-		return
 	case s.awaitsREP() && c.transmissions > 0, s.awaitsRTU(), s == repRcvd:
-		c.sendREJ(ReasonTimeout, nil)
+		c.endWithREJ(ReasonTimeout, nil, last)
 	case s == established, s == dreqSent:
 		c.sendDREQOnce()
+		c.end(last)
+	default:
+		c.end(last)
 	}
-	c.end(last)
 }

@@ -87,6 +87,9 @@ func (a *Manager) Do(f func() error) error {
 	return f()
 }
 
+// Flush sends now what is queued, and the ACKs that are due. A handler must not call it.
+func (a *Manager) Flush() { a.qp1.Flush() }
+
 func (a *Manager) receive(now link.Instant, back wire.Flow, datagram []byte) {
 	var m mad.Message
 	if err := m.Parse(datagram); errors.Is(err, mad.ErrUnsupported) {
@@ -112,7 +115,7 @@ func (a *Manager) find(from netip.AddrPort, m *mad.Message) *ID {
 	if m.Kind == mad.REJ && m.RemoteID == 0 { // from a client that gives up before our REP
 		c = a.requests[remote{from, m.LocalID}]
 	}
-	if c == nil || c.Peer.Device != from || c.remoteKnown && c.remoteID != m.LocalID {
+	if c == nil || c.Peer.Device != from || c.Heard.Kind != 0 && c.Heard.LocalID != m.LocalID {
 		return nil
 	}
 	return c

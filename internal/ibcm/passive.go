@@ -59,7 +59,8 @@ func (a *Manager) onRequest(now link.Instant, back wire.Flow, m *mad.Message) {
 	}
 	c.Space, c.Header, m.Data = space, header, m.Data[mad.AddressSize:]
 	c.recordPeer(m)
-	c.setTimer(now.Add(requestLife))
+	c.giveUpAt = now.Add(requestLife)
+	c.setTimer(c.giveUpAt)
 	a.requests[remote{from, m.LocalID}] = c
 	c.listener, c.place = l, l.backlog.PushBack(c)
 	c.handler = l.OnRequest(c)
@@ -122,6 +123,9 @@ func (c *ID) SendMRA() {
 		c.a.send(c.flow(), c.mra())
 	}
 }
+
+// SendMRAAfter calls SendMRA if a new request is still unanswered after delay.
+func (c *ID) SendMRAAfter(delay time.Duration) { c.setTimer(c.a.link.Now().Add(delay)) }
 
 func (c *ID) mra() *mad.Message {
 	const serviceTimeout = 24 // 69 s, as Linux asks

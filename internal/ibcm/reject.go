@@ -60,11 +60,11 @@ func (r Reason) SIDRStatus() uint16 { return uint16(max(1, slices.Index(sidrReas
 
 // Reject turns down a request or a REP, which ends c with cause.
 func (c *ID) Reject(reason Reason, data []byte, cause error) {
-	if last := (Event{Kind: Closed, Cause: cause}); c.state.awaitsAnswer() {
+	last := Event{Kind: Closed, Cause: cause}
+	if c.state.awaitsAnswer() {
 		c.rejectRequest(reason, slices.Clone(data), last)
 	} else {
-		c.sendREJ(reason, data)
-		c.end(last)
+		c.endWithREJ(reason, data, last)
 	}
 }
 
@@ -106,14 +106,15 @@ func rejection(m *mad.Message, reason Reason) mad.Message {
 	return no
 }
 
-// sendREJ withdraws from a handshake.
-func (c *ID) sendREJ(reason Reason, data []byte) {
+// endWithREJ withdraws from a handshake.
+func (c *ID) endWithREJ(reason Reason, data []byte, last Event) {
 	m := c.address(&mad.Message{Subject: mad.AboutOther, Reason: uint16(reason), Data: data}, mad.REJ)
 	if reason == ReasonTimeout { // Linux finds the connection by the GUID
 		m.GUID, m.InfoLength = c.a.guid, 8
 	}
 	c.traceREJ(reason)
 	c.a.send(c.flow(), m)
+	c.end(last)
 }
 
 func (c *ID) onREJ(m *mad.Message) bool {

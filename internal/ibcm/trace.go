@@ -28,7 +28,7 @@ func (c *ID) Trace(name string) { c.traceWith(name, noLAP) }
 
 // traceWith is Trace for an event that ends with another field.
 func (c *ID) traceWith(name string, last slog.Attr) {
-	c.a.emit(name, localID(c.localID), remoteID(c.remoteID), c.state.attr(), last)
+	c.a.emit(name, localID(c.localID), remoteID(c.Heard.LocalID), c.state.attr(), last)
 }
 
 func (c *ID) traceREJ(reason Reason) {

@@ -1,5 +1,5 @@
 // Package mad encodes and decodes the messages of the InfiniBand connection
-// manager, each of which is one management datagram (MAD).
+// manager, each of which is one management datagram (MAD), and says when one is repeated.
 package mad
 
 import (
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/bits"
 	"net/netip"
+	"time"
 
 	"github.com/goroce/goroce/transport/wire"
 )
@@ -30,6 +31,18 @@ var (
 	ErrLength      = errors.New("a MAD has 256 bytes")
 	ErrUnsupported = errors.New("the MAD is not a CM message of a known version and kind")
 )
+
+// FirstRetry is the usual wait before a MAD is first repeated. Linux waits over 4 s. Sooner than this
+// would often cross the answer of a busy Linux host, which takes a request that it has rejected for a
+// new one.
+const FirstRetry = 100 * time.Millisecond
+
+// RetryDelay returns the wait after so many transmissions of a MAD or a keepalive, to a peer that
+// may be silent for timeout. It doubles each time.
+func RetryDelay(transmissions int, timeout time.Duration) time.Duration {
+	const longest, leastTries = 2 * time.Second, 8
+	return max(1, min(FirstRetry<<min(transmissions-1, 8), longest, timeout/leastTries))
+}
 
 // A Kind is a MAD's attribute ID.
 type Kind uint16
@@ -139,7 +152,7 @@ func (m *Message) MTUBytes() int { return 128 << m.MTU }
 // SetMTU makes m name an MTU, which is a power of two.
 func (m *Message) SetMTU(bytes int) { m.MTU = uint8(bits.Len(uint(bytes) >> 8)) }
 
-// A codec copies fields between a message and the bytes after its header.
+// A codec copies fields between a message and its bytes.
 type codec struct {
 	b      []byte
 	encode bool
@@ -163,14 +176,14 @@ func (c codec) gid(ip *netip.Addr, at int) {
 	}
 }
 
-func (m *Message) layoutHeader(c codec) {
+// layout is the one description of each message, for both directions.
+func (m *Message) layout(c codec) {
+	field(c, &m.TID, 8, 0, 64)
+	field(c, &m.Kind, 16, 0, 16)
 	if m.Kind == REQ || m.Kind == REP {
 		field(c, &m.Options, 20, 0, 32) // the attribute modifier
 	}
-}
-
-// layout is the one description of each message, for both directions.
-func (m *Message) layout(c codec) {
+	c.b = c.b[headerSize:] // the specification counts from there
 	switch m.Kind {
 	case REQ:
 		m.layoutREQ(c)
@@ -254,10 +267,7 @@ func (m *Message) layoutREQ(c codec) {
 func (m *Message) Encode(b *[Size]byte) {
 	clear(b[:])
 	binary.BigEndian.PutUint32(b[:], preamble)
-	binary.BigEndian.PutUint64(b[8:], m.TID)
-	binary.BigEndian.PutUint16(b[16:], uint16(m.Kind))
-	m.layoutHeader(codec{b[:], true})
-	m.layout(codec{b[headerSize:], true})
+	m.layout(codec{b[:], true})
 	copy(b[Size-m.Kind.Room():], m.Data)
 }
 
@@ -287,9 +297,8 @@ func (m *Message) Parse(b []byte) error {
 	case kind == 0:
 		return ErrUnsupported
 	}
-	*m = Message{Kind: kind, TID: binary.BigEndian.Uint64(b[8:]), Data: b[Size-kind.Room():]}
-	m.layoutHeader(codec{b, false})
-	m.layout(codec{b[headerSize:], false})
+	*m = Message{Data: b[Size-kind.Room():]}
+	m.layout(codec{b, false})
 	return nil
 }
 
