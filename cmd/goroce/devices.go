@@ -159,20 +159,8 @@ func (m *machine) reportUnusedFaults() {
 
 // writeRecords writes the counters and the rest of the capture, if they are wanted.
 func (m *machine) writeRecords(ports []sim.PortStats) error {
-	if m.counted {
-		fmt.Fprintln(stderr, "goroce: the command's last descendant has ended, with these totals:")
-	}
-	m.counted = m.options.counters
-	for i, dev := range m.devices {
-		counters := dev.Counters()
-		for _, name := range slices.Sorted(maps.Keys(counters)) {
-			if m.options.counters && counters[name] > 0 {
-				fmt.Fprintf(stderr, "goroce: rxe%d %s %d\n", i, name, counters[name])
-			}
-		}
-	}
 	if m.options.counters {
-		writePorts(stderr, ports)
+		m.writeCounters(ports)
 	}
 	if lag := m.fabric.Lag(); !m.options.quiet && lag > max(100*time.Millisecond, time.Since(m.started)/10) {
 		fmt.Fprintf(stderr, "goroce: this machine was too slow for -link, whose clock fell %v behind: what the command timed was slower than the model\n", lag.Round(time.Millisecond))
@@ -184,4 +172,26 @@ func (m *machine) writeRecords(ports []sim.PortStats) error {
 		return fmt.Errorf("-capture: %w", err)
 	}
 	return nil
+}
+
+// writeCounters leaves out those that are zero, and the ports that have neither sent nor dropped anything.
+func (m *machine) writeCounters(ports []sim.PortStats) {
+	if m.counted {
+		fmt.Fprintln(stderr, "goroce: the command's last descendant has ended, with these totals:")
+	}
+	m.counted = true
+	for i, dev := range m.devices {
+		counters := dev.Counters()
+		for _, name := range slices.Sorted(maps.Keys(counters)) {
+			if counters[name] > 0 {
+				fmt.Fprintf(stderr, "goroce: rxe%d %s %d\n", i, name, counters[name])
+			}
+		}
+	}
+	for _, p := range ports {
+		if p.Packets+p.Drops > 0 {
+			fmt.Fprintf(stderr, "goroce: %s to %s: packets %d, bytes %d, most queued %d, drops %d, marks %d, pauses %d, paused for %v\n",
+				p.From, p.To, p.Packets, p.Bytes, p.MostQueued, p.Drops, p.Marks, p.Pauses, p.Paused)
+		}
+	}
 }

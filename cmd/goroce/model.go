@@ -5,7 +5,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net/netip"
 	"regexp"
@@ -20,23 +19,11 @@ import (
 // modelOptions is the flags that make a link model.
 type modelOptions struct {
 	sim.Model
-	hasLink, hasPolicy, hasMore bool
-}
-
-// model returns nil if no flag has asked for one.
-func (m *modelOptions) model() (*sim.Model, error) {
-	switch {
-	case m.hasLink:
-		return &m.Model, m.Check()
-	case m.hasMore:
-		return nil, errors.New("-policy and -rack need -link")
-	}
-	return nil, nil
+	hasPolicy bool
 }
 
 func (m *modelOptions) setLink(text string) (err error) {
 	m.Link, err = parseLink(text)
-	m.hasLink = true
 	return err
 }
 
@@ -47,7 +34,7 @@ func (m *modelOptions) addRack(text string) error {
 		return errors.New("want a network and a link, as in 10.0.1.0/24,100Gb/s,5us")
 	}
 	l, err := parseLink(uplink)
-	m.Racks, m.hasMore = append(m.Racks, sim.Rack{Hosts: hosts, Uplink: l}), true
+	m.Racks = append(m.Racks, sim.Rack{Hosts: hosts, Uplink: l})
 	return err
 }
 
@@ -60,28 +47,21 @@ func (m *modelOptions) addPolicy(text string) error {
 	}
 	class, err := strconv.ParseUint(number, 10, 8)
 	policy, known := policies[name]
-	if err != nil || !known {
+	earlier, repeated := m.Classes[wire.TrafficClass(class)]
+	switch {
+	case err != nil, !known:
 		return errors.New("want drop, pfc, ecn or pfc,ecn, perhaps after a traffic class from 0 to 255, as in 96:pfc")
-	}
-	m.hasMore = true
-	if hasClass {
-		return m.setClassPolicy(wire.TrafficClass(class), policy)
-	}
-	if m.hasPolicy && m.Policy != policy {
-		return errors.New("the policy for all traffic is given twice: give one, which may be pfc,ecn")
-	}
-	m.Policy, m.hasPolicy = policy, true
-	return nil
-}
-
-func (m *modelOptions) setClassPolicy(class wire.TrafficClass, policy sim.Policy) error {
-	if earlier, ok := m.Classes[class]; ok && earlier != policy {
+	case hasClass && repeated && earlier != policy:
 		return fmt.Errorf("the policy for class %d is given twice: give one, which may be %[1]d:pfc,ecn", class)
+	case hasClass && m.Classes == nil:
+		m.Classes = map[wire.TrafficClass]sim.Policy{wire.TrafficClass(class): policy}
+	case hasClass:
+		m.Classes[wire.TrafficClass(class)] = policy
+	case m.hasPolicy && m.Policy != policy:
+		return errors.New("the policy for all traffic is given twice: give one, which may be pfc,ecn")
+	default:
+		m.Policy, m.hasPolicy = policy, true
 	}
-	if m.Classes == nil {
-		m.Classes = map[wire.TrafficClass]sim.Policy{}
-	}
-	m.Classes[class] = policy
 	return nil
 }
 
@@ -129,14 +109,4 @@ func parseQuantity(pattern *regexp.Regexp, text string, kilo float64) (int64, bo
 	n, err := strconv.ParseFloat(found[1], 64)
 	n *= math.Pow(kilo, float64(strings.Index(" kmgt", strings.ToLower(found[2]))))
 	return int64(math.Round(n)), err == nil && n < 1<<62
-}
-
-// writePorts writes a line for each port that has sent or dropped anything.
-func writePorts(w io.Writer, ports []sim.PortStats) {
-	for _, p := range ports {
-		if p.Packets+p.Drops > 0 {
-			fmt.Fprintf(w, "goroce: %s to %s: packets %d, bytes %d, most queued %d, drops %d, marks %d, pauses %d, paused for %v\n",
-				p.From, p.To, p.Packets, p.Bytes, p.MostQueued, p.Drops, p.Marks, p.Pauses, p.Paused)
-		}
-	}
 }

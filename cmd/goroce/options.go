@@ -54,7 +54,7 @@ var statuses = map[string]verbs.Status{
 func parseOptions(args []string, stdout io.Writer) (*options, error) {
 	o := &options{failures: map[uint64]verbs.Status{}}
 	f := flag.NewFlagSet("run", flag.ContinueOnError)
-	f.SetOutput(io.Discard)
+	f.SetOutput(stdout)
 	f.Func("addr", "put a device at this `IP` address of the host, or at its address in a network such as 10.0.0.0/8; may be repeated (default: the first free 127.x)", o.addAddr)
 	f.IntVar(&o.devices, "devices", 1, fmt.Sprintf("have `N` devices, at most %d", uverbs.MaxDevices))
 	f.Func("net", "`udp` for sockets; shm to reach other runs of this host through shared memory; or sim, within this run (default udp)", o.setNet)
@@ -75,32 +75,67 @@ func parseOptions(args []string, stdout io.Writer) (*options, error) {
 	f.BoolVar(&o.sysfs, "sysfs", false, "show the devices in /sys/class/infiniband to scripts too; needs user namespaces, or root")
 	f.BoolVar(&o.static, "static", false, "give statically linked programs rdma_cm and netlink too; signals can then fail ordinary calls with EINTR")
 	f.BoolVar(&o.quiet, "quiet", false, "do not say why commands and requests fail")
-	given, err := parseFlags(f, args)
+	given := givenFlags{}
+	command, err := given.parse(f, args)
 	if errors.Is(err, flag.ErrHelp) {
 		fmt.Fprint(stdout, "Usage: goroce run [options] [--] command [arguments]\n\nThe command and its descendants get a RoCE device, rxe0.\n\n")
-		f.SetOutput(stdout)
 		f.PrintDefaults()
 	}
 	if err != nil {
 		return nil, err
 	}
-	if o.model, err = links.model(); err != nil {
-		return nil, err
+	o.command = command
+	if given.has("link") {
+		o.model, o.network = &links.Model, cmp.Or(o.network, onSim)
+		err = o.model.Check()
 	}
-	o.command = f.Args()
-	if err := cmp.Or(o.check(given), given.checkRepeats("addr", "fail", "policy", "rack")); err != nil {
+	if err = cmp.Or(err, o.check(given), given.checkRepeats("addr", "fail", "policy", "rack")); err != nil {
 		return nil, err
-	}
-	if o.model != nil {
-		o.network = onSim
 	}
 	o.idleSeed = given.has("seed") && !given.has("loss") && !given.has("jitter") && o.network != onSim
 	return o, nil
 }
 
+// givenFlags has the different values that each flag was given, of which package flag keeps only the last.
+type givenFlags map[string][]string
+
+// parse sets the flags of f, and returns the arguments that follow them.
+func (g givenFlags) parse(f *flag.FlagSet, args []string) ([]string, error) {
+	noting := flag.NewFlagSet(f.Name(), flag.ContinueOnError)
+	noting.SetOutput(io.Discard)
+	f.VisitAll(func(fl *flag.Flag) {
+		define := noting.Func
+		if _, isBool := fl.Value.(interface{ IsBoolFlag() bool }); isBool {
+			define = noting.BoolFunc
+		}
+		define(fl.Name, fl.Usage, func(text string) error {
+			if !slices.Contains(g[fl.Name], text) {
+				g[fl.Name] = append(g[fl.Name], text)
+			}
+			return fl.Value.Set(text)
+		})
+	})
+	err := noting.Parse(args)
+	return noting.Args(), err
+}
+
+func (g givenFlags) has(name string) bool { return len(g[name]) > 0 }
+
+// checkRepeats refuses a value that would replace another.
+func (g givenFlags) checkRepeats(repeatable ...string) error {
+	for _, name := range slices.Sorted(maps.Keys(g)) {
+		if values := g[name]; len(values) > 1 && !slices.Contains(repeatable, name) {
+			return fmt.Errorf("-%s is given twice, as %q and as %q: give it once", name, values[0], values[1])
+		}
+	}
+	return nil
+}
+
 // check finds what no option shows by itself.
 func (o *options) check(given givenFlags) error {
 	switch {
+	case o.model == nil && (given.has("policy") || given.has("rack")):
+		return errors.New("-policy and -rack need -link")
 	case len(o.command) == 0:
 		return errors.New("no command is given: try goroce run -- ibv_devinfo")
 	case o.devices < 1, max(o.devices, len(o.addrs)) > uverbs.MaxDevices:
@@ -113,7 +148,7 @@ func (o *options) check(given givenFlags) error {
 		return fmt.Errorf("write -jitter=%sus or -jitter=%[1]sms, with a unit", o.command[0])
 	case given.has("jitter") && isDuration(o.command[0]):
 		return fmt.Errorf("write -jitter=%s", o.command[0])
-	case o.model != nil && cmp.Or(o.network, onSim) != onSim:
+	case o.model != nil && o.network != onSim:
 		return fmt.Errorf("-link is for the simulated fabric, not for -net %s", o.network)
 	}
 	return nil
@@ -253,7 +288,12 @@ func (o *options) addFailure(text string) error {
 	number, name, _ := strings.Cut(text, ":")
 	n, err := strconv.ParseUint(address.Trim(number), 10, 64)
 	name = strings.TrimPrefix(strings.ToUpper(address.Trim(name)), "IBV_WC_")
-	status, known := statusNamed(name)
+	status, known := statuses[name]
+	for _, s := range statuses {
+		if name == strconv.Itoa(int(s)) {
+			status, known = s, true
+		}
+	}
 	if err != nil || n == 0 || !known {
 		return fmt.Errorf("want N:STATUS, where the first request is 1, and STATUS is one of %s, or its number", strings.Join(slices.Sorted(maps.Keys(statuses)), ", "))
 	}
@@ -262,14 +302,4 @@ func (o *options) addFailure(text string) error {
 	}
 	o.failures[n] = status
 	return nil
-}
-
-// statusNamed also takes a status's number.
-func statusNamed(name string) (verbs.Status, bool) {
-	for known, status := range statuses {
-		if name == known || name == strconv.Itoa(int(status)) {
-			return status, true
-		}
-	}
-	return 0, false
 }

@@ -3,8 +3,11 @@
 package main
 
 import (
+	"errors"
 	"slices"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -12,6 +15,9 @@ const (
 	chunkSize  = 4096
 	mostChunks = 4096
 )
+
+// stderr takes the supervisor's reports, trace and counters, in one order.
+var stderr = newSpool(descriptor(unix.Stderr).writeAll)
 
 // A spool writes in the background, so that a reader which pauses does not stop the devices. It
 // drops nothing: once it is full, its writers wait. It is safe for concurrent use.
@@ -79,4 +85,23 @@ func (s *spool) flush() error {
 		s.progress.Wait()
 	}
 	return s.err
+}
+
+// A descriptor may be shared with the command, which can make it non-blocking at any time. An
+// os.File would then fail with EAGAIN.
+type descriptor int
+
+func (d descriptor) writeAll(b []byte) error {
+	for len(b) > 0 {
+		n, err := unix.Write(int(d), b)
+		switch {
+		case err == nil:
+			b = b[n:]
+		case errors.Is(err, unix.EAGAIN):
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(d), Events: unix.POLLOUT}}, -1) // the next write tells
+		case !errors.Is(err, unix.EINTR):
+			return err
+		}
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -24,7 +25,10 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 	}
 	finish := func(end ending, err error) {
 		reports.summarize()
-		err = errors.Join(err, o.flushStderr())
+		// An incomplete trace is a failure, unless its reader has left, as head does.
+		if lost := stderr.flush(); lost != nil && o.trace && !errors.Is(lost, unix.EPIPE) {
+			err = errors.Join(err, fmt.Errorf("-trace: writing to stderr: %w", lost))
+		}
 		if err != nil {
 			end.Status = max(end.Status, unix.WaitStatus(fail(err)<<8))
 		}
@@ -59,7 +63,8 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 		end.Stays = !reap(unix.WNOHANG)
 		if end.Stays {
 			finish(end, m.writeRecords(m.fabric.Ports()))
-			if !o.keepsStderr() {
+			// Whoever waits for the end of a pipe or a terminal would otherwise wait for the daemon.
+			if info, err := os.Stderr.Stat(); !o.trace && (err != nil || !info.Mode().IsRegular()) {
 				detach(unix.Stderr)
 			}
 			reap(0)
