@@ -21,6 +21,9 @@ var order = binary.NativeEndian
 // A Handle names an object within its context, or within rdma_cm. None is used twice, and zero is none.
 type Handle uint32
 
+// Subject returns h. So the arguments of a command, by embedding a handle, say which object it is for.
+func (h Handle) Subject() Handle { return h }
+
 // A Memory is a program's. Offsets in it are addresses.
 type Memory interface {
 	io.ReaderAt

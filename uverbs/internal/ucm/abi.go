@@ -4,6 +4,9 @@ package ucm
 
 import (
 	"encoding/binary"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/uverbs/internal/abi"
 )
@@ -24,8 +27,42 @@ type sockaddr struct {
 	Address [24]byte
 }
 
+func (a *sockaddr) decode() (netip.AddrPort, error) {
+	port := binary.BigEndian.Uint16(a.Port[:])
+	switch a.Family {
+	case unix.AF_INET:
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(a.Address[:4])), port), nil
+	case unix.AF_INET6:
+		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(a.Address[4:20])), port), nil
+	}
+	return netip.AddrPort{}, abi.Failure(unix.EINVAL, "the address family is %d, and there are AF_INET and AF_INET6", a.Family)
+}
+
+// scope returns sin6_scope_id.
+func (a *sockaddr) scope() uint32 { return order.Uint32(a.Address[20:]) }
+
+func needsScope(ip netip.Addr) bool { return ip.Is6() && !ip.Is4In6() && ip.IsLinkLocalUnicast() }
+
+func encodeSockaddr(addr netip.AddrPort, scope uint32) (a sockaddr) {
+	binary.BigEndian.PutUint16(a.Port[:], addr.Port())
+	if ip := addr.Addr(); ip.Is4() {
+		a.Family = unix.AF_INET
+		copy(a.Address[:], ip.AsSlice())
+	} else if ip.IsValid() {
+		a.Family = unix.AF_INET6
+		copy(a.Address[4:], ip.AsSlice())
+	}
+	if needsScope(addr.Addr()) {
+		order.PutUint32(a.Address[20:], scope)
+	}
+	return a
+}
+
+// ID is the handle among the arguments of a command.
+type ID = abi.Handle
+
 type (
-	justID       struct{ ID abi.Handle }
+	justID       struct{ ID }
 	createIDArgs struct {
 		UserID, Response uint64
 		Space            uint16
@@ -34,52 +71,52 @@ type (
 	// idArgs is those of most commands with a response. Only some use Value.
 	idArgs struct {
 		Response uint64
-		ID       abi.Handle
-		Value    uint32
+		ID
+		Value uint32
 	}
 	// valueArgs is those of LISTEN, NOTIFY and RESOLVE_ROUTE.
 	valueArgs struct {
-		ID    abi.Handle
+		ID
 		Value uint32
 	}
 	bindArgs struct {
 		_    uint64
 		Addr sockaddr
-		ID   abi.Handle
+		ID
 	}
 	resolveArgs struct {
 		Src, Dst sockaddr
-		ID       abi.Handle
-		Timeout  uint32 // in milliseconds
+		ID
+		Timeout uint32 // in milliseconds
 	}
 	connectArgs struct {
 		Param connParam
-		ID    abi.Handle
+		ID
 	}
 	acceptArgs struct {
 		UserID uint64
 		Param  connParam
-		ID     abi.Handle
+		ID
 	}
 	rejectArgs struct {
-		ID             abi.Handle
+		ID
 		Length, Reason uint8
 		_              [2]uint8
 		Data           [256]byte
 	}
 	optionArgs struct {
-		Value               uint64
-		ID                  abi.Handle
+		Value uint64
+		ID
 		Level, Name, Length uint32
 	}
 	joinArgs struct {
 		Response, UserID uint64
 		Group            sockaddr
-		ID               abi.Handle
+		ID
 	}
 	getEventArgs   struct{ Response uint64 }
 	writeEventArgs struct {
-		ID     abi.Handle
+		ID
 		_      uint32
 		Kind   eventKind
 		Status int32

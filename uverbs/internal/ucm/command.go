@@ -4,6 +4,7 @@ package ucm
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -39,25 +40,25 @@ var commands = [...]struct {
 	room  int
 }{
 	0:  {"rdma_create_id", decoded((*call).createID), 4},
-	1:  {"rdma_destroy_id", decoded((*call).destroyID), 4},
-	2:  {"rdma_bind_addr", decoded((*call).bind), 0},
-	3:  {"rdma_resolve_addr", decoded((*call).resolveAddr), 0},
-	4:  {"rdma_resolve_route", decoded((*call).resolveRoute), 0},
-	5:  {"the query of a route", decoded((*call).queryRoute), binary.Size(routeResponse{}) - 8}, // without the index
-	6:  {"rdma_connect", decoded((*call).connect), 0},
-	7:  {"rdma_listen", decoded((*call).listen), 0},
-	8:  {"rdma_accept", decoded((*call).accept), 0},
+	1:  {"rdma_destroy_id", forID((*call).destroyID), 4},
+	2:  {"rdma_bind_addr", forID((*call).bind, idIdle), 0},
+	3:  {"rdma_resolve_addr", forID((*call).resolveAddr, idIdle, idBound), 0},
+	4:  {"rdma_resolve_route", forID((*call).resolveRoute, idAddrResolved), 0},
+	5:  {"the query of a route", forID((*call).queryRoute), binary.Size(routeResponse{}) - 8}, // without the index
+	6:  {"rdma_connect", forID((*call).connect, idRouteResolved), 0},
+	7:  {"rdma_listen", forID((*call).listen, idIdle, idBound), 0},
+	8:  {"rdma_accept", forID((*call).accept), 0},
 	9:  {"rdma_reject", decoded((*call).reject), 0},
-	10: {"rdma_disconnect", decoded((*call).disconnect), 0},
-	11: {"rdma_init_qp_attr", decoded((*call).initQPAttr), binary.Size(qpAttr{})},
+	10: {"rdma_disconnect", forID((*call).disconnect), 0},
+	11: {"rdma_init_qp_attr", forID((*call).initQPAttr), binary.Size(qpAttr{})},
 	12: {"rdma_get_cm_event", decoded((*call).getEvent), binary.Size(eventResponse{}) - binary.Size(ece{})},
 	14: {"rdma_set_option", decoded((*call).setOption), 0},
-	15: {"rdma_notify", decoded((*call).notify), 0},
-	16: {"rdma_join_multicast", decoded((*call).join), 4},
+	15: {"rdma_notify", forID((*call).notify, idAccepted, idConnected), 0},
+	16: {"rdma_join_multicast", forID((*call).join, idBound, idAddrResolved), 4},
 	17: {"rdma_leave_multicast", decoded((*call).leave), 4},
 	18: {"rdma_migrate_id", decoded((*call).migrate), 0},
 	20: {"rdma_bind_addr", (*call).bindAnyFamily, 0},
-	23: {"rdma_resolve_addrinfo", decoded((*call).resolveService), 0},
+	23: {"rdma_resolve_addrinfo", forID((*call).resolveService, idBound), 0},
 	24: {"rdma_write_cm_event", decoded((*call).writeEvent), 0},
 }
 
@@ -71,6 +72,20 @@ func decoded[In any](f func(*call, *In) error) func(*call) error {
 		c.args = c.args[n:]
 		return f(c, &in)
 	}
+}
+
+// forID is decoded for a command that first finds its ID, in one of the states if any are given.
+func forID[In interface{ Subject() abi.Handle }](f func(*call, *cmID, *In) error, states ...idState) func(*call) error {
+	return decoded(func(c *call, in *In) error {
+		id, err := c.id((*in).Subject())
+		switch {
+		case err != nil:
+			return err
+		case len(states) > 0 && !slices.Contains(states, id.state):
+			return id.wrongState()
+		}
+		return f(c, id, in)
+	})
 }
 
 // write serves the command of size bytes at addr. With a wait, the errno is EAGAIN.

@@ -76,11 +76,8 @@ func (c *call) offer(p *connParam, kind mad.Kind) (ibcm.Offer, error) {
 	}, checkPrivateData(p.Length, kind)
 }
 
-func (c *call) connect(in *connectArgs) error {
-	id, err := c.id(in.ID, idRouteResolved)
+func (c *call) connect(id *cmID, in *connectArgs) error {
 	switch {
-	case err != nil:
-		return err
 	case in.Param.Valid == 0:
 		return abi.Failure(unix.EINVAL, "the parameters are not marked valid")
 	case id.Type < verbs.RC, id.Type > verbs.UD:
@@ -109,11 +106,9 @@ func (c *call) connect(in *connectArgs) error {
 
 // accept answers a request, or without parameters the peer's reply. As on Linux, a failure rejects
 // the peer, which would otherwise wait in vain.
-func (c *call) accept(in *acceptArgs) error {
-	id, err := c.id(in.ID)
+func (c *call) accept(id *cmID, in *acceptArgs) error {
+	var err error
 	switch {
-	case err != nil:
-		return err
 	case in.Param.Valid == 0 && id.state == idReplied:
 		err = id.do(func() {
 			id.state = idConnected
@@ -122,7 +117,7 @@ func (c *call) accept(in *acceptArgs) error {
 	case id.state == idRequested && (in.Param.Valid != 0 || id.Type == verbs.UD):
 		err = c.acceptRequest(id, in)
 	default:
-		err = abi.Failure(unix.EINVAL, "the ID is %s", id.state)
+		err = id.wrongState()
 	}
 	if err != nil && id.reject(ibcm.ReasonConsumer, nil) == nil {
 		return fmt.Errorf("%w; the peer has been rejected", err)
@@ -165,7 +160,7 @@ func (c *call) reject(in *rejectArgs) error {
 // reject ends a handshake, from either side. Of datagrams only the server can.
 func (id *cmID) reject(reason ibcm.Reason, data []byte) error {
 	if id.conn == nil || id.Type == verbs.UD && id.state != idRequested {
-		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
+		return id.wrongState()
 	}
 	var connected bool
 	err := id.do(func() {
@@ -183,13 +178,12 @@ func (id *cmID) reject(reason ibcm.Reason, data []byte) error {
 
 // disconnect does nothing before the end of the handshake, or to a device's listener, and succeeds
 // all the same, as on Linux.
-func (c *call) disconnect(in *justID) error {
-	id, err := c.id(in.ID)
+func (c *call) disconnect(id *cmID, _ *justID) error {
 	switch {
-	case err != nil, id.state == idListening && id.dev != nil:
-		return err
+	case id.state == idListening && id.dev != nil:
+		return nil
 	case id.conn == nil:
-		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
+		return id.wrongState()
 	}
 	_ = id.do(func() { // or it has ended already
 		if id.conn.Connected() {
@@ -222,12 +216,11 @@ func (id *cmID) endConnection() {
 	})
 }
 
-func (c *call) notify(in *valueArgs) error {
+func (c *call) notify(id *cmID, in *valueArgs) error {
 	const pathMigrated = 7
-	id, err := c.id(in.ID, idAccepted, idConnected)
 	switch {
-	case err != nil, in.Value == pathMigrated && id.state == idConnected:
-		return err
+	case in.Value == pathMigrated && id.state == idConnected:
+		return nil
 	case in.Value != uint32(verbs.EventCommEstablished):
 		return abi.Failure(unix.EINVAL, "the event is %d, and only IBV_EVENT_COMM_EST can be passed on", in.Value)
 	case id.state == idConnected:
@@ -238,11 +231,7 @@ func (c *call) notify(in *valueArgs) error {
 }
 
 // initQPAttr returns the attributes for the program's next ibv_modify_qp.
-func (c *call) initQPAttr(in *idArgs) error {
-	id, err := c.id(in.ID)
-	if err != nil {
-		return err
-	}
+func (c *call) initQPAttr(id *cmID, in *idArgs) error {
 	a, state := verbs.QPAttr{}, verbs.State(in.Value)
 	out := qpAttr{State: in.Value, Port: 1}
 	switch {
@@ -251,7 +240,7 @@ func (c *call) initQPAttr(in *idArgs) error {
 	case id.Type == verbs.UD:
 		out.Mask, out.QKey = uint32(verbs.UD.Needs(verbs.StateInit)), datagramQKey
 	case id.state == idListening, id.state == idDisconnecting, id.state == idDisconnected:
-		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
+		return id.wrongState()
 	case id.conn == nil:
 		out.Mask = uint32(verbs.RC.Needs(verbs.StateInit))
 	case state == verbs.StateInit, id.Peer != nil && (state == verbs.StateRTR || state == verbs.StateRTS):

@@ -45,6 +45,7 @@ func (id *cmID) raise(e *event) {
 		e.UserID, e.ID = m.userID, m.handle
 	} else if e.request != nil {
 		e.ID = e.request.handle
+		id.requests++
 	}
 	e.inID, e.inChannel = id.events.PushBack(e), id.channel.events.PushBack(e)
 	id.channel.announce()
@@ -52,10 +53,14 @@ func (id *cmID) raise(e *event) {
 
 // dequeue leaves it to the caller to tell the channel.
 func (e *event) dequeue() {
-	if e.inID != nil {
-		e.id.events.Remove(e.inID)
-		e.id.channel.events.Remove(e.inChannel)
-		e.inID, e.inChannel = nil, nil
+	if e.inID == nil {
+		return
+	}
+	e.id.events.Remove(e.inID)
+	e.id.channel.events.Remove(e.inChannel)
+	e.inID, e.inChannel = nil, nil
+	if e.request != nil {
+		e.id.requests--
 	}
 }
 
@@ -63,7 +68,6 @@ func (e *event) dequeue() {
 func (e *event) discard() {
 	e.dequeue()
 	if e.request != nil {
-		e.request.leaveListener()
 		e.request.destroy()
 	}
 }
@@ -111,7 +115,6 @@ func (ch *Channel) deliver(to caller, addr uint64, room int) error {
 		e.membership.read++
 	}
 	if r := e.request; r != nil {
-		r.leaveListener()
 		r.channel, ch.ids[r.handle] = ch, r
 	}
 	return nil

@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -45,7 +44,6 @@ const (
 type cmID struct {
 	manager     *Manager
 	channel     *Channel // nil for a request that the program has not read
-	listener    *cmID    // of such a request
 	handle      abi.Handle
 	userID      uint64 // zero for a request that has not been accepted
 	state       idState
@@ -59,7 +57,6 @@ type cmID struct {
 	src, dst   netip.AddrPort
 	scope      uint32         // of link-local addresses
 	peerDevice netip.AddrPort // the one at dst
-	hasPort    bool           // src's is in the host's table
 	timer      *time.Timer    // for the resolution of an absent host
 	passive    bool           // a listener has taken it as a request
 
@@ -86,19 +83,18 @@ func (m *Manager) adopt(id *cmID) error {
 	return nil
 }
 
-// id returns the ID of a handle, which must be in one of the states if any are given.
-func (ch *Channel) id(h abi.Handle, states ...idState) (*cmID, error) {
+func (ch *Channel) id(h abi.Handle) (*cmID, error) {
 	id := ch.ids[h]
 	switch {
 	case ch.manager.ids[h] == nil:
 		return nil, abi.Failure(unix.ENOENT, "the ID (handle %d) is not open", h)
 	case id == nil:
 		return nil, abi.Failure(unix.EINVAL, "the ID (handle %d) is not on this event channel", h)
-	case len(states) > 0 && !slices.Contains(states, id.state):
-		return nil, abi.Failure(unix.EINVAL, "the ID is %s", id.state)
 	}
 	return id, nil
 }
+
+func (id *cmID) wrongState() error { return abi.Failure(unix.EINVAL, "the ID is %s", id.state) }
 
 // spaceIPoIB has ports, but no RoCE device serves it.
 const spaceIPoIB mad.Space = 2
@@ -128,11 +124,7 @@ func (c *call) createID(in *createIDArgs) error {
 
 // destroyID returns how many of the ID's events the program has read. librdmacm waits until
 // that many have been acknowledged.
-func (c *call) destroyID(in *idArgs) error {
-	id, err := c.id(in.ID)
-	if err != nil {
-		return err
-	}
+func (c *call) destroyID(id *cmID, in *idArgs) error {
 	id.destroy()
 	c.clearIfEmpty()
 	return abi.Store(c.caller, in.Response, c.room, id.read)
@@ -153,7 +145,12 @@ func (id *cmID) destroy() {
 	if id.channel != nil {
 		delete(id.channel.ids, id.handle)
 	}
-	id.manager.unbind(id)
+	if id.state == idListening {
+		id.manager.countListener(id.src.Port(), -1)
+	} else if id.passive {
+		addCount(id.manager.connections, id.portKey(), -1)
+	}
+	id.releasePort()
 	id.endConnection()
 }
 

@@ -27,10 +27,10 @@ import (
 // client first, and count on their next commands to be quicker than it. Only a kernel's are.
 const holdTime = 500 * time.Millisecond
 
-func (c *call) listen(in *valueArgs) error {
+func (c *call) listen(id *cmID, in *valueArgs) error {
 	const mostBacklog = 1024 // as on Linux
-	id, err := c.id(in.ID, idIdle, idBound)
-	if err == nil && id.state == idIdle {
+	var err error
+	if id.state == idIdle {
 		err = id.bind(netip.AddrPortFrom(netip.IPv4Unspecified(), 0), 0, netip.AddrPort{})
 	}
 	if err == nil && id.reuseAddr {
@@ -150,19 +150,13 @@ func (id *cmID) offer() bool {
 		id.refuse(ibcm.ReasonNoResources)
 	case id.do(id.conn.LeaveBacklog) == nil:
 		_ = m.adopt(id) // there is room
-		id.destroyed, id.passive, id.listener, id.Type, id.scope = false, true, l, l.Type, scopeOf(id.dev, id.src.Addr())
-		l.requests++
+		id.destroyed, id.passive, id.Type, id.scope = false, true, l.Type, scopeOf(id.dev, id.src.Addr())
 		addCount(m.connections, id.portKey(), 1)
 		e := id.recordPeer(eventConnectRequest)
 		e.request = id
 		l.raise(e)
 	}
 	return true
-}
-
-func (id *cmID) leaveListener() {
-	id.listener.requests--
-	id.listener = nil
 }
 
 // listenerFor returns the ID that takes what dev gets for dst, or nil. One that is bound to

@@ -3,8 +3,6 @@
 package ucm
 
 import (
-	"cmp"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/uverbs/internal/abi"
@@ -23,13 +21,12 @@ type membership struct {
 // datagramQKey is RDMA_UDP_QKEY.
 const datagramQKey = 0x01234567
 
-func (c *call) join(in *joinArgs) error {
+func (c *call) join(id *cmID, in *joinArgs) error {
 	const multicastQPN = 0xffffff
-	id, err := c.id(in.ID, idBound, idAddrResolved)
-	group, badGroup := in.Group.decode()
+	group, err := in.Group.decode()
 	switch {
-	case err != nil, badGroup != nil:
-		return cmp.Or(err, badGroup)
+	case err != nil:
+		return err
 	case id.dev == nil, id.Type != verbs.UD:
 		return abi.Failure(unix.EINVAL, "only a UD ID that is bound to a device's address can join")
 	case group.Addr().IsUnspecified(), group.Addr().Unmap().Is4() != id.dev.IP().Is4():

@@ -72,7 +72,7 @@ func (id *cmID) setPath(records []byte) error {
 	case len(records)%size != 0, i < 0:
 		return abi.Failure(unix.EINVAL, "the option must be records of %d bytes, one of them with the flags of a primary path, %#x", size, primaryBothWays)
 	case id.state != idAddrResolved:
-		return abi.Failure(unix.EINVAL, "the ID is %s", id.state)
+		return id.wrongState()
 	}
 	p := paths[i]
 	mtu, most := p.MTU&withoutSelector, abi.MTUCode(id.dev.Port().ActiveMTU)

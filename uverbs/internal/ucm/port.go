@@ -3,7 +3,6 @@
 package ucm
 
 import (
-	"cmp"
 	"iter"
 	"net/netip"
 	"slices"
@@ -58,9 +57,10 @@ func (id *cmID) takePort() {
 	if bound[key] == nil {
 		bound[key] = map[*cmID]bool{}
 	}
-	bound[key][id], id.hasPort = true, true
+	bound[key][id] = true
 }
 
+// releasePort does nothing to an ID that has none.
 func (id *cmID) releasePort() {
 	bound, key := id.manager.bound, binding{id.portKey(), id.reuseAddr}
 	delete(bound[key], id)
@@ -70,17 +70,16 @@ func (id *cmID) releasePort() {
 }
 
 func (id *cmID) setReuseAddr(set bool) {
-	if id.hasPort {
+	if id.state != idIdle && !id.passive { // so it has a port
 		id.releasePort()
 		defer id.takePort()
 	}
 	id.reuseAddr = set
 }
 
-func (c *call) bind(in *bindArgs) error {
-	id, err := c.id(in.ID, idIdle)
-	addr, badAddr := in.Addr.decode()
-	if err = cmp.Or(err, badAddr); err != nil {
+func (c *call) bind(id *cmID, in *bindArgs) error {
+	addr, err := in.Addr.decode()
+	if err != nil {
 		return err
 	}
 	c.quiet = addr.Addr().IsLinkLocalUnicast() // which UCX tries for every interface
@@ -171,18 +170,6 @@ func (id *cmID) checkPort(addr netip.AddrPort, shared bool) error {
 		}
 	}
 	return nil
-}
-
-func (m *Manager) unbind(id *cmID) {
-	switch {
-	case id.state == idListening:
-		m.countListener(id.src.Port(), -1)
-	case id.passive:
-		addCount(m.connections, id.portKey(), -1)
-	}
-	if id.hasPort {
-		id.releasePort()
-	}
 }
 
 // addCount keeps no zeros.

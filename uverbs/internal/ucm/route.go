@@ -5,7 +5,9 @@ package ucm
 import (
 	"cmp"
 	"errors"
+	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,10 +18,9 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-func (c *call) resolveAddr(in *resolveArgs) error {
-	id, err := c.id(in.ID, idIdle, idBound)
-	dst, badDst := in.Dst.decode()
-	if err = cmp.Or(err, badDst); err != nil {
+func (c *call) resolveAddr(id *cmID, in *resolveArgs) error {
+	dst, err := in.Dst.decode()
+	if err != nil {
 		return err
 	}
 	src := netip.AddrPortFrom(netip.IPv6Unspecified(), 0)
@@ -104,24 +105,16 @@ func (id *cmID) setDevice(dev *core.Device) {
 }
 
 // resolveService would ask a subnet administrator.
-func (c *call) resolveService(in *justID) error {
-	id, err := c.id(in.ID, idBound)
-	switch {
-	case err != nil:
-		return err
-	case id.dev == nil:
+func (c *call) resolveService(id *cmID, _ *justID) error {
+	if id.dev == nil {
 		return abi.Failure(unix.EINVAL, "RAI_SA needs an ID that is bound to a device's address")
 	}
 	return abi.Failure(unix.EOPNOTSUPP, "RAI_SA is for InfiniBand, and the device is RoCE: use RAI_DNS")
 }
 
-func (c *call) resolveRoute(in *valueArgs) error {
+func (c *call) resolveRoute(id *cmID, in *valueArgs) error {
 	const usualLife = 16 // Linux's for RoCE, which makes the ACK timeout 537 ms
-	id, err := c.id(in.ID, idAddrResolved)
-	switch {
-	case err != nil:
-		return err
-	case in.Value == 0:
+	if in.Value == 0 {
 		return abi.Failure(unix.EINVAL, "timeout_ms is 0")
 	}
 	id.setRoute(id.dev.Port().ActiveMTU, id.typeOfService, cmp.Or(id.ackTimeout, usualLife+1)-1)
@@ -136,12 +129,8 @@ func (id *cmID) setRoute(mtu verbs.MTU, class, packetLife uint8) {
 
 const hopLimit = 64
 
-func (c *call) queryRoute(in *idArgs) error {
+func (c *call) queryRoute(id *cmID, in *idArgs) error {
 	const exactly = 2
-	id, err := c.id(in.ID)
-	if err != nil {
-		return err
-	}
 	out := routeResponse{Src: encodeSockaddr(id.src, id.scope), Dst: encodeSockaddr(id.dst, id.scope)}
 	out.Dst.Family = out.Src.Family // even before there is a destination
 	if id.dev != nil {
@@ -159,4 +148,94 @@ func (c *call) queryRoute(in *idArgs) error {
 // pathTo returns the address that the program will give a QP or an AH.
 func (id *cmID) pathTo(ip netip.Addr) abi.AHAttr {
 	return abi.AHAttr{GID: ip.As16(), HopLimit: hopLimit, TrafficClass: uint8(id.TrafficClass), Global: 1, Port: 1}
+}
+
+var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// localhostFor returns the address of localhost in ip's version.
+func localhostFor(ip netip.Addr) netip.Addr {
+	if ip.Is4() {
+		return loopback4
+	}
+	return netip.IPv6Loopback()
+}
+
+// scopeOf returns the scope of an address that the device has or stands for.
+func scopeOf(d *core.Device, ip netip.Addr) uint32 {
+	if !needsScope(ip) {
+		return 0
+	}
+	index, _ := d.Interface()
+	return uint32(index)
+}
+
+func interfaceAddrs() (all []netip.Addr) {
+	addrs, _ := net.InterfaceAddrs() // a sandbox may show none
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+			all = append(all, prefix.Addr())
+		}
+	}
+	return all
+}
+
+// standsFor reports whether a device answers for an address that is not its own. Any does for
+// localhost, and one on loopback does for the machine's other interfaces. So a script with
+// fixed addresses works in a run at any address.
+func (m *Manager) standsFor(d *core.Device, ip netip.Addr) bool {
+	if ip.IsLoopback() {
+		return ip == localhostFor(ip)
+	}
+	return d.IP().IsLoopback() && slices.Contains(m.machineAddrs(), ip)
+}
+
+// deviceAt returns the device that has ip or stands for it, or nil.
+func (m *Manager) deviceAt(ip netip.Addr) *core.Device {
+	i := slices.IndexFunc(m.devices, func(d *core.Device) bool { return d.IP() == ip.Unmap() })
+	if i < 0 {
+		i = slices.IndexFunc(m.devices, func(d *core.Device) bool { return m.standsFor(d, ip.Unmap()) })
+	}
+	if i < 0 {
+		return nil
+	}
+	return m.devices[i]
+}
+
+// reaches reports whether the device may find a peer outside the run at ip.
+func reaches(d *core.Device, ip netip.Addr) bool {
+	return d.IP().Is4() == ip.Is4() && (!d.IP().IsLoopback() || ip.IsLoopback() || ip.IsMulticast())
+}
+
+// route returns the device for dst: the one whose address is nearest, unless the ID has one.
+func (id *cmID) route(dst netip.Addr) (best *core.Device) {
+	m := id.manager
+	if local := m.deviceAt(dst); local != nil {
+		return cmp.Or(id.dev, local)
+	}
+	longest := -1
+	for _, d := range m.devices {
+		if (id.dev == nil || id.dev == d) && reaches(d, dst.Unmap()) {
+			for p := netip.PrefixFrom(d.IP(), longest+1); p.Contains(dst.Unmap()); p = netip.PrefixFrom(d.IP(), longest+1) {
+				best, longest = d, p.Bits()
+			}
+		}
+	}
+	return best
+}
+
+// findPeer returns the device at the ID's destination. An address that a device only stands for
+// is this run's if it has a listener there, or expects one. Otherwise it may be another run's.
+func (id *cmID) findPeer(from *core.Device) netip.AddrPort {
+	dst := id.dst.Addr().Unmap()
+	local := id.manager.deviceAt(dst)
+	switch {
+	case local == nil:
+	case local.IP() == dst, len(local.Link().HostAddrs) == 0, id.manager.listenerFor(local, id.space, id.dst) != nil:
+		return local.Addr()
+	case !from.IP().IsLoopback(), id.manager.expectsListener(local, id.space, id.dst):
+		return local.Addr()
+	case dst.Is4() != from.IP().Is4():
+		dst = localhostFor(from.IP())
+	}
+	return netip.AddrPortFrom(dst, wire.Port)
 }
