@@ -86,16 +86,11 @@ func (o *object) read(addr, size uint64) []byte {
 	if !o.has(addr) || size > min(o.end-addr, most) {
 		return nil
 	}
-	var b []byte
-	for uint64(len(b)) < size {
-		n := int(min(size-uint64(len(b)), step))
-		b = slices.Grow(b, n)
-		if _, err := o.memory.ReadAt(b[len(b):][:n], int64(addr)+int64(len(b))); err != nil {
-			return nil
-		}
-		b = b[:len(b)+n]
+	b := bytes.NewBuffer(make([]byte, 0, min(size, step)+bytes.MinRead))
+	if _, err := io.CopyN(b, io.NewSectionReader(o.memory, int64(addr), int64(size)), int64(size)); err != nil {
+		return nil
 	}
-	return b
+	return b.Bytes()
 }
 
 // table returns the address of one, or zero. glibc adds the bias to some entries, and musl to none.

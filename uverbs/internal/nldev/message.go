@@ -42,17 +42,23 @@ func (s *socket) answer(m *Machine, sent []byte) {
 }
 
 func (r *request) answer(s *socket) {
-	c, err := r.command()
-	switch {
+	var err error
+	switch c := commands[r.Type]; {
+	case r.Flags&unix.NLM_F_REQUEST == 0 && r.Type&^operationMask != localService, r.Type < unix.NLMSG_MIN_TYPE: // it asks nothing
+	case privileged(r.Type):
+		err = unix.EPERM
 	case c == nil:
+		err = unix.EINVAL
 	case r.Flags&unix.NLM_F_DUMP == 0:
 		err = r.get(c, s)
 	case c.dump == nil:
 		err = unix.EINVAL
-	case s.dumping():
+	case s.dumpParts > 0:
 		err = unix.EBUSY
 	default:
-		s.addDump(r.dump(c))
+		s.replies = append(s.replies, r.dump(c)...)
+		s.dumpParts = len(s.replies)
+		s.flush()
 		return
 	}
 	if err != nil {
@@ -60,20 +66,6 @@ func (r *request) answer(s *socket) {
 	} else if r.Flags&unix.NLM_F_ACK != 0 {
 		s.add(r.reply(unix.NLMSG_ERROR, unix.NLM_F_CAPPED, append(status(nil), r.whole[:unix.SizeofNlMsghdr]...)))
 	}
-}
-
-// command returns nil, and no error, for a message that asks nothing.
-func (r *request) command() (*command, error) {
-	if r.Flags&unix.NLM_F_REQUEST == 0 && r.Type&^operationMask != localService || r.Type < unix.NLMSG_MIN_TYPE {
-		return nil, nil
-	}
-	if privileged(r.Type) {
-		return nil, unix.EPERM
-	}
-	if c := commands[r.Type]; c != nil {
-		return c, nil
-	}
-	return nil, unix.EINVAL
 }
 
 func (r *request) parse() (err error) {

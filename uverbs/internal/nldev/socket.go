@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -52,14 +51,6 @@ func (s *socket) add(reply datagram) {
 	}
 	s.flush()
 }
-
-func (s *socket) addDump(parts []datagram) {
-	s.replies = append(s.replies, parts...)
-	s.dumpParts = len(s.replies)
-	s.flush()
-}
-
-func (s *socket) dumping() bool { return s.dumpParts > 0 }
 
 // flush sends as many replies as there is room for. After any failure but that of a socket that has
 // gone, the rest are kept.
@@ -149,14 +140,13 @@ func portOf(inode uint64) (port uint32, found bool, err error) {
 		readings                                = 4
 		protocolColumn, portColumn, inodeColumn = 1, 2, 9
 	)
-	wanted := []string{strconv.Itoa(unix.NETLINK_USERSOCK), strconv.FormatUint(inode, 10)}
 	for range readings {
 		table, err := os.ReadFile("/proc/self/net/netlink")
 		if err != nil {
 			return 0, false, fmt.Errorf("finding the port of a netlink socket: %w", err)
 		}
 		for line := range strings.Lines(string(table)) {
-			if f := strings.Fields(line); len(f) > inodeColumn && slices.Equal([]string{f[protocolColumn], f[inodeColumn]}, wanted) {
+			if f := strings.Fields(line); len(f) > inodeColumn && f[protocolColumn] == strconv.Itoa(unix.NETLINK_USERSOCK) && f[inodeColumn] == strconv.FormatUint(inode, 10) {
 				port, err := strconv.ParseUint(f[portColumn], 10, 32)
 				return uint32(port), err == nil, err
 			}

@@ -39,31 +39,25 @@ var zeroCounters = strings.Fields(`
 	counters/port_xmit_wait counters/VL15_dropped
 	cm_tx_msgs/lap cm_tx_msgs/apr cm_rx_msgs/lap cm_rx_msgs/apr cm_tx_retries/lap cm_tx_retries/apr`)
 
-// A counterSource is the name of a counter of the device, and how many of that make one in a file.
-type counterSource struct {
-	name string
-	unit uint64
-}
-
-// counterSources returns those of a port's files. rxe lacks the directory counters, but every card has it.
-func counterSources() map[string]counterSource {
-	const word = 4
-	sources := map[string]counterSource{
-		"counters/port_xmit_data":             {stats.SentBytes.String(), word},
-		"counters/port_rcv_data":              {stats.ReceivedBytes.String(), word},
-		"counters/port_xmit_packets":          {stats.SentPackets.String(), 1},
-		"counters/port_rcv_packets":           {stats.ReceivedPackets.String(), 1},
-		"counters/port_xmit_discards":         {stats.SendErrors.String(), 1},
-		"counters/port_rcv_errors":            {stats.DropICRC.String(), 1},
-		"counters/port_rcv_constraint_errors": {stats.DropPKey.String(), 1},
-		"counters/link_downed":                {linkDowned, 1},
+// counterSources returns the name of the counter for each of a port's files. rxe lacks the directory
+// counters, but every card has it.
+func counterSources() map[string]string {
+	sources := map[string]string{
+		"counters/port_xmit_data":             stats.SentBytes.String(),
+		"counters/port_rcv_data":              stats.ReceivedBytes.String(),
+		"counters/port_xmit_packets":          stats.SentPackets.String(),
+		"counters/port_rcv_packets":           stats.ReceivedPackets.String(),
+		"counters/port_xmit_discards":         stats.SendErrors.String(),
+		"counters/port_rcv_errors":            stats.DropICRC.String(),
+		"counters/port_rcv_constraint_errors": stats.DropPKey.String(),
+		"counters/link_downed":                linkDowned,
 	}
 	for _, name := range hardwareCounters {
-		sources["hw_counters/"+name] = counterSource{name, 1}
+		sources["hw_counters/"+name] = name
 	}
 	for dir, first := range map[string]stats.Counter{"cm_tx_msgs/": stats.CMSent, "cm_rx_msgs/": stats.CMReceived, "cm_tx_retries/": stats.CMRetried} {
 		for k := mad.REQ; k <= mad.SIDRRep; k++ {
-			sources[dir+strings.ToLower(k.String())] = counterSource{first.Of(k).String(), 1}
+			sources[dir+strings.ToLower(k.String())] = first.Of(k).String()
 		}
 	}
 	return sources
@@ -79,7 +73,7 @@ type Port struct {
 
 	mu                   sync.Mutex // taken after the host's lock, and before the gate
 	state, physicalState *variable
-	counters             map[*variable]counterSource
+	counters             map[*variable]string // the name of each file's
 	written              time.Time
 	closed, reported     bool
 }
@@ -88,7 +82,7 @@ func newPort(t *tree, dir string, d *core.Device, report func(line string)) *Por
 	state, physicalState := portStates(d)
 	p := &Port{
 		dev: d, state: t.variable(dir+"state", state), physicalState: t.variable(dir+"phys_state", physicalState),
-		counters: map[*variable]counterSource{}, report: report,
+		counters: map[*variable]string{}, report: report,
 	}
 	p.changed.Store(true)
 	for path, source := range counterSources() {
@@ -151,8 +145,10 @@ func (p *Port) RefreshCounters() {
 	p.written = time.Now()
 	p.dev.Link().Counters.OnChange(p.onCounterChange)
 	values := p.values()
+	values[stats.SentBytes.String()] /= 4 // the files count words
+	values[stats.ReceivedBytes.String()] /= 4
 	for file, source := range p.counters {
-		p.check(file.set(strconv.FormatUint(values[source.name]/source.unit, 10)))
+		p.check(file.set(strconv.FormatUint(values[source], 10)))
 	}
 }
 

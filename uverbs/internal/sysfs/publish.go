@@ -36,7 +36,9 @@ func Publish(h *core.Host, d *core.Device) (nldev.File, *Port, error) {
 	file := nldev.File{Name: fmt.Sprint("uverbs", d.Index), Number: stat.Rdev, ABI: rxeABI}
 	t := newTree(h.Dir)
 	if d.Index == 0 {
-		t.publishMachine()
+		t.constant("class/infiniband_verbs/abi_version", "6")
+		t.publishCharacterDevice("misc", CMFile, os.DevNull)
+		t.linkRest("/sys")
 	}
 	t.link(file.Name, placeholder) // for static programs
 	t.publishCharacterDevice("infiniband_verbs", file, placeholder)
@@ -47,12 +49,6 @@ func Publish(h *core.Host, d *core.Device) (nldev.File, *Port, error) {
 	}
 	port.RefreshCounters()
 	return file, port, nil
-}
-
-func (t *tree) publishMachine() {
-	t.constant("class/infiniband_verbs/abi_version", "6")
-	t.publishCharacterDevice("misc", CMFile, os.DevNull)
-	t.linkRest("/sys")
 }
 
 func (t *tree) publishCharacterDevice(class string, file nldev.File, placeholder string) {

@@ -42,7 +42,7 @@ func TestEveryCounterFileHasASource(t *testing.T) {
 	values := (&Port{dev: core.NewDevice(dev, 0)}).values()
 	for path, source := range counterSources() {
 		if path != "hw_counters/ack_deferred" {
-			assert.Contains(t, values, source.name, path)
+			assert.Contains(t, values, source, path)
 		}
 	}
 }
