@@ -40,12 +40,14 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 }
 
 func TestReleasedGuidesPass(t *testing.T) {
+	t.Parallel()
 	out := output(t, command(t.Context(), "go", "test", "-v", released+"guides"))
 	assert.Equal(t, 17, strings.Count(out, "\n--- PASS: "), out)
 }
 
 // It needs rdma-core to run, so it is only compiled.
 func TestReleasedTestOfACServerCompiles(t *testing.T) {
+	t.Parallel()
 	out := output(t, command(t.Context(), "go", "list", "-export", "-test", "-tags=interop", released+"examples/cserver"))
 	assert.Contains(t, out, "cserver.test")
 }
@@ -85,6 +87,7 @@ func (p programs) serve(ready, name string, args ...string) []string {
 }
 
 func TestReleasedProgramsRun(t *testing.T) {
+	t.Parallel()
 	const anyPort = "127.0.0.1:0"
 	dir := t.TempDir()
 	output(t, command(t.Context(), "go", "build", "-ldflags=-s -w", "-o", dir, released+"..."))
@@ -117,6 +120,9 @@ func TestReleasedProgramsRun(t *testing.T) {
 			assert.Contains(p, string(must(io.ReadAll(response.Body))), "This page came over RDMA")
 		},
 	} {
-		t.Run(name, func(t *testing.T) { test(programs{t, dir}) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(programs{t, dir})
+		})
 	}
 }
