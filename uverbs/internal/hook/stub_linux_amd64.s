@@ -109,10 +109,10 @@ write:
 	XORL DI, DI
 	MOVL $const_fileSizeLimit, SI
 	XORL DX, DX
-	LEAQ frame_value(SP), R10
+	LEAQ frame_action(SP), R10 // two words, which no answer needs yet
 	MOVL $const_sysPrlimit, AX
 	SYSCALL
-	CMPQ frame_value(SP), $-1
+	CMPQ frame_action(SP), $-1
 	JNE  ask
 	MOVQ 0(SP), DI
 	MOVQ 8(SP), SI

@@ -102,10 +102,10 @@ write:
 	MOVD ZR, R0
 	MOVD $const_fileSizeLimit, R1
 	MOVD ZR, R2
-	ADD  $frame_value, RSP, R3
+	ADD  $frame_action, RSP, R3
 	MOVD $const_sysPrlimit, R8
 	SVC
-	MOVD frame_value(RSP), R12
+	MOVD frame_action(RSP), R12
 	CMN  $1, R12
 	BNE  ask
 	LDP  0(RSP), (R0, R1)
