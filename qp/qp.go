@@ -85,7 +85,7 @@ type QP struct {
 // NewQP returns a QP in RESET.
 func (d *Device) NewQP(cfg Config) *QP {
 	q := &QP{dev: d, typ: cfg.Type, service: cfg.Type.service(), srq: cfg.SRQ, raise: cfg.Raise, view: d.cfg.Keys.NewView(cfg.PD)}
-	q.doorbell.OnRing, q.timer.Owner, q.rq.qp = q.onDoorbell, q.onTimer, q
+	q.doorbell.Tail, q.doorbell.OnRing, q.timer.Owner, q.rq.qp = &q.sq.posted, q.onDoorbell, q.onTimer, q
 	q.sq.entries, q.sq.sink = newSendEntries(&cfg), cfg.SendCQ
 	q.rq.entries, q.rq.maxSGE, q.rq.sink = make([]Recv, cfg.RecvWR), cfg.RecvSGE, cfg.RecvCQ
 	q.resetRoles()
@@ -229,8 +229,11 @@ func (q *QP) stopSending() {
 
 func (q *QP) ring() { q.dev.link.Ring(&q.doorbell) }
 
-func (q *QP) onDoorbell() {
-	q.req.posted = q.sq.tail()
+func (q *QP) onDoorbell(tail uint32) {
+	r, sq := &q.req, &q.sq
+	if sq.between(r.posted, position(tail)) <= sq.between(r.posted, sq.tail()) { // or a flush or a reset has passed it
+		r.posted = position(tail)
+	}
 	q.proceed()
 	q.dev.link.Schedule()
 }

@@ -39,7 +39,7 @@ func (q *QP) checkSent() (*link.Flag, error) {
 	q.dev.link.Lock()
 	defer q.dev.link.Unlock()
 	if !q.req.allSent() {
-		q.onDoorbell()
+		q.onDoorbell(q.sq.posted.Load())
 		q.dev.link.Flush()
 	}
 	t, failure := &q.req.transmit, q.failure.Load()

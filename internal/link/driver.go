@@ -21,9 +21,8 @@ type Driver struct {
 	activity  atomic.Uint32 // changes whenever packets have moved
 	behind    atomic.Bool   // the last turn left work undone
 
-	gate     Gate      // guards what follows
-	links    int       // that are open
-	poster   *Doorbell // one more that has been rung, by a poster who had the gate
+	gate     Gate // guards what follows
+	links    int  // that are open
 	runnable fifo.Queue[*Link]
 	timers   timers.Heap[*Link]
 	batch    Batch
@@ -103,17 +102,24 @@ func (d *Driver) Settle(now Instant) {
 	}
 }
 
-func (d *Driver) run() { d.turn(d.clock.BeginTurn()) }
+func (d *Driver) run() { d.turn(d.begin()) }
+
+// begin takes the doorbells, and then returns the time that their work belongs to.
+func (d *Driver) begin() Instant {
+	d.doorbells.take()
+	return d.clock.BeginTurn()
+}
 
 // turn runs the engines that have work, and their timers. It returns the number of
 // packets sent.
 func (d *Driver) turn(now Instant) (sent int) {
-	d.answerDoorbells()
+	d.doorbells.answer()
 	for batches := 0; ; {
 		for ; d.runnable.Len() > 0 && batches < d.mostBatches && (batches < d.leastBatches || !d.gate.Wanted()); batches++ {
 			sent += d.stepNext(now)
-			if !d.doorbells.empty() {
-				d.answerDoorbells()
+			if d.doorbells.waiting() {
+				now = d.begin()
+				d.doorbells.answer()
 			}
 		}
 		if d.Deadline() > now {
@@ -129,16 +135,6 @@ func (d *Driver) turn(now Instant) (sent int) {
 	}
 	d.plan(now)
 	return sent
-}
-
-func (d *Driver) answerDoorbells() {
-	if !d.doorbells.empty() {
-		d.doorbells.answer()
-	}
-	if b := d.poster; b != nil {
-		d.poster = nil
-		b.OnRing()
-	}
 }
 
 func (d *Driver) stepNext(now Instant) (sent int) {

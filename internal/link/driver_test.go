@@ -1,6 +1,7 @@
 package link
 
 import (
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,7 +15,7 @@ import (
 
 // doorbell returns one that has the engine send a packet.
 func (f *fixture) doorbell(n uint32) *Doorbell {
-	return &Doorbell{OnRing: func() {
+	return &Doorbell{Tail: new(atomic.Uint32), OnRing: func(uint32) {
 		f.outbox = append(f.outbox, []Packet{packet(toB, n)})
 		f.Schedule()
 	}}

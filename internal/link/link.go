@@ -119,17 +119,15 @@ func (l *Link) Ring(b *Doorbell) {
 		d.gate.Kick()
 		return
 	}
-	if d.poster != nil && d.poster != b { // no turn has followed its post
-		d.doorbells.ring(d.poster)
-	}
-	d.poster = b // which saves the list's four atomic instructions
+	d.doorbells.add(b)
 	l.Run()
 }
 
 // Flush sends one batch now. It needs the gate.
 func (l *Link) Flush() {
+	l.driver.doorbells.take()
 	now := l.Now()
-	l.driver.answerDoorbells()
+	l.driver.doorbells.answer()
 	l.driver.step(now, l)
 	l.driver.plan(now)
 }

@@ -117,6 +117,7 @@ func (r *reader) pollTurn(now Instant) {
 
 func (r *reader) turn(now Instant) {
 	r.cork.held = 0
+	r.d.doorbells.take()
 	if r.d.turn(now) > fewPackets && r.mode == polled {
 		r.lastPoll = r.lastPoll.Add(r.Now().Sub(now)) // time spent here is not time away
 	}
