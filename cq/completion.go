@@ -57,14 +57,12 @@ type Source struct {
 
 // A Sink is where a QP's completions go: a [Ring], or one in memory that another process
 // polls. It is called with the device's lock held, must not block, and keeps no
-// *Completion.
+// batch.
 type Sink interface {
-	// Push adds c. If there is no room it fails, and the QP with it.
-	Push(c *Completion) error
-	// Reserve fails as Push would, or else keeps room for the PushReserved that follows.
-	// In between, the ACK for c's message leaves.
-	Reserve(c *Completion) error
-	PushReserved(c *Completion)
+	// Reserve keeps room for a completion of the request with that ID. If there is none it fails, and the QP with it.
+	Reserve(s *Source, id uint64) error
+	// Push adds completions for which room has been kept. In between, the ACKs for their messages leave.
+	Push(batch []Completion)
 	// Purge discards the completions of a queue that is reset. Abandon is for one whose
 	// completions must still be polled, since their buffers are an SRQ's.
 	Purge(*Source)

@@ -1,17 +1,24 @@
 package cq
 
-import "github.com/goroce/goroce/internal/errs"
+import (
+	"slices"
+
+	"github.com/goroce/goroce/internal/errs"
+)
 
 // A Control is the rules of a CQ that do not depend on where its entries are kept: when it
-// overruns, and when it fires. A [Sink] has one, and guards it with its own lock.
+// overruns, and when it fires. A [Sink] has one, and guards it with its own lock. All but Arm need
+// the device's lock too.
 type Control struct {
 	// OnOverrun is called when the CQ overruns, and OnFire when it is armed and fires. Neither may block.
 	OnOverrun func(error)
 	OnFire    func()
 
-	reserved int
-	armed    arming
-	err      error // once set, the CQ takes no more entries
+	// The device's lock is enough for these. room is no more than the entries that are free and not reserved.
+	room, reserved int
+
+	armed arming
+	err   error // once set, the CQ takes no more entries
 }
 
 type arming uint8
@@ -32,20 +39,29 @@ func (k *Control) Arm(solicitedOnly bool) {
 	}
 }
 
-// Reserve keeps room for c in a CQ of that depth, with so many entries unpolled. If there is
-// none, c is lost, and the CQ has overrun and fails for good.
-func (k *Control) Reserve(c *Completion, unpolled, depth int) error {
-	if k.err != nil || unpolled+k.reserved >= depth {
-		return k.lose(c, depth)
+// ReserveKnown keeps room for a completion if some is known to be free, and needs only the device's lock. If it
+// reports false, call Reserve.
+func (k *Control) ReserveKnown() bool {
+	if k.room == 0 {
+		return false
 	}
+	k.room--
 	k.reserved++
-	return nil
+	return true
 }
 
-func (k *Control) lose(c *Completion, depth int) error {
+// Reserve keeps room for a completion in a CQ of that depth, with so many entries unpolled. If there is
+// none, the completion is lost, and the CQ has overrun and fails for good.
+func (k *Control) Reserve(s *Source, id uint64, unpolled, depth int) error {
+	if k.err == nil {
+		k.room = max(0, depth-unpolled-k.reserved)
+	}
+	if k.ReserveKnown() {
+		return nil
+	}
 	if k.err == nil {
 		k.err = errs.Overrun.Errorf("CQ overrun: all %d entries were unpolled when request %d of QP %v completed; "+
-			"make the CQ as deep as the queues that use it", depth, c.ID, c.Source.QPN)
+			"make the CQ as deep as the queues that use it", depth, id, s.QPN)
 		k.OnOverrun(k.err)
 	}
 	if k.armed != disarmed {
@@ -54,10 +70,16 @@ func (k *Control) lose(c *Completion, depth int) error {
 	return k.err
 }
 
-// Added says that c has taken the room that was kept for it, and can be polled.
-func (k *Control) Added(c *Completion) {
-	k.reserved--
-	if k.armed == forAny || k.armed == forSolicited && (c.Solicited || c.Status != Success) {
+// Added says that a batch has taken the room that was kept for it, and can be polled.
+func (k *Control) Added(batch []Completion) {
+	k.reserved -= len(batch)
+	if k.armed != disarmed {
+		k.fireFor(batch)
+	}
+}
+
+func (k *Control) fireFor(batch []Completion) {
+	if k.armed == forAny || slices.ContainsFunc(batch, func(c Completion) bool { return c.Solicited || c.Status != Success }) {
 		k.fire()
 	}
 }
@@ -67,8 +89,9 @@ func (k *Control) fire() {
 	k.OnFire()
 }
 
-// CheckResize tests that a CQ with so many entries unpolled fits in a new depth.
-func (k *Control) CheckResize(depth, unpolled int) error {
+// Resizing comes before a change of depth, and tests that so many unpolled entries fit.
+func (k *Control) Resizing(depth, unpolled int) error {
+	k.room = 0
 	if depth < unpolled+k.reserved {
 		return errs.Invalid.Errorf("depth is %d, but %d completions are unpolled", depth, unpolled+k.reserved)
 	}

@@ -26,6 +26,7 @@ type Ring struct {
 	ring            []Completion
 	head, n, purged int
 	control         Control
+	failure         error // the control's, once no completion is to come
 }
 
 // NewRing returns a ring of depth entries for the device on l, which its polls drive. It calls overrun when
@@ -46,21 +47,24 @@ func (r *Ring) Depth() int {
 
 // Resize changes that number, keeping the entries.
 func (r *Ring) Resize(depth int) error {
-	r.mu.Lock()
-	err := r.checkResize(depth)
-	r.mu.Unlock()
-	if err != nil {
+	if err := r.resize(depth, nil); err != nil {
 		return err
 	}
-	ring := make([]Completion, depth) // without the lock, which the engine needs
+	return r.resize(depth, make([]Completion, depth)) // without the locks, which the engine needs
+}
+
+// resize only tests the depth if ring is nil.
+func (r *Ring) resize(depth int, ring []Completion) error {
+	r.link.Lock()
+	defer r.link.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := r.checkResize(depth); err != nil {
-		return err
+	err := cmp.Or(r.control.err, r.control.Resizing(depth, r.n))
+	if err == nil && ring != nil {
+		r.depth = depth
+		r.moveTo(ring)
 	}
-	r.depth = depth
-	r.moveTo(ring)
-	return nil
+	return err
 }
 
 func (r *Ring) moveTo(ring []Completion) {
@@ -69,10 +73,6 @@ func (r *Ring) moveTo(ring []Completion) {
 		ring[i] = *r.at(i)
 	}
 	r.ring, r.head = ring, 0
-}
-
-func (r *Ring) checkResize(depth int) error {
-	return cmp.Or(r.control.err, r.control.CheckResize(depth, r.n))
 }
 
 // Arm has the next completion that is added call notify: any, or only one that
@@ -92,80 +92,92 @@ func (r *Ring) at(i int) *Completion {
 	return &r.ring[i]
 }
 
-// Push adds c. If there is no room, r has overrun and fails for good.
-func (r *Ring) Push(c *Completion) error {
-	r.mu.Lock()
-	err := r.reserve(c)
-	if err == nil {
-		r.add(c)
+// Reserve implements [Sink]. If there is no room, r has overrun and fails for good.
+func (r *Ring) Reserve(s *Source, id uint64) error {
+	if r.control.ReserveKnown() {
+		return nil
 	}
-	r.mu.Unlock()
-	return err
+	return r.reserveLocked(s, id)
 }
 
-// Reserve keeps room for c until PushReserved adds it, or fails as Push does.
-func (r *Ring) Reserve(c *Completion) error {
+func (r *Ring) reserveLocked(s *Source, id uint64) error {
 	r.mu.Lock()
-	err := r.reserve(c)
-	r.mu.Unlock()
-	return err
-}
-
-// PushReserved adds c, even if r has overrun since.
-func (r *Ring) PushReserved(c *Completion) {
-	r.mu.Lock()
-	if r.control.reserved > 0 { // else r is closed
-		r.add(c)
-	}
-	r.mu.Unlock()
-}
-
-func (r *Ring) reserve(c *Completion) error {
-	err := r.control.Reserve(c, r.n, r.depth)
+	defer r.mu.Unlock()
+	err := r.control.Reserve(s, id, r.n, r.depth)
 	if err != nil {
-		c.Source.lost = true
-		r.publish()
+		s.lost = true
+		r.noteFailure()
 	}
 	return err
 }
 
-func (r *Ring) add(c *Completion) {
-	if r.n+r.purged == len(r.ring) {
-		r.makeRoom()
+// Push implements [Sink]. It adds the batch even if r has overrun since its room was kept.
+func (r *Ring) Push(batch []Completion) {
+	r.mu.Lock()
+	if r.ring != nil { // else r is closed
+		for i := range batch {
+			if r.n+r.purged == len(r.ring) {
+				r.makeRoom()
+			}
+			*r.at(r.n + r.purged) = batch[i]
+			r.n++
+			batch[i].Source.unpolled++
+		}
+		if r.stamps {
+			r.stamp(len(batch))
+		}
+		r.ready.Set(true)
+		r.control.Added(batch)
+		if r.control.err != nil {
+			r.noteFailure()
+		}
 	}
-	slot := r.at(r.n + r.purged)
-	*slot = *c
-	if r.stamps {
-		slot.Timestamp = r.link.Now().Sub(0)
+	r.mu.Unlock()
+}
+
+func (r *Ring) stamp(newest int) {
+	now := r.link.Now().Sub(0)
+	for i := range newest {
+		r.at(r.n + r.purged - 1 - i).Timestamp = now
 	}
-	r.n++
-	c.Source.unpolled++
+}
+
+// noteFailure needs the device's lock too.
+func (r *Ring) noteFailure() {
+	if r.control.reserved == 0 {
+		r.failure = r.control.err
+	}
 	r.publish()
-	r.control.Added(c)
 }
 
 // publish brings ready up to date, which wakes a sleeper if there is cause.
-func (r *Ring) publish() { r.ready.Set(r.n > 0 || r.control.err != nil && r.control.reserved == 0) }
+func (r *Ring) publish() { r.ready.Set(r.n > 0 || r.failure != nil) }
+
+// A Visitor is given a run of completions, and the number of those that it has had before in this poll.
+// It must keep none.
+type Visitor func(before int, run []Completion)
 
 // take gives visit at most limit entries and frees their work queue slots. A
 // queue that has failed first gives up the entries that it holds.
-func (r *Ring) take(limit int, visit func(i int, c *Completion)) (int, error) {
-	if !r.ready.IsSet() {
-		return 0, nil
-	}
+func (r *Ring) take(limit int, visit Visitor) (n int, err error) {
 	r.mu.Lock()
-	n, err := min(limit, r.n), error(nil)
-	if r.n+r.control.reserved == 0 {
-		err = r.control.err
+	if r.n == 0 {
+		err = r.failure
 	}
-	for i := range n {
-		c := r.pop()
-		for r.purged > 0 && r.clearPurged(c) {
-			c = r.pop()
+	for limit = min(limit, r.n); n < limit; {
+		run := r.ring[r.head:min(r.head+limit-n, len(r.ring))]
+		if r.purged > 0 {
+			run = run[:1]
 		}
-		visit(i, c)
-		c.Source.Freed.Add(c.Frees)
-		remove(c)
+		r.head += len(run)
+		if r.head == len(r.ring) {
+			r.head = 0
+		}
+		if r.purged == 0 || !r.clearPurged(&run[0]) {
+			visit(n, run)
+			remove(run)
+			n += len(run)
+		}
 	}
 	r.n -= n
 	if r.purged > r.n {
@@ -176,23 +188,23 @@ func (r *Ring) take(limit int, visit func(i int, c *Completion)) (int, error) {
 	return n, err
 }
 
-func (r *Ring) pop() *Completion {
-	c := &r.ring[r.head]
-	r.head++
-	if r.head == len(r.ring) {
-		r.head = 0
+// remove accounts for entries that leave the ring, and frees their slots.
+func remove(run []Completion) {
+	var frees uint32
+	for i := range run {
+		c := &run[i]
+		s := c.Source
+		frees += c.Frees
+		s.unpolled--
+		if i+1 == len(run) || run[i+1].Source != s {
+			s.Freed.Add(frees)
+			frees = 0
+			if s.unpolled == 0 {
+				endWait(s)
+			}
+		}
+		c.Source, c.Cause = nil, nil // for the garbage collector
 	}
-	return c
-}
-
-// remove accounts for an entry that leaves the ring.
-func remove(c *Completion) {
-	s := c.Source
-	s.unpolled--
-	if s.unpolled == 0 {
-		endWait(s)
-	}
-	c.Source, c.Cause = nil, nil // for the garbage collector
 }
 
 func endWait(s *Source) {
@@ -253,16 +265,16 @@ func (r *Ring) Abandon(source *Source) {
 
 // Close drops the entries and wakes those who wait. Every later poll fails.
 func (r *Ring) Close() {
+	r.link.Lock()
+	defer r.link.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.compact()
 	for i := range r.n {
-		c := r.at(i)
-		c.Source.abandoned.Add(1)
-		c.Source.Freed.Add(c.Frees)
-		remove(c)
+		r.at(i).Source.abandoned.Add(1)
+		remove([]Completion{*r.at(i)})
 	}
 	r.ring, r.depth, r.head, r.n = nil, 0, 0, 0
-	r.control = Control{err: errClosed}
+	r.control, r.failure = Control{err: errClosed}, errClosed
 	r.publish()
 }

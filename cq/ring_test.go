@@ -10,9 +10,31 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/internal/link"
 )
 
-func newQueue(depth int) *Ring { return NewRing(nil, depth, func(error) {}, nil) }
+// idleLink returns one that nothing but the test uses.
+func idleLink() *link.Link { return link.NewDriver(new(link.WallClock), 1).NewLink(nil, link.Info{}) }
+
+func newQueue(depth int) *Ring { return NewRing(idleLink(), depth, func(error) {}, nil) }
+
+// add reserves room for c, and pushes it.
+func (r *Ring) add(c *Completion) error {
+	err := r.Reserve(c.Source, c.ID)
+	if err == nil {
+		r.Push([]Completion{*c})
+	}
+	return err
+}
+
+// each returns a visitor that gives f one completion at a time.
+func each(f func(i int, c *Completion)) Visitor {
+	return func(before int, run []Completion) {
+		for i := range run {
+			f(before+i, &run[i])
+		}
+	}
+}
 
 func newSource() *Source { return &Source{Freed: new(atomic.Uint32)} }
 
@@ -33,7 +55,7 @@ func TestPurgingTakesLinearWork(t *testing.T) {
 	var sources []*Source
 	push := func() {
 		sources = append(sources, newSource())
-		require.NoError(t, r.Push(&Completion{Source: sources[len(sources)-1]}))
+		require.NoError(t, r.add(&Completion{Source: sources[len(sources)-1]}))
 	}
 	for range depth {
 		push()
@@ -56,7 +78,7 @@ func TestPurgedEntriesTakeNoRoomAndAreNotPolled(t *testing.T) {
 		var want []Completion
 		push := func(id uint64, s *Source) {
 			want = append(want, Completion{ID: id, Source: s, Frees: 1})
-			require.NoError(t, r.Push(&want[len(want)-1]))
+			require.NoError(t, r.add(&want[len(want)-1]))
 		}
 		freed := map[*Source]uint32{}
 		for id := range uint64(300) {
@@ -67,10 +89,10 @@ func TestPurgedEntriesTakeNoRoomAndAreNotPolled(t *testing.T) {
 				want, freed[s] = slices.DeleteFunc(want, func(c Completion) bool { return c.Source == s }), 0
 				require.Zero(t, r.Unpolled(s))
 			case 1:
-				polled, err := r.take(n/3+1, func(i int, c *Completion) {
+				polled, err := r.take(n/3+1, each(func(i int, c *Completion) {
 					require.Equal(t, want[i], *c)
 					freed[c.Source]++
-				})
+				}))
 				require.NoError(t, err)
 				require.Equal(t, min(n/3+1, len(want)), polled)
 				want = want[polled:]
@@ -95,7 +117,7 @@ func TestPurgedEntriesTakeNoRoomAndAreNotPolled(t *testing.T) {
 		for len(want) < depth {
 			push(0, sources[0])
 		}
-		require.ErrorIs(t, r.Push(&Completion{Source: sources[0]}), errs.Overrun)
+		require.ErrorIs(t, r.add(&Completion{Source: sources[0]}), errs.Overrun)
 		r.Close()
 		for _, s := range sources {
 			require.Zero(t, r.Unpolled(s))
@@ -105,23 +127,23 @@ func TestPurgedEntriesTakeNoRoomAndAreNotPolled(t *testing.T) {
 
 func poll(t *testing.T, r *Ring) (ids []uint64, err error) {
 	t.Helper()
-	_, err = r.take(100, func(_ int, c *Completion) { ids = append(ids, c.ID) })
+	_, err = r.take(100, each(func(_ int, c *Completion) { ids = append(ids, c.ID) }))
 	return ids, err
 }
 
 func TestAnOverrunComesAfterTheEntriesThatFitted(t *testing.T) {
 	var overruns []error
-	r, s := NewRing(nil, 2, func(err error) { overruns = append(overruns, err) }, nil), newSource()
+	r, s := NewRing(idleLink(), 2, func(err error) { overruns = append(overruns, err) }, nil), newSource()
 	reserved := &Completion{ID: 2, Source: s}
-	require.NoError(t, r.Push(&Completion{ID: 1, Source: s}))
-	require.NoError(t, r.Reserve(reserved))
+	require.NoError(t, r.add(&Completion{ID: 1, Source: s}))
+	require.NoError(t, r.Reserve(s, reserved.ID))
 	for range 2 {
-		require.ErrorIs(t, r.Push(&Completion{ID: 3, Source: s}), errs.Overrun)
+		require.ErrorIs(t, r.add(&Completion{ID: 3, Source: s}), errs.Overrun)
 	}
 	assert.Len(t, overruns, 1)
 	for _, want := range [][]uint64{{1}, nil, {2}} {
 		if len(want) > 0 && want[0] == reserved.ID {
-			r.PushReserved(reserved)
+			r.Push([]Completion{*reserved})
 		}
 		ids, err := poll(t, r)
 		require.NoError(t, err)
@@ -133,11 +155,11 @@ func TestAnOverrunComesAfterTheEntriesThatFitted(t *testing.T) {
 
 func TestAnArmedRingFiresOnce(t *testing.T) {
 	fired := 0
-	r, s := NewRing(nil, 16, nil, func() { fired++ }), newSource()
+	r, s := NewRing(idleLink(), 16, nil, func() { fired++ }), newSource()
 	push := func(c Completion, want int) {
 		t.Helper()
 		c.Source = s
-		require.NoError(t, r.Push(&c))
+		require.NoError(t, r.add(&c))
 		assert.Equal(t, want, fired)
 	}
 	push(Completion{}, 0)

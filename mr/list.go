@@ -27,16 +27,21 @@ type List []SGE
 func (l *List) Append() *SGE {
 	n := len(*l)
 	*l = (*l)[:n+1]
-	(*l)[n:].Forget()
-	return &(*l)[n]
+	s := &(*l)[n]
+	s.forget()
+	return s
+}
+
+func (s *SGE) forget() {
+	if s.Data != nil || s.first != nil {
+		s.Data, s.first = nil, nil
+	}
 }
 
 // Forget drops the pointers in l, for the garbage collector.
 func (l List) Forget() {
 	for i := range l {
-		if s := &l[i]; s.Data != nil || s.first != nil {
-			s.Data, s.first = nil, nil
-		}
+		l[i].forget()
 	}
 }
 
@@ -59,7 +64,10 @@ type User struct {
 
 // Remote returns the region of a range that the QP's peer names.
 func (u *User) Remote(key Key, need Access, addr uint64, n uint32) (*Region, error) {
-	r, err := u.Table.Check(key, u.PD, need, addr, n)
+	if r := u.Table.find(key, u.PD, need, addr, n); r != nil { // which no window passes
+		return r, nil
+	}
+	r, err := u.Table.check(key, u.PD, need, addr, n)
 	if err == nil {
 		err = r.reachableFrom(u.QPN)
 	}
@@ -115,6 +123,29 @@ func (u *User) Check(l List) error {
 	return nil
 }
 
+// ordinary returns the region of a list that is one range of an ordinary region, if that grants need. Otherwise
+// it returns nil.
+func (u *User) ordinary(l List, need Access) *Region {
+	if len(l) != 1 || l[0].Data != nil {
+		return nil
+	}
+	if r := u.Table.find(l[0].Key, u.PD, need, l[0].Addr, l[0].Length); r != nil && r.dyn == nil {
+		return r
+	}
+	return nil
+}
+
+// Borrow is Fetch for the whole of a list, if that is one range of an ordinary region in Go's memory and can be
+// read. Otherwise it returns nil.
+func (u *User) Borrow(l List) []byte {
+	if r := u.ordinary(l, 0); r != nil && r.memory == nil {
+		if b := r.slice[l[0].Addr-r.addr:][:l[0].Length]; guard.Readable(b) == nil {
+			return b
+		}
+	}
+	return nil
+}
+
 // Fetch is [Region.Fetch] for the bytes of l from offset on.
 func (u *User) Fetch(l List, offset uint32, least, most int, scratch Scratch) ([]byte, error) {
 	s, at, n := l.at(offset, most)
@@ -148,6 +179,9 @@ func (u *User) load(dst []byte, l List, offset uint32) (err error) {
 
 // Store copies src into l from offset on, through w.
 func (u *User) Store(w *Writer, l List, offset uint32, src []byte) (err error) {
+	if r := u.ordinary(l, LocalWrite); r != nil && len(src) > 0 {
+		return w.Store(r, l[0].Addr+uint64(offset), src)
+	}
 	for len(src) > 0 && err == nil {
 		var r *Region
 		s, at, n := l.at(offset, len(src))

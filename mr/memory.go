@@ -119,6 +119,10 @@ func (w *Writer) Store(r *Region, addr uint64, src []byte) error {
 	if r.memory == nil {
 		return guard.Copy(r.slice[addr-r.addr:], src)
 	}
+	return w.join(r, addr, src)
+}
+
+func (w *Writer) join(r *Region, addr uint64, src []byte) error {
 	if _, ours := r.memory.(*pageList); ours {
 		return r.Store(addr, src)
 	}

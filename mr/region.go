@@ -115,8 +115,7 @@ func (s keyState) names(key Key, pd PD) error {
 	return nil
 }
 
-// grants is the whole test of an access, of which Table.Check has the common
-// case in line.
+// grants is the whole test of an access, of which Table.find has the common case.
 func (s keyState) grants(key Key, pd PD, need Access, addr, n uint64) error {
 	if err := s.names(key, pd); err != nil {
 		return err

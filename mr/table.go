@@ -85,14 +85,23 @@ func (t *Table) NewPD() PD {
 // bytes at addr and grants need. Otherwise the error says which test failed.
 // Check takes no lock, writes nothing, and allocates only its error.
 func (t *Table) Check(key Key, pd PD, need Access, addr uint64, n uint32) (*Region, error) {
-	r := t.lookup(key)
-	if r != nil && r.key == key && r.open.Load() == uint64(pd) && pd != 0 && r.access&need == need && r.covers(addr, uint64(n)) {
+	if r := t.find(key, pd, need, addr, n); r != nil {
 		return r, nil
 	}
-	return r.check(key, pd, need, addr, n)
+	return t.check(key, pd, need, addr, n)
 }
 
-func (r *Region) check(key Key, pd PD, need Access, addr uint64, n uint32) (*Region, error) {
+// find is the common case of Check. It returns nil where that must look further.
+func (t *Table) find(key Key, pd PD, need Access, addr uint64, n uint32) *Region {
+	r := t.lookup(key)
+	if r != nil && r.key == key && r.open.Load() == uint64(pd) && pd != 0 && r.access&need == need && r.covers(addr, uint64(n)) {
+		return r
+	}
+	return nil
+}
+
+func (t *Table) check(key Key, pd PD, need Access, addr uint64, n uint32) (*Region, error) {
+	r := t.lookup(key)
 	if err := r.keyState().grants(key, pd, need, addr, uint64(n)); err != nil {
 		return nil, err
 	}

@@ -68,6 +68,11 @@ func (v *View) Check(key Key, need Access, addr uint64, n uint32) (*Region, erro
 	return s.Region, s.grants(key, v.pd, need, addr, uint64(n))
 }
 
+// Allows is the common case of Check. If it reports false, Check may still pass.
+func (v *View) Allows(key Key, need Access, addr uint64, n uint32) bool {
+	return v.order.Len() == 0 && v.table.find(key, v.pd, need, addr, n) != nil
+}
+
 // Read fills dst from the region that key names, after the same test as Check.
 // It takes no lock, and yet a deregistration or invalidation waits for it.
 func (v *View) Read(dst []byte, key Key, addr uint64) error {

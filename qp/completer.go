@@ -27,7 +27,7 @@ func (c *completer) outstanding() bool { return c.q.typ == RC && c.acked != c.q.
 
 // onResponse takes an ACK, a NAK, or the answer to a READ or atomic. Each of
 // them acknowledges the SENDs and WRITEs before its PSN.
-func (c *completer) onResponse(now link.Instant, p *link.Packet) {
+func (c *completer) onResponse(p *link.Packet) {
 	q, r := c.q, &c.q.req
 	ahead := p.PSN.Since(r.psn(c.acked))
 	packet, isAck := c.acked+uint64(ahead), p.Op == wire.Ack
@@ -52,31 +52,31 @@ func (c *completer) onResponse(now link.Instant, p *link.Packet) {
 
 	q.window.heard = true
 	switch {
-	case !c.ackUpTo(now, packet):
+	case !c.ackUpTo(packet):
 		// A READ or atomic before this PSN lacks its answer: an implied NAK.
 		q.count(stats.DropResponseGap)
-		c.onLoss(now)
+		c.onLoss(q.dev.now())
 	case !isAck:
-		c.onAnswer(now, p)
+		c.onAnswer(p)
 	case !p.Syndrome.IsACK():
-		c.onNAK(now, p.Syndrome)
+		c.onNAK(p.Syndrome)
 	}
 	r.schedule()
 }
 
 // ackUpTo acknowledges the packets before end, and reports whether it could:
 // only its answer acknowledges a READ or atomic.
-func (c *completer) ackUpTo(now link.Instant, end uint64) bool {
-	before := c.acked
+func (c *completer) ackUpTo(end uint64) bool {
+	cost := 0
 	for c.acked < end {
 		w := c.q.sq.front()
 		if w.Op.Answered() {
 			break
 		}
-		c.retire(w, uint32(min(end-w.first, uint64(w.packets))))
+		cost += c.retire(w, uint32(min(end-w.first, uint64(w.packets))))
 	}
-	if c.acked != before {
-		c.onProgress(now)
+	if cost > 0 {
+		c.onProgress(cost)
 	}
 	return c.acked == end
 }
@@ -84,7 +84,7 @@ func (c *completer) ackUpTo(now link.Instant, end uint64) bool {
 // onAnswer takes the READ response or atomic result for the oldest packet not
 // acknowledged. Peers differ on the opcodes of a READ that is answered again
 // from its middle, so only the length is held against them.
-func (c *completer) onAnswer(now link.Instant, p *link.Packet) {
+func (c *completer) onAnswer(p *link.Packet) {
 	q, w := c.q, c.q.sq.front()
 	i, mtu, data := uint32(c.acked-w.first), q.mtu(), p.Payload
 	switch {
@@ -109,17 +109,14 @@ func (c *completer) onAnswer(now link.Instant, p *link.Packet) {
 	if r := &q.req; r.next > c.acked && i+1 == r.chunkEnd(w, i) {
 		r.fetches--
 	}
-	c.retire(w, i+1)
-	c.onProgress(now)
+	c.onProgress(c.retire(w, i+1))
 }
 
 // retire acknowledges the packets of the front entry w before end. If those are all, it
-// completes w and the key operations that have run behind it.
-func (c *completer) retire(w *Send, end uint32) {
+// completes w and the key operations that have run behind it. It returns their cost.
+func (c *completer) retire(w *Send, end uint32) (cost int) {
 	q, r := c.q, &c.q.req
-	cost := r.cost(w, uint32(c.acked-w.first), end)
-	r.share.release(cost)
-	q.window.grow(cost)
+	cost = r.cost(w, uint32(c.acked-w.first), end)
 	c.acked = w.first + uint64(end)
 	if end == w.packets {
 		c.succeed(w)
@@ -127,9 +124,7 @@ func (c *completer) retire(w *Send, end uint32) {
 			c.succeed(q.sq.front())
 		}
 	}
-	if r.next <= c.acked { // an answer from before going back has overtaken next
-		r.next, r.cur = c.acked, q.sq.head
-	}
+	return cost
 }
 
 // retireSent completes the UC or UD requests whose last packet has left, which is by the
@@ -145,72 +140,71 @@ func (c *completer) retireSent() {
 	c.acked, q.req.badEntry = q.req.next, false
 }
 
+// succeed finishes w, which is the front request.
 func (c *completer) succeed(w *Send) {
 	if w.Op.Sends() {
-		c.q.count(stats.Sends)
+		c.q.countCommon(stats.Sends)
 	}
-	if !w.Signaled {
+	if w.Signaled {
+		c.complete(w, cq.Success, nil)
+	} else {
 		c.finish(w, nil)
-		return
 	}
-	done := cq.Completion{Op: w.Op}
-	if w.Op.Fetches() {
-		done.Length = w.Length
-	}
-	c.complete(&done)
 }
 
-// complete finishes the front request with done.
-func (c *completer) complete(done *cq.Completion) {
+// complete finishes w, which is the front request, with a completion.
+func (c *completer) complete(w *Send, status cq.Status, cause error) {
 	q, sq := c.q, &c.q.sq
-	done.ID = sq.front().ID
-	c.finish(sq.front(), done)
-	done.Source, done.Frees, sq.skipped = &sq.source, sq.skipped, 0
-	q.checkOverrun(q.push(sq.sink, done))
+	done, err := sq.outlet.add(w.ID)
+	done.Frees = sq.skipped + 1
+	if status != cq.Success {
+		done.Status, done.Cause = status, cause
+	} else if w.Op.Fetches() {
+		done.Op, done.Length = w.Op, w.Length
+	} else {
+		done.Op = w.Op
+	}
+	c.finish(w, done)
+	sq.skipped = 0
+	q.checkOverrun(err)
 }
 
-// finish takes w off the queue, and lets go of the program's memory, which the slot would
-// keep from the garbage collector. A poster may reuse w as soon as done is polled.
+// finish takes w off the queue. A poster may reuse w as soon as done is polled.
 func (c *completer) finish(w *Send, done *cq.Completion) {
-	q := c.q
-	if w.HoldsMemory || q.req.resolved {
-		q.leaveView(w)
-		w.SGL.Forget()
-		w.Region = nil
+	if w.HoldsMemory || c.q.req.resolved || c.q.observer != nil {
+		c.forget(w, done)
 	}
-	if q.observer != nil {
-		q.observeFinished(cq.SendQueue, done)
-	}
-	q.sq.skip()
+	c.q.sq.skip()
 }
 
-// observeFinished gives the observer a copy, so that no caller's completion escapes.
-func (q *QP) observeFinished(queue cq.Queue, done *cq.Completion) {
-	var seen *cq.Completion
-	if done != nil {
-		seen = &q.dev.completion
-		*seen = *done
+// forget lets go of the program's memory, which w's slot would keep from the garbage collector.
+func (c *completer) forget(w *Send, done *cq.Completion) {
+	q := c.q
+	q.leaveView(w)
+	w.SGL.Forget()
+	w.Region = nil
+	if q.observer != nil {
+		q.observer.Finished(cq.SendQueue, done)
 	}
-	q.observer.Finished(queue, seen)
-	q.dev.completion = cq.Completion{}
 }
 
 // flush completes all that is posted.
 func (c *completer) flush(cause error) {
 	sq, r := &c.q.sq, &c.q.req
 	for sq.pending() {
-		c.complete(&cq.Completion{Status: cq.Flushed, Cause: cause})
+		c.complete(sq.front(), cq.Flushed, cause)
+		c.q.dev.completions.limit()
 	}
 	c.acked, r.badEntry = r.next, false
 	r.cur, r.fresh, r.tail, r.posted = sq.head, sq.head, sq.head, sq.head
 }
 
 // onNAK takes a NAK of the oldest packet not acknowledged.
-func (c *completer) onNAK(now link.Instant, s wire.Syndrome) {
+func (c *completer) onNAK(s wire.Syndrome) {
 	switch q, w := c.q, c.q.sq.front(); {
 	case s == wire.NAKSequence:
 		q.count(stats.ReceivedSequenceNAKs)
-		c.onLoss(now)
+		c.onLoss(q.dev.now())
 	case s == wire.NAKAccess && (w.Op == cq.OpSendInv || w.Op == cq.OpFlush):
 		c.failRemotely(cq.RemoteAccess, "refused rkey %v", w.RKey)
 	case s == wire.NAKAccess:
@@ -222,7 +216,7 @@ func (c *completer) onNAK(now link.Instant, s wire.Syndrome) {
 	default:
 		q.count(stats.ReceivedRNR)
 		c.otherAnswers++
-		c.onRNR(now, s)
+		c.onRNR(q.dev.now(), s)
 	}
 }
 

@@ -11,18 +11,14 @@ type counters struct {
 	rare   map[stats.Counter]uint64
 }
 
-// count adds one to a counter of the QP and of its device.
-func (q *QP) count(c stats.Counter) {
-	if c < stats.Common {
-		q.dev.counters.Traffic[c]++
-		q.dev.counters.Changed()
-		q.counters.common[c]++
-	} else {
-		q.countRare(c)
-	}
+// countCommon is count for one below stats.Common.
+func (q *QP) countCommon(c stats.Counter) {
+	q.dev.counters.Traffic[c]++
+	q.counters.common[c]++
 }
 
-func (q *QP) countRare(c stats.Counter) {
+// count adds one to a rare counter of the QP and of its device.
+func (q *QP) count(c stats.Counter) {
 	q.dev.counters.Inc(c)
 	if q.counters.rare == nil {
 		q.counters.rare = map[stats.Counter]uint64{}

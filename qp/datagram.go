@@ -38,7 +38,9 @@ func (r *responder) onDatagram(p *link.Packet) {
 			q.failResponder(n)
 			return
 		}
-		q.checkOverrun(r.deliver(p, &cq.Completion{Length: uint32(length), From: replyAddr(p), FromQPN: wire.QPN(p.SrcQP), QKey: wire.QKey(p.QKey)}))
+		c, err := r.deliver(p, uint32(length))
+		c.From, c.FromQPN, c.QKey = replyAddr(p), wire.QPN(p.SrcQP), wire.QKey(p.QKey)
+		q.checkOverrun(err)
 	}
 }
 
@@ -94,21 +96,13 @@ func ipHeader(path *link.Path, udpPayload int) (h [GRHSize]byte) {
 }
 
 // multicast gives a copy of p to each QP attached to its group.
-func (d *Device) multicast(now link.Instant, p *link.Packet) {
+func (d *Device) multicast(p *link.Packet) {
 	members := d.groups[p.Path.Dst]
 	if len(members) == 0 {
 		d.counters.Inc(stats.DropNoGroup)
 	}
 	for _, q := range members {
-		if drop, ok := q.admits(p); !ok {
-			q.count(drop)
-			continue
-		}
-		q.onReceived(p)
-		if p.Path.TrafficClass.Congested() {
-			q.onMarked(now, p)
-		}
-		q.resp.onDatagram(p)
+		q.offer(p)
 	}
 }
 

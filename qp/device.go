@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/internal/address"
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/fifo"
@@ -58,14 +57,16 @@ type Device struct {
 	egress    *egress               // nil unless the link has a rate
 
 	allowsReserved bool // see AllowReserved
+	unpredicted    bool // for the test that prediction changes nothing
 
-	withheld withheldCompletions
-	stores   mr.Writer
-	next     *link.Packet // the one after that being received, or nil
+	time        link.Instant // see now
+	completions completions
+	stores      mr.Writer
+	received    []link.Packet // the batch in hand
+	index       int           // of the packet in hand
 	// Scratch, which on the stack would escape through an interface.
-	completion cq.Completion
-	word       [wordSize]byte
-	grh        [GRHSize]byte
+	word [wordSize]byte
+	grh  [GRHSize]byte
 
 	datagramError link.Notice
 }

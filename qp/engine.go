@@ -12,92 +12,119 @@ import (
 // engine is a device as its link sees it.
 type engine struct{ *Device }
 
+// now returns the time of the call that the engine is in. Reading the clock costs as much as a small
+// packet, so a driver may leave that to those who need it.
+func (d *Device) now() link.Instant {
+	if d.time == link.Unread {
+		d.time = d.link.Now()
+	}
+	return d.time
+}
+
 func (e engine) Receive(now link.Instant, packets []link.Packet) bool {
-	const partition = 0x7fff // a limited member may talk to our full membership
 	if e.link.Down() {
 		e.counters.Add(stats.DropPortDown, len(packets))
 		return false
 	}
+	e.time, e.received = now, packets
 	e.countTraffic(stats.ReceivedPackets, stats.ReceivedBytes, packets)
 	for i := range packets {
 		p := &packets[i]
-		e.next = nil
-		if i+1 < len(packets) {
-			e.next = &packets[i+1]
-		}
-		switch {
-		case p.PKey&partition != partition:
-			e.counters.Inc(stats.DropPKey)
-		case p.Op == wire.CNP:
-			e.onCNP(now, p)
-		case p.DestQP == wire.MulticastQP:
-			e.multicast(now, p)
-		case len(e.groups) > 0 && p.Path.Dst.Addr().IsMulticast():
-			e.counters.Inc(stats.DropUnknownQP)
-		default:
-			e.unicast(now, p)
+		e.index = i
+		if q := e.target(p); q != nil && q.expects(p) && !e.unpredicted {
+			q.take(p)
+		} else {
+			e.dispatch(q, p)
 		}
 		if e.stores.Pending() { // and stays so only if p has failed, and its message with it
 			_ = e.flushStores(p)
 		}
 	}
-	return e.busy()
+	e.received = nil
+	busy := e.busy()
+	if all := &e.completions; all.changed && (all.withheld == 0 || !busy) { // else they all go after the ACKs
+		all.publishAcked()
+	}
+	return busy
+}
+
+// dispatch takes any packet. q is the QP that it names, or nil.
+func (d *Device) dispatch(q *QP, p *link.Packet) {
+	const partition = 0x7fff // a limited member may talk to our full membership
+	switch {
+	case p.PKey&partition != partition:
+		d.counters.Inc(stats.DropPKey)
+	case p.Op == wire.CNP:
+		d.onCNP(d.now(), p)
+	case p.DestQP == wire.MulticastQP:
+		d.multicast(p)
+	case len(d.groups) > 0 && p.Path.Dst.Addr().IsMulticast():
+		d.counters.Inc(stats.DropUnknownQP)
+	case q != nil:
+		q.offer(p)
+	case p.DestQP == mad.QPN:
+		d.completions.publish() // before what the connection manager may report
+		d.qp1.receive(d.now(), p)
+	default:
+		d.counters.Inc(stats.DropUnknownQP)
+	}
 }
 
 func (d *Device) countTraffic(number, bytes stats.Counter, packets []link.Packet) {
 	d.counters.Traffic[number] += uint64(len(packets))
 	d.counters.Traffic[bytes] += uint64(payloadBytes(packets))
-	d.counters.Changed()
 }
 
 // flushStores completes the stores of a message up to p, unless the next packet is sure
 // to go on with them.
 func (d *Device) flushStores(p *link.Packet) error {
-	n := d.next
-	if n != nil && !p.AckReq && !p.Op.Last() && !n.Op.First() && !n.Op.Last() && n.Op.Kind() == p.Op.Kind() && n.Op.Service() == p.Op.Service() &&
+	if d.index+1 == len(d.received) {
+		return d.stores.Flush()
+	}
+	n := &d.received[d.index+1]
+	if !p.AckReq && !p.Op.Last() && !n.Op.First() && !n.Op.Last() && n.Op.Kind() == p.Op.Kind() && n.Op.Service() == p.Op.Service() &&
 		n.DestQP == p.DestQP && n.PKey == p.PKey && n.PSN == p.PSN.Add(1) && n.SamePath(p) {
 		return nil
 	}
 	return d.stores.Flush()
 }
 
-// busy reports whether Fill has work.
-func (d *Device) busy() bool {
-	return d.acking.Len()|d.sending.Len()|d.replying.Len()|d.streaming.Len()|d.probing.Len()|d.notifying.Len()|d.qp1.queue.Len()|d.scheduled.Len() != 0
+// busy reports whether Fill has work, and queued whether that is more than ACKs and newly posted requests.
+func (d *Device) busy() bool { return d.acking.Len()|d.scheduled.Len()|d.queued() != 0 }
+
+func (d *Device) queued() int {
+	return d.sending.Len() | d.replying.Len() | d.streaming.Len() | d.probing.Len() | d.notifying.Len() | d.qp1.queue.Len()
 }
 
-func (d *Device) unicast(now link.Instant, p *link.Packet) {
-	q := d.recent
-	if q == nil || q.num != wire.QPN(p.DestQP) {
-		q = d.qps[wire.QPN(p.DestQP)]
-		if q == nil {
-			if p.DestQP == mad.QPN {
-				d.qp1.receive(now, p)
-			} else {
-				d.counters.Inc(stats.DropUnknownQP)
-			}
-			return
-		}
-		d.recent = q
+// target returns the QP that a packet names, or nil.
+func (d *Device) target(p *link.Packet) *QP {
+	if d.recent == nil || d.recent.num != wire.QPN(p.DestQP) {
+		d.recent = d.qps[wire.QPN(p.DestQP)]
 	}
-	// Nearly every packet comes from the peer of a connected QP in RTS.
-	if q.State() != RTS || q.peer == nil || p.Path.Src != q.peer.path.Dst || p.Op.Service() != q.service {
-		if drop, ok := q.admits(p); !ok {
-			q.count(drop)
-			return
-		}
+	return d.recent
+}
+
+// offer gives the QP a packet if it may take that.
+func (q *QP) offer(p *link.Packet) {
+	if drop, ok := q.admits(p); !ok {
+		q.count(drop)
+		return
 	}
-	q.onReceived(p)
 	if p.Path.TrafficClass.Congested() {
-		q.onMarked(now, p)
+		q.onMarked(q.dev.now(), p)
 	}
+	q.take(p)
+}
+
+func (q *QP) take(p *link.Packet) {
+	q.onReceived(p)
 	switch {
+	case p.Op.Kind()&(wire.KindAck|wire.KindAtomicAck|wire.KindReadResponse) != 0:
+		q.comp.onResponse(p)
 	case q.typ == UD:
 		q.resp.onDatagram(p)
-	case p.Op.Kind()&(wire.KindAck|wire.KindAtomicAck|wire.KindReadResponse) != 0:
-		q.comp.onResponse(now, p)
 	default:
-		q.resp.onRequest(now, p)
+		q.resp.onRequest(p)
 	}
 }
 
@@ -120,67 +147,76 @@ func sameFamily(path *link.Path) bool { return path.Src.Addr().Is4() == path.Dst
 func (e engine) Deadline() link.Instant { return e.timers.Next() }
 
 func (e engine) Expire(now link.Instant) {
+	e.time = now
 	for e.timers.Next() <= now {
 		e.timers.Pop()(now)
 	}
+	e.completions.publishAcked()
 }
 
 // Fill puts ACKs last because they are short: on UDP one can then ride as the
 // final segment of the send before it.
 func (e engine) Fill(now link.Instant, out *link.Batch) bool {
-	if e.egress != nil {
-		e.egress.beginBatch(now)
+	e.time = now
+	if e.queued() != 0 || e.egress != nil || e.scheduled.Len() > 0 && !e.sendPredicted(out) {
+		e.fillQueued(out)
 	}
-	for range e.scheduled.Len() {
-		q := e.scheduled.Pop()
+	// ACKs may overfill the batch, so that no bulk sender starves them.
+	for n := 0; e.acking.Len() > 0 && n < link.BatchSize; n++ {
+		q := e.acking.Pop()
+		q.inAcking = false
+		q.resp.sendAck(out)
+	}
+	if e.link.Down() {
+		e.counters.Add(stats.DropPortDown, len(out.Packets))
+		out.Reset()
+	}
+	e.countTraffic(stats.SentPackets, stats.SentBytes, out.Packets)
+	return e.busy()
+}
+
+// fillQueued adds all but the ACKs.
+func (d *Device) fillQueued(out *link.Batch) {
+	if d.egress != nil {
+		d.egress.beginBatch(d.now())
+	}
+	for range d.scheduled.Len() {
+		q := d.scheduled.Pop()
 		q.inScheduled = false
 		q.proceed()
 	}
 	// Each kind of work leaves a share of the batch to those after it, if they wait.
 	const share = link.BatchSize / 3
-	for e.qp1.queue.Len() > 0 && len(out.Packets) < 2*share {
-		m := e.qp1.queue.Pop()
-		e.qp1.add(out, &m.path, &m.data)
+	for d.qp1.queue.Len() > 0 && len(out.Packets) < 2*share {
+		m := d.qp1.queue.Pop()
+		d.qp1.add(out, &m.path, &m.data)
 	}
-	for e.probing.Len() > 0 && len(out.Packets) < 2*share {
-		e.probing.Pop().sendKeepAlive(out)
+	for d.probing.Len() > 0 && len(out.Packets) < 2*share {
+		d.probing.Pop().sendKeepAlive(out)
 	}
-	for e.notifying.Len() > 0 && len(out.Packets) < 2*share {
-		e.notifying.Pop().sendCNP(now, out)
+	for d.notifying.Len() > 0 && len(out.Packets) < 2*share {
+		d.notifying.Pop().sendCNP(d.now(), out)
 	}
-	for e.streaming.Len() > 0 && !out.Full() && (e.sending.Len()+e.replying.Len() == 0 || len(out.Packets) < share) {
-		q := e.streaming.Pop()
+	for d.streaming.Len() > 0 && !out.Full() && (d.sending.Len()+d.replying.Len() == 0 || len(out.Packets) < share) {
+		q := d.streaming.Pop()
 		q.inStreaming = false
-		q.req.stream(now, out)
+		q.req.stream(out)
 	}
-	for e.replying.Len() > 0 && !out.Full() && (e.sending.Len() == 0 || len(out.Packets) < 2*share) {
-		q := e.replying.Pop()
+	for d.replying.Len() > 0 && !out.Full() && (d.sending.Len() == 0 || len(out.Packets) < 2*share) {
+		q := d.replying.Pop()
 		q.inReplying = false
-		q.resp.sendReplies(now, out)
+		q.resp.sendReplies(out)
 	}
-	for e.sending.Len() > 0 && !out.Full() {
-		w := e.sending.Pop()
+	for d.sending.Len() > 0 && !out.Full() {
+		w := d.sending.Pop()
 		w.inSending = false
-		w.serve(now, out)
+		w.serve(out)
 	}
-	// ACKs may overfill the batch, so that no bulk sender starves them.
-	for n := 0; n < link.BatchSize && e.acking.Len() > 0; n++ {
-		q := e.acking.Pop()
-		q.inAcking = false
-		q.resp.sendAck(out)
-	}
-	if n := len(out.Packets); e.link.Down() {
-		e.counters.Add(stats.DropPortDown, n)
-		out.Reset()
-	} else if n > 0 {
-		e.countTraffic(stats.SentPackets, stats.SentBytes, out.Packets)
-	}
-	return e.busy()
 }
 
 func (e engine) Sent() {
-	if e.withheld.acked {
-		e.withheld.publishAcked()
+	if e.completions.changed {
+		e.completions.publishAcked()
 	}
 	if e.egress != nil {
 		e.egress.endBatch(e.Device)
@@ -188,6 +224,7 @@ func (e engine) Sent() {
 }
 
 func (e engine) Notify(now link.Instant, n link.Notice) {
+	e.time = now
 	switch p := e.peers[n.Flow]; {
 	case n.Kind == link.Blocked:
 		e.usePeer(n.Flow).onBlocked(n.Err)

@@ -29,14 +29,14 @@ func (f *file) WriteAt(b []byte, offset int64) (int, error) {
 // A channel is a sink that hands over each completion at once, and always has room.
 type channel chan cq.Completion
 
-func (ch channel) Push(c *cq.Completion) error {
-	c.Source.Freed.Add(c.Frees)
-	ch <- *c
-	return nil
+func (ch channel) Push(batch []cq.Completion) {
+	for _, c := range batch {
+		c.Source.Freed.Add(c.Frees)
+		ch <- c
+	}
 }
 
-func (ch channel) PushReserved(c *cq.Completion) { _ = ch.Push(c) }
-func (channel) Reserve(*cq.Completion) error     { return nil }
+func (channel) Reserve(*cq.Source, uint64) error { return nil }
 func (channel) Purge(*cq.Source)                 {}
 func (channel) Abandon(*cq.Source)               {}
 

@@ -21,6 +21,7 @@ func (q *QP) enter(state State, cause error) {
 	if q.State() == Error {
 		return
 	}
+	q.dev.completions.publish()
 	failure := fmt.Errorf("QP %v is in %v: %w", q.num, state, cause)
 	q.failure.Store(&failure)
 	q.setState(state, cause)
@@ -68,9 +69,9 @@ func (q *QP) failRequest(status cq.Status, cause error) {
 	if q.typ == RC {
 		state = Error
 	}
-	c := cq.Completion{Status: status, Cause: fmt.Errorf("%v: %w", w.Op, cause)}
+	own := fmt.Errorf("%v: %w", w.Op, cause)
 	q.enter(state, fmt.Errorf("%v failed (%v): %w", w, status.Error(), cause))
-	q.comp.complete(&c)
+	q.comp.complete(w, status, own)
 	if q.resp.ownNAK != nil {
 		q.resp.report(q.resp.ownNAK)
 	}

@@ -92,7 +92,7 @@ func (q *QP) apply(s *step, silenceLimit time.Duration) {
 		q.req.base = wire.NewPSN(uint32(s.SendPSN))
 	}
 	if has(AttrTimeout) {
-		q.comp.silenceLimit = silenceLimit
+		q.comp.silenceLimit, q.comp.timerSoon = silenceLimit, false
 	}
 	if has(AttrRetryCount | AttrRNRRetry) {
 		q.comp.refillRetries()

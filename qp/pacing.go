@@ -39,7 +39,7 @@ func (s sender) resume() {
 
 // allowance returns how many packets, up to most, a limited QP may send now on a path. If that is
 // none, the role is scheduled again when its turn has come.
-func (q *QP) allowance(now link.Instant, as role, path *link.Path, most int) int {
+func (q *QP) allowance(as role, path *link.Path, most int) int {
 	if q.paused[as] {
 		return 0
 	}
@@ -48,7 +48,7 @@ func (q *QP) allowance(now link.Instant, as role, path *link.Path, most int) int
 		size = int(q.mtu())
 	}
 	if p := q.pacer; p != nil {
-		most = min(most, p.allowance(now, size))
+		most = min(most, p.allowance(q.dev.now(), size))
 		if most == 0 {
 			q.paused[as], p.waiting = true, append(p.waiting, as)
 			q.dev.timers.Advance(&p.timer, p.nextChange())

@@ -106,7 +106,7 @@ func (p *peer) onUnblocked() {
 		return
 	}
 	p.dev.blockedPeers--
-	p.dev.withheld.publishAcked() // the next batch may block it again
+	p.dev.completions.publishAcked() // the next batch may block it again
 	for _, q := range p.blocked {
 		q.blockedAt, q.req.transmit.left = nil, q.req.next
 		q.resp.schedule()

@@ -14,15 +14,20 @@ import (
 // BeginSend takes the send queue's posting lock, and tests that the QP takes requests.
 func (q *QP) BeginSend() error {
 	q.sq.mu.Lock()
-	switch state := q.State(); {
+	if q.gone == nil && len(q.sq.entries) > 0 && q.State() >= RTS {
+		return nil
+	}
+	return q.refuseSends()
+}
+
+func (q *QP) refuseSends() error {
+	switch {
 	case q.gone != nil:
 		return q.gone
 	case len(q.sq.entries) == 0:
 		return errs.Limit.Errorf("QP %v has no send queue: its MaxSendWR is 0", q.num)
-	case state < RTS:
-		return errs.State.Errorf("QP %v is in %v: connect it, or move it to RTS, first", q.num, state)
 	}
-	return nil
+	return errs.State.Errorf("QP %v is in %v: connect it, or move it to RTS, first", q.num, q.State())
 }
 
 // NextSend returns the entry to fill, which has what its last request left in it, or nil
@@ -34,6 +39,14 @@ func (q *QP) View() *mr.View { return q.view }
 
 // AddSend adds the entry that has been filled.
 func (q *QP) AddSend(w *Send) error {
+	if q.attr.MaxReadAtomic == 0 || q.observer != nil {
+		return q.addUnusual(w)
+	}
+	q.sq.add()
+	return nil
+}
+
+func (q *QP) addUnusual(w *Send) error {
 	if w.Op.Answered() && w.Fault == nil && q.attr.MaxReadAtomic == 0 && q.State() != Error {
 		return errs.Invalid.Errorf("QP %v may have no %v outstanding: its MaxReadAtomic is 0", q.num, w.Op)
 	}
@@ -95,20 +108,24 @@ func (r *RecvQueue) Begin() error {
 func (r *RecvQueue) Next(withSGEs bool) *Recv {
 	w := r.next()
 	if withSGEs && w != nil && w.SGL == nil {
-		if r.unused == nil { // not before: they are most of a queue, and immediate data needs none
-			r.unused = make(mr.List, len(r.entries)*r.maxSGE)
-		}
-		w.SGL, r.unused = r.unused[:0:r.maxSGE], r.unused[r.maxSGE:]
+		r.giveSGEs(w)
 	}
 	return w
 }
 
-// Add adds the entry that has been filled.
-func (r *RecvQueue) Add(w *Recv) {
-	r.add()
-	if r.observer != nil {
-		r.observer.Posted(Request{Recv: w})
+func (r *RecvQueue) giveSGEs(w *Recv) {
+	if r.unused == nil { // not before: they are most of a queue, and immediate data needs none
+		r.unused = make(mr.List, len(r.entries)*r.maxSGE)
 	}
+	w.SGL, r.unused = r.unused[:0:r.maxSGE], r.unused[r.maxSGE:]
+}
+
+// Add adds the entry that has been filled.
+func (r *RecvQueue) Add() {
+	if r.observer != nil {
+		r.observer.Posted(Request{Recv: r.at(r.end)})
+	}
+	r.add()
 }
 
 // End hands over the receives that have been added. err is why there are no more, or nil.

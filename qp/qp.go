@@ -37,7 +37,7 @@ type QP struct {
 	service  wire.Service
 	keys     mr.User
 	srq      *SRQ
-	raise    Raiser
+	raiser   Raiser
 	observer Observer
 
 	firstPSN atomic.Uint32
@@ -84,10 +84,10 @@ type QP struct {
 
 // NewQP returns a QP in RESET.
 func (d *Device) NewQP(cfg Config) *QP {
-	q := &QP{dev: d, typ: cfg.Type, service: cfg.Type.service(), srq: cfg.SRQ, raise: cfg.Raise, view: d.cfg.Keys.NewView(cfg.PD)}
+	q := &QP{dev: d, typ: cfg.Type, service: cfg.Type.service(), srq: cfg.SRQ, raiser: cfg.Raise, view: d.cfg.Keys.NewView(cfg.PD)}
 	q.doorbell.Tail, q.doorbell.OnRing, q.timer.Owner, q.rq.qp = &q.sq.posted, q.onDoorbell, q.onTimer, q
-	q.sq.entries, q.sq.sink = newSendEntries(&cfg), cfg.SendCQ
-	q.rq.entries, q.rq.maxSGE, q.rq.sink = make([]Recv, cfg.RecvWR), cfg.RecvSGE, cfg.RecvCQ
+	q.sq.entries, q.sq.outlet = newSendEntries(&cfg), outlet{q: q, sink: cfg.SendCQ}
+	q.rq.entries, q.rq.maxSGE, q.rq.outlet = make([]Recv, cfg.RecvWR), cfg.RecvSGE, outlet{q: q, sink: cfg.RecvCQ}
 	q.resetRoles()
 	if q.srq != nil {
 		q.resp.taken.SGL = make(mr.List, 0, q.srq.cfg.MaxSGE)
@@ -102,8 +102,8 @@ func (d *Device) NewQP(cfg Config) *QP {
 	q.limited = d.egress != nil
 	q.keys = mr.User{Table: d.cfg.Keys, PD: cfg.PD, QPN: q.num}
 	q.rq.keys = q.keys
-	q.sq.source = cq.Source{QPN: q.num, Queue: cq.SendQueue, UserData: cfg.UserData, Freed: &q.sq.freed}
-	q.rq.source = cq.Source{QPN: q.num, Queue: cq.RecvQueue, UserData: cfg.UserData, Freed: &q.receives().freed}
+	q.sq.outlet.source = cq.Source{QPN: q.num, Queue: cq.SendQueue, UserData: cfg.UserData, Freed: &q.sq.freed}
+	q.rq.outlet.source = cq.Source{QPN: q.num, Queue: cq.RecvQueue, UserData: cfg.UserData, Freed: &q.receives().freed}
 	if cfg.Observe != nil {
 		q.observer = cfg.Observe(q.Locked())
 		q.rq.observer = q.observer
@@ -140,7 +140,7 @@ func (q *QP) drawPSN() { q.firstPSN.Store(q.dev.rand.Uint32N(1 << 24)) }
 func (q *QP) State() State { return State(q.state.Load()) }
 
 // Sources returns those of the QP's completions.
-func (q *QP) Sources() (send, recv *cq.Source) { return &q.sq.source, &q.rq.source }
+func (q *QP) Sources() (send, recv *cq.Source) { return &q.sq.outlet.source, &q.rq.outlet.source }
 
 // Close discards the QP's work and its unpolled completions, but for an SRQ's.
 func (q *QP) Close() {
@@ -224,6 +224,7 @@ func (q *QP) reset() {
 func (q *QP) stopSending() {
 	q.req.stop()
 	q.comp.stopTimers()
+	q.comp.timerSoon = false
 	q.dev.timers.Stop(&q.timer)
 }
 
@@ -234,7 +235,7 @@ func (q *QP) onDoorbell(tail uint32) {
 	if sq.between(r.posted, position(tail)) <= sq.between(r.posted, sq.tail()) { // or a flush or a reset has passed it
 		r.posted = position(tail)
 	}
-	q.proceed()
+	q.schedule()
 	q.dev.link.Schedule()
 }
 

@@ -4,7 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/mr"
 )
 
@@ -17,8 +16,7 @@ type position uint32
 // done, but count against the size until polling frees them.
 type workQueue[E any] struct {
 	entries []E
-	sink    cq.Sink
-	source  cq.Source
+	outlet  outlet
 
 	mu     sync.Mutex // the posting lock; guards the next three
 	taken  uint32     // slots ever filled
@@ -106,7 +104,7 @@ func (w *workQueue[E]) skip() {
 // reset discards the entries and their unpolled completions. The gate and the posting
 // lock are held.
 func (w *workQueue[E]) reset() {
-	w.sink.Purge(&w.source)
+	w.outlet.sink.Purge(&w.outlet.source)
 	w.head, w.end, w.taken, w.skipped = 0, 0, 0, 0
 	w.posted.Store(0)
 	w.freed.Store(0)

@@ -31,6 +31,10 @@ func (r *responder) takeReceive() *Recv {
 	if r.q.srq == nil {
 		return r.q.rq.front()
 	}
+	return r.takeShared()
+}
+
+func (r *responder) takeShared() *Recv {
 	if !r.hasTaken {
 		r.q.srq.take(&r.taken)
 		r.hasTaken = true
@@ -38,39 +42,48 @@ func (r *responder) takeReceive() *Recv {
 	return &r.taken
 }
 
-// deliver completes the receive with the message that p ends. c has its length.
-func (r *responder) deliver(p *link.Packet, c *cq.Completion) error {
-	c.Op, c.HasImm, c.Imm, c.Solicited, c.Invalidated = cq.OpRecv, p.Op.HasImm(), p.Imm, p.Solicited, mr.Key(p.Invalidate)
+// deliver completes the receive with the message of that length which p ends. The caller may add to the result.
+func (r *responder) deliver(p *link.Packet, length uint32) (*cq.Completion, error) {
+	r.q.countCommon(stats.Receives)
+	w := r.takeReceive()
+	c, err := r.q.rq.outlet.add(w.ID)
+	c.Op, c.Length, c.HasImm, c.Imm, c.Solicited, c.Invalidated = cq.OpRecv, length, p.Op.HasImm(), p.Imm, p.Solicited, mr.Key(p.Invalidate)
 	if p.Op.Kind() == wire.KindWrite {
 		c.Op = cq.OpRecvWriteImm
 	}
-	r.q.count(stats.Receives)
-	return r.completeReceive(c)
+	r.finishReceive(w, c, err)
+	return c, err
 }
 
-// completeReceive finishes the receive with c.
-func (r *responder) completeReceive(c *cq.Completion) error {
-	q, w := r.q, r.takeReceive()
-	c.ID, c.Source, c.Frees = w.ID, &q.rq.source, 1
+// failReceive completes the receive with an error.
+func (r *responder) failReceive(status cq.Status, cause error) {
+	w := r.takeReceive()
+	c, err := r.q.rq.outlet.add(w.ID)
+	c.Status, c.Cause = status, cause
+	r.finishReceive(w, c, err)
+	r.q.checkOverrun(err)
+}
+
+// finishReceive takes w off its queue. lost is why c will never be polled, or nil.
+func (r *responder) finishReceive(w *Recv, c *cq.Completion, lost error) {
+	q := r.q
+	c.Frees, r.hasTaken = 1, false
 	w.SGL.Forget()
 	if q.observer != nil {
-		q.observeFinished(cq.RecvQueue, c)
+		q.observer.Finished(cq.RecvQueue, c)
 	}
-	r.hasTaken = false
 	if q.srq == nil {
 		q.rq.head = q.rq.after(q.rq.head)
-	}
-	err := q.push(q.rq.sink, c)
-	if err != nil && q.srq != nil {
+	} else if lost != nil {
 		q.srq.freed.Add(1) // no poll will, and other QPs need the slot
 	}
-	return err
 }
 
 // flushReceives leaves an SRQ's receives alone, but for one that the QP has taken.
 func (r *responder) flushReceives(cause error) {
 	for r.hasTaken || r.q.rq.pending() {
-		r.q.checkOverrun(r.completeReceive(&cq.Completion{Status: cq.Flushed, Cause: cause}))
+		r.failReceive(cq.Flushed, cause)
+		r.q.dev.completions.limit()
 	}
 }
 
@@ -83,7 +96,7 @@ func (r *responder) discardReceives(cause error) {
 	}
 	q.publishWithheld()
 	if q.srq != nil {
-		q.rq.sink.Abandon(&q.rq.source)
+		q.rq.outlet.sink.Abandon(&q.rq.outlet.source)
 	} else {
 		q.rq.reset()
 	}

@@ -42,6 +42,9 @@ type recovery struct {
 	timeoutAt link.Instant
 	resumeAt  link.Instant // the next probe, or the end of an RNR delay
 	releaseAt link.Instant // when silence costs the QP its share of the window
+	// timerSoon says that the QP's timer is still set for an earlier start of these, and timersDeferred that
+	// it is to start them again.
+	timerSoon, timersDeferred bool
 
 	// One round trip is timed at a time, and never that of a packet sent twice.
 	timedEnd uint64 // the packets before this were sent at timedAt; 0 for none
@@ -53,7 +56,7 @@ func (r *recovery) probesForLoss() bool    { return r.silenceLimit > 0 }
 func (r *recovery) deadline() link.Instant { return min(r.timeoutAt, r.resumeAt, r.releaseAt) }
 
 func (r *recovery) stopTimers() {
-	r.timeoutAt, r.resumeAt, r.releaseAt = link.Never, link.Never, link.Never
+	r.timeoutAt, r.resumeAt, r.releaseAt, r.timersDeferred = link.Never, link.Never, link.Never, false
 }
 
 func (c *completer) refillRetries() { c.retries, c.rnrRetries = c.q.attr.RetryCount, c.q.attr.RNRRetry }
@@ -73,21 +76,34 @@ func (c *completer) randomize(d time.Duration) time.Duration {
 }
 
 // onTransmit follows each turn of the requester's, whose last packet may have asked for an ACK.
-func (c *completer) onTransmit(now link.Instant, asked bool) {
+func (c *completer) onTransmit(asked bool) {
 	c.asked = asked
-	if next := c.q.req.next; asked && c.timedEnd == 0 && next > c.resent {
-		c.timedEnd, c.timedAt = next, now
+	if next := c.q.req.next; asked && c.timedEnd == 0 && next > c.resent && !c.sparesClock() {
+		c.timedEnd, c.timedAt = next, c.q.dev.now()
 	}
-	if c.releaseAt == link.Never { // else they all run
+	if c.releaseAt == link.Never && !c.timersDeferred { // else they all run
 		if !c.wentBack && !c.oneAtATime { // a new wait begins
 			c.sendErrors = c.q.peer.sendErrors.mark
 		}
-		c.startTimers(now)
+		c.startTimers()
 	}
 }
 
-// startTimers starts those that are not running.
-func (c *completer) startTimers(now link.Instant) {
+// sparesClock reports whether to do without the time. Where the driver has not read the clock, most
+// requests are acknowledged in less time than a few readings take.
+func (c *completer) sparesClock() bool { return c.timerSoon && c.q.dev.time == link.Unread }
+
+// startTimers starts those that are not running. It may leave that to the QP's timer, and so make
+// them late by the shortest of them. The specification allows four times a timeout.
+func (c *completer) startTimers() {
+	c.timersDeferred = c.sparesClock()
+	if !c.timersDeferred {
+		c.startTimersAt(c.q.dev.now())
+	}
+}
+
+func (c *completer) startTimersAt(now link.Instant) {
+	c.timerSoon = true
 	delay := c.q.window.probeDelay(now, c.asked)
 	if c.timeoutAt == link.Never && c.q.attr.Timeout != 0 {
 		c.timeoutAt = now.Add(c.ackTimeout())
@@ -106,19 +122,24 @@ func (c *completer) startTimers(now link.Instant) {
 	c.q.armTimer()
 }
 
-// onProgress follows every acknowledgement of something new.
-func (c *completer) onProgress(now link.Instant) {
-	q := c.q
+// onProgress follows every acknowledgement of something new, which frees so much of the window.
+func (c *completer) onProgress(cost int) {
+	q, r := c.q, &c.q.req
+	r.share.release(cost)
+	q.window.grow(cost)
+	if r.next <= c.acked { // an answer from before going back may have overtaken next
+		r.next, r.cur = c.acked, q.sq.head
+	}
 	if c.timedEnd != 0 && c.acked >= c.timedEnd {
-		q.window.measure(now.Sub(c.timedAt))
+		q.window.measure(q.dev.now().Sub(c.timedAt))
 		c.timedEnd, c.probes = 0, 0
 	}
 	c.refillRetries()
 	c.wentBack, c.oneAtATime, c.rnrWait, c.notReady, q.req.badEntry = false, false, false, false, false
 	c.rnrs, c.sendErrors = 0, q.peer.sendErrors.mark
 	c.stopTimers()
-	if q.req.next != c.acked {
-		c.startTimers(now)
+	if r.next != c.acked {
+		c.startTimers()
 	}
 }
 
@@ -128,6 +149,7 @@ func (c *completer) goBack(reason string) {
 		q.observer.Retrying(reason, q.sq.front().ID, q.req.psn(c.acked), int(c.retries))
 	}
 	c.q.req.rewind(c.acked)
+	c.timersDeferred = false
 	c.wentBack, c.timedEnd, c.resumeAt, c.releaseAt = true, 0, link.Never, link.Never
 	if !c.probesForLoss() {
 		c.timeoutAt = link.Never
@@ -185,7 +207,10 @@ func (c *completer) onRNR(now link.Instant, s wire.Syndrome) {
 
 func (c *completer) onTimer(now link.Instant) {
 	q := c.q
+	c.timerSoon = false
 	switch {
+	case c.timersDeferred:
+		c.startTimers()
 	case c.rnrWait && now >= c.resumeAt:
 		c.rnrWait, c.resumeAt = false, link.Never
 	case now >= c.timeoutAt:

@@ -191,7 +191,7 @@ func (r *responder) schedule() {
 }
 
 // sendReplies is one turn at answering, oldest record first.
-func (r *responder) sendReplies(now link.Instant, out *link.Batch) {
+func (r *responder) sendReplies(out *link.Batch) {
 	mostPackets := 32
 	q, s := r.q, &r.replies
 	if r.held {
@@ -202,7 +202,7 @@ func (r *responder) sendReplies(now link.Instant, out *link.Batch) {
 		return
 	}
 	if q.limited && s.unsent > 0 {
-		mostPackets = q.allowance(now, asResponder, q.path, mostPackets)
+		mostPackets = q.allowance(asResponder, q.path, mostPackets)
 		if mostPackets == 0 {
 			return
 		}

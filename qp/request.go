@@ -27,25 +27,30 @@ func (r *requester) request(out *link.Batch, w *Send, i, end uint32) bool {
 		r.ask(out, w, offset, n).Payload = payload
 		return true
 	}
-	p := q.packet(out, requestOpcodes[w.Op].pick(first, last), r.psn(r.next))
+	r.add(out, w, requestOpcodes[w.Op].pick(first, last), payload)
+	if q.typ == UD {
+		q.dev.address(&out.Packets[len(out.Packets)-1], w.To, q.num, q.attr.QKey)
+	}
+	return true
+}
+
+// add adds the next packet of a SEND or WRITE.
+func (r *requester) add(out *link.Batch, w *Send, op wire.Opcode, payload []byte) {
+	p := r.q.packet(out, op, r.psn(r.next))
 	p.Payload = payload
-	if first && !w.Op.Sends() {
+	if op.First() && !w.Op.Sends() {
 		p.Addr, p.RKey, p.Length = w.RemoteAddr, uint32(w.RKey), w.Length
 	}
-	if !last {
-		return true
+	if !op.Last() {
+		return
 	}
-	p.AckReq, p.Solicited = q.typ == RC && r.needsAck(w), w.Solicited && w.Op != cq.OpWrite
+	p.AckReq, p.Solicited = r.q.typ == RC && r.needsAck(w), w.Solicited && w.Op != cq.OpWrite
 	switch w.Op {
 	case cq.OpSendImm, cq.OpWriteImm:
 		p.Imm = w.Imm
 	case cq.OpSendInv:
 		p.Invalidate = uint32(w.RKey)
 	}
-	if q.typ == UD {
-		q.dev.address(&out.Packets[len(out.Packets)-1], w.To, q.num, q.attr.QKey)
-	}
-	return true
 }
 
 // payload returns n bytes of w's message from offset on. With the first it tests the whole

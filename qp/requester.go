@@ -58,15 +58,19 @@ func (r *requester) proceed() {
 	if q.typ != RC {
 		q.comp.retireSent()
 	}
-	if q.observer == nil {
-		r.tail = r.posted
-	} else {
-		r.fetchObserved()
-	}
+	r.fetch()
 	if r.keyOpAtFront() {
 		r.runFrontKeyOps()
 	}
 	r.schedule()
+}
+
+func (r *requester) fetch() {
+	if r.q.observer == nil {
+		r.tail = r.posted
+	} else {
+		r.fetchObserved()
+	}
 }
 
 // fetchObserved takes as much as the observer lets go.
@@ -100,11 +104,8 @@ func (r *requester) sendable() bool {
 
 // schedule follows whatever may have let the send queue go on.
 func (r *requester) schedule() {
-	if r.cur != r.tail || r.notifyDrained {
+	if r.cur != r.tail || r.notifyDrained || r.transmit.moved != nil {
 		r.scheduleWork()
-	}
-	if r.transmit.moved != nil && r.cur == r.tail {
-		r.transmit.wake()
 	}
 }
 
@@ -126,6 +127,9 @@ func (r *requester) scheduleWork() {
 	if r.notifyDrained && q.State() == SQD && r.drained() {
 		r.notifyDrained = false
 		q.raise(SQDrained, nil)
+	}
+	if r.cur == r.tail {
+		r.transmit.wake()
 	}
 }
 
@@ -173,9 +177,25 @@ func (r *requester) worthSending() int {
 }
 
 // send is one turn of an RC QP: at least a packet, and then what budget allows.
-func (r *requester) send(now link.Instant, out *link.Batch, in *windowQueue, budget int) {
-	q, before, spent := r.q, len(out.Packets), 0
-	var previous *Send
+func (r *requester) send(out *link.Batch, in *windowQueue, budget int) {
+	q, before := r.q, len(out.Packets)
+	spent, previous := r.sendWhole(out, budget)
+	if spent == 0 || r.cur != r.tail && !out.Full() && r.sendable() {
+		spent, previous = r.sendAny(out, budget, spent, previous)
+	}
+	if len(out.Packets) > before {
+		r.share.charge(in, spent)
+		q.onSent(out.Packets[before:])
+		last := &out.Packets[len(out.Packets)-1]
+		last.AckReq = last.AckReq || r.needsAck(previous) || r.cur != r.tail || r.share.cost >= q.window.quantum()/2
+		q.peer.lastRequest = identify(&out.Packets[before].Packet)
+		q.comp.onTransmit(last.AckReq)
+	}
+	r.schedule()
+}
+
+// sendAny goes on with a turn that has spent so much, and whose last packet was of the previous request.
+func (r *requester) sendAny(out *link.Batch, budget, spent int, previous *Send) (int, *Send) {
 	for {
 		w, i := r.current()
 		end := i + 1
@@ -184,36 +204,27 @@ func (r *requester) send(now link.Instant, out *link.Batch, in *windowQueue, bud
 		}
 		cost := r.cost(w, i, end)
 		if spent > 0 && spent+cost > budget || !r.request(out, w, i, end) {
-			break
+			return spent, previous
 		}
 		spent, previous = spent+cost, w
 		r.advance(w, end-i)
 		if r.cur == r.tail || out.Full() || !r.sendable() {
-			break
+			return spent, previous
 		}
 		if end+1 < w.packets && !w.Op.Answered() && r.next == r.high {
-			each := link.Cost(1, int(q.mtu()))
+			each := link.Cost(1, int(r.q.mtu()))
 			n := r.middles(out, w, end, min((budget-spent)/each, link.BatchSize-len(out.Packets)))
 			r.next, r.high, spent = r.next+uint64(n), r.high+uint64(n), spent+n*each
 			if out.Full() {
-				break
+				return spent, previous
 			}
 		}
 	}
-	if len(out.Packets) > before {
-		r.share.charge(in, spent)
-		q.onSent(out.Packets[before:])
-		last := &out.Packets[len(out.Packets)-1]
-		last.AckReq = last.AckReq || r.needsAck(previous) || r.cur != r.tail || r.share.cost >= q.window.quantum()/2
-		q.peer.lastRequest = identify(&out.Packets[before].Packet)
-		q.comp.onTransmit(now, last.AckReq)
-	}
-	r.schedule()
 }
 
 // stream is one turn of a UC or UD QP. They have no ACKs, and so no window: nothing paces
 // them but the bound on a turn and the network's room.
-func (r *requester) stream(now link.Instant, out *link.Batch) {
+func (r *requester) stream(out *link.Batch) {
 	const mostPackets = 16
 	before := r.next
 	for n := 0; n < mostPackets && !out.Full() && r.sendable(); n++ {
@@ -222,7 +233,7 @@ func (r *requester) stream(now link.Instant, out *link.Batch) {
 		if r.q.typ == UD && w.Fault == nil {
 			path = &w.To.Path
 		}
-		if r.q.awaitsRoomFor(w) || r.q.limited && path != nil && r.q.allowance(now, asRequester, path, 1) == 0 || !r.request(out, w, i, i+1) {
+		if r.q.awaitsRoomFor(w) || r.q.limited && path != nil && r.q.allowance(asRequester, path, 1) == 0 || !r.request(out, w, i, i+1) {
 			break
 		}
 		r.q.onSent(out.Packets[len(out.Packets)-1:])
@@ -260,12 +271,17 @@ func (r *requester) advance(w *Send, n uint32) {
 		}
 	}
 	if r.next == w.first+uint64(w.packets) {
-		if q.observer != nil {
-			q.observer.Sent(q.sq.between(q.sq.head, r.cur))
-		}
+		r.observeSent()
 		r.cur = q.sq.after(r.cur)
 		if r.cur != r.tail {
 			r.passKeyOps()
 		}
+	}
+}
+
+// observeSent follows the last packet of entry cur.
+func (r *requester) observeSent() {
+	if q := r.q; q.observer != nil {
+		q.observer.Sent(q.sq.between(q.sq.head, r.cur))
 	}
 }

@@ -71,7 +71,7 @@ const answered = wire.KindRead | wire.KindAtomic | wire.KindFlush
 
 // onRequest takes a request packet. The checks run in this order: PSN, opcode
 // sequence, the QP's permission, resources, length, key.
-func (r *responder) onRequest(now link.Instant, p *link.Packet) {
+func (r *responder) onRequest(p *link.Packet) {
 	q := r.q
 	if p.Op == wire.WriteMiddle && r.continueWrite(p) {
 		return
@@ -107,7 +107,7 @@ func (r *responder) onRequest(now link.Instant, p *link.Packet) {
 	case p.AckReq, r.ack.due: // a NAK not sent yet is out of date
 		r.acknowledge()
 	case p.Op.Last() && r.ackAt == link.Never:
-		r.ackAt = now.Add(ackDelay)
+		r.ackAt = q.dev.now().Add(ackDelay)
 		q.armTimer()
 	}
 }
@@ -154,7 +154,7 @@ func (r *responder) reject(op wire.Opcode, psn wire.PSN, n *nak) {
 func (r *responder) report(n *nak) {
 	switch q := r.q; {
 	case n.status != cq.Success && r.receive() != nil:
-		q.checkOverrun(r.completeReceive(&cq.Completion{Status: n.status, Cause: n.cause}))
+		r.failReceive(n.status, n.cause)
 	case n.syndrome == wire.NAKAccess:
 		q.raise(QPAccessError, n.cause)
 	case n.syndrome == wire.NAKInvalidRequest:

@@ -103,45 +103,62 @@ func (w *window) enqueue(q *QP) {
 
 // schedule has the window served if anything waits for it.
 func (w *window) schedule() {
-	if !w.inSending && w.regular.waiting.Len()|w.retrying.waiting.Len()|w.mads.waiting() != 0 {
+	if !w.inSending && w.waiting() != 0 {
 		w.inSending = true
 		w.peer.dev.sending.Push(w)
 	}
 }
 
+// waiting is zero if nothing does.
+func (w *window) waiting() int {
+	return w.regular.waiting.Len() | w.retrying.waiting.Len() | w.mads.waiting()
+}
+
 // serve gives one QP a turn. When none can have one, whatever frees some of the
 // window schedules it again.
-func (w *window) serve(now link.Instant, out *link.Batch) {
-	if w.mads.waiting() > 0 && w.peer.serveMADs(now, out) ||
-		w.retrying.waiting.Len() > 0 && w.serveQueue(now, out, &w.retrying, w.size/4) ||
-		w.regular.waiting.Len() > 0 && w.serveQueue(now, out, &w.regular, w.size) {
+func (w *window) serve(out *link.Batch) {
+	if w.mads.waiting() > 0 && w.peer.serveMADs(w.peer.dev.now(), out) ||
+		w.retrying.waiting.Len() > 0 && w.serveQueue(out, &w.retrying, w.size/4) ||
+		w.regular.waiting.Len() > 0 && w.serveQueue(out, &w.regular, w.size) {
 		w.schedule()
 	}
 }
 
 // serveQueue reports whether the queue has moved. If there is no room for the QP at the
 // front, everyone waits, so that small messages cannot starve large ones.
-func (w *window) serveQueue(now link.Instant, out *link.Batch, in *windowQueue, size int) bool {
-	q, room := in.waiting.Front(), size-in.inFlight
+func (w *window) serveQueue(out *link.Batch, in *windowQueue, size int) bool {
+	q := in.waiting.Front()
 	ready := q.inWindow == in && q.req.sendable()
-	// No QP waits for more than a chunk of a READ, or a turn.
-	if ready && in.inFlight > 0 && room < max(firstWindow, w.quantum()) && room < q.req.worthSending() {
+	if ready && !in.hasRoom(size) && size-in.inFlight < q.req.worthSending() {
 		return false
 	}
 	in.waiting.Pop()
 	if q.inWindow == in {
 		q.inWindow = nil
 	}
-	budget := min(w.quantum(), room)
-	if ready && q.limited {
-		packets := q.allowance(now, asRequester, q.path, link.BatchSize)
-		ready, budget = packets > 0, min(budget, packets*link.Cost(1, int(q.mtu())))
-	}
 	if ready {
-		q.req.send(now, out, in, budget)
-		w.peak = max(w.peak, w.regular.inFlight)
+		w.serveQP(q, out, in, size)
 	}
 	return true
+}
+
+// hasRoom reports whether any QP could have a turn. None waits for more than a chunk of a READ, or a quantum.
+func (in *windowQueue) hasRoom(size int) bool {
+	return in.inFlight == 0 || size-in.inFlight >= max(firstWindow, in.window.quantum())
+}
+
+// serveQP gives a turn to a QP that has something to send.
+func (w *window) serveQP(q *QP, out *link.Batch, in *windowQueue, size int) {
+	budget := min(w.quantum(), size-in.inFlight)
+	if q.limited {
+		packets := q.allowance(asRequester, q.path, link.BatchSize)
+		if packets == 0 {
+			return
+		}
+		budget = min(budget, packets*link.Cost(1, int(q.mtu())))
+	}
+	q.req.send(out, in, budget)
+	w.peak = max(w.peak, w.regular.inFlight)
 }
 
 // quantum is the most that one turn sends. Each turn asks for an ACK, so three

@@ -80,9 +80,11 @@ func (c *call) resizeCQ(in *resizeArgs) (resizeResponse, error) {
 		return resizeResponse{}, err
 	}
 	defer func() { spare.Close() }()
+	c.dev.Link().Lock()
+	defer c.dev.Link().Unlock()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err := q.control.CheckResize(int(in.Depth), int(q.queue.Len())); err != nil {
+	if err := q.control.Resizing(int(in.Depth), int(q.queue.Len())); err != nil {
 		return resizeResponse{}, err
 	}
 	move()
@@ -127,27 +129,24 @@ func (q *completionQueue) Close() error {
 	return nil
 }
 
-func (q *completionQueue) Push(c *cq.Completion) error {
-	err := q.Reserve(c)
-	if err == nil {
-		q.PushReserved(c)
+func (q *completionQueue) Reserve(s *cq.Source, id uint64) error {
+	if q.control.ReserveKnown() {
+		return nil
 	}
-	return err
-}
-
-func (q *completionQueue) Reserve(c *cq.Completion) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.control.Reserve(c, int(q.queue.Len()), int(q.queue.Depth()))
+	return q.control.Reserve(s, id, int(q.queue.Len()), int(q.queue.Depth()))
 }
 
-// PushReserved frees the slots first, so that the program can post as soon as it sees c.
-func (q *completionQueue) PushReserved(c *cq.Completion) {
-	c.Source.UserData.(*queuePair).onCompletion(c)
+// Push frees the slots first, so that the program can post as soon as it sees a completion.
+func (q *completionQueue) Push(batch []cq.Completion) {
+	for i := range batch {
+		batch[i].Source.UserData.(*queuePair).onCompletion(&batch[i])
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.queue.Store(c)
-	q.control.Added(c)
+	q.queue.Store(batch)
+	q.control.Added(batch)
 }
 
 func (q *completionQueue) fire() {

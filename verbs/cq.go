@@ -127,11 +127,16 @@ func (c *CQ) checkPoll(wcs []WC) error {
 // the time spun so far and at most a millisecond. A completion on this CQ ends
 // the sleep. [CQConfig.NoBackOff] turns this off.
 func (c *CQ) Poll(wcs []WC) (int, error) {
-	if err := c.checkPoll(wcs); err != nil {
-		return 0, failed("poll CQ", err)
+	unusual := c == nil || c.dev == nil || len(wcs) == 0 || c.dev.observer.Auditor != nil
+	if unusual {
+		if err := c.checkPoll(wcs); err != nil {
+			return 0, failed("poll CQ", err)
+		}
 	}
-	n, err := c.ring.Poll(len(wcs), !c.cfg.NoBackOff, func(i int, e *cq.Completion) { wcs[i].set(e) })
-	c.observe(wcs[:n])
+	n, err := c.ring.Poll(len(wcs), !c.cfg.NoBackOff, visitor(wcs))
+	if unusual {
+		c.observe(wcs[:n])
+	}
 	return n, failed("poll CQ", err)
 }
 
@@ -146,7 +151,7 @@ func (c *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 	if err := c.checkPoll(wcs); err != nil {
 		return 0, failed("wait on CQ", err)
 	}
-	n, err := c.ring.Wait(ctx, len(wcs), func(i int, e *cq.Completion) { wcs[i].set(e) })
+	n, err := c.ring.Wait(ctx, len(wcs), visitor(wcs))
 	c.observe(wcs[:n])
 	return n, failed("wait on CQ", err)
 }

@@ -34,9 +34,13 @@ func (q *QP) postSend(wrs []SendWR, bind mr.Kind) error {
 	}
 	n := 0
 	for err == nil && n < len(wrs) {
-		if w := q.protocol.NextSend(); w == nil {
+		wr, w := &wrs[n], q.protocol.NextSend()
+		if w == nil {
 			err = errs.QueueFull
-		} else if err = q.writeSend(&wrs[n], w, bind); err == nil {
+		} else if !q.writeUsual(wr, w) {
+			err = q.writeSend(wr, w, bind)
+		}
+		if err == nil {
 			err = q.protocol.AddSend(w)
 		}
 		if err == nil {
@@ -44,7 +48,43 @@ func (q *QP) postSend(wrs []SendWR, bind mr.Kind) error {
 		}
 	}
 	q.protocol.EndSend(err)
+	if err == nil {
+		return nil
+	}
 	return q.sendFull.postError(n, err)
+}
+
+// writeUsual is writeSend for a good SEND, WRITE or READ on RC from one range of registered memory. It reports false
+// for any other, and for any failure, which writeSend then meets again.
+func (q *QP) writeUsual(wr *SendWR, w *qp.Send) bool {
+	const usualOps = 1<<OpSend | 1<<OpSendImm | 1<<OpWrite | 1<<OpWriteImm | 1<<OpRead
+	if usualOps>>wr.Op&1 == 0 || wr.Flags&^allSendFlags != 0 || len(wr.SGL) != 1 || cap(w.SGL) == 0 || q.cfg.Type != RC {
+		return false
+	}
+	s, view := &wr.SGL[0], q.protocol.View()
+	if len(s.Data) > 0 || s.Length == 0 || int64(s.Length) > q.maxMessage {
+		return false
+	}
+	q.writeHeader(wr, w)
+	w.Length = s.Length
+	if wr.Flags&SendInline == 0 {
+		s.copyTo(w.SGL.Append())
+		return view.Allows(s.LKey, w.LocalAccess(), s.Addr, s.Length)
+	}
+	if wr.Op == OpRead || s.Length > uint32(cap(w.Inline)) {
+		return false
+	}
+	w.Inline = w.Inline[:s.Length]
+	return view.Read(w.Inline, s.LKey, s.Addr) == nil
+}
+
+// writeHeader sets what every request has, and leaves w without data.
+func (q *QP) writeHeader(wr *SendWR, w *qp.Send) {
+	w.ID, w.Op, w.Imm, w.RemoteAddr, w.RKey = wr.ID, wr.Op, wr.Imm, wr.RemoteAddr, wr.RKey
+	w.Signaled = wr.Flags&SendSignaled != 0 || q.cfg.SignalAll
+	w.Fence, w.Solicited = wr.Flags&SendFence != 0, wr.Flags&SendSolicited != 0
+	w.SGL, w.Inline, w.Length, w.Fault = w.SGL[:0], w.Inline[:0], 0, nil
+	w.HoldsMemory, w.InView = q.pd.cfg.LocalDMAKey || wr.Op.Local(), false
 }
 
 // writeSend fills w from wr.
@@ -64,11 +104,7 @@ func (q *QP) writeSend(wr *SendWR, w *qp.Send, bind mr.Kind) error {
 	case len(wr.SGL) > cap(w.SGL):
 		return errTooManySGEs(len(wr.SGL), "QP's MaxSendSGE", cap(w.SGL))
 	}
-	w.ID, w.Op, w.Imm, w.RemoteAddr, w.RKey = wr.ID, op, wr.Imm, wr.RemoteAddr, wr.RKey
-	w.Signaled = wr.Flags&SendSignaled != 0 || q.cfg.SignalAll
-	w.Fence, w.Solicited = wr.Flags&SendFence != 0, wr.Flags&SendSolicited != 0
-	w.SGL, w.Inline, w.Length, w.Fault = w.SGL[:0], w.Inline[:0], 0, nil
-	w.HoldsMemory, w.InView = q.pd.cfg.LocalDMAKey || op.Local(), false
+	q.writeHeader(wr, w)
 	switch op {
 	case OpFetchAdd:
 		w.Swap, w.Compare = wr.Add, 0
@@ -135,7 +171,10 @@ func (q *QP) PostRecv(wrs ...RecvWR) error {
 	if err := q.check(); err != nil {
 		return &PostError{Err: err}
 	}
-	return q.recvFull.postError(q.pd.postRecv(q.protocol.RecvQueue(), wrs, "QP's MaxRecvSGE"))
+	if n, err := q.pd.postRecv(q.protocol.RecvQueue(), wrs, "QP's MaxRecvSGE"); err != nil {
+		return q.recvFull.postError(n, err)
+	}
+	return nil
 }
 
 // postRecv returns the number of receives posted. limit names the most SGEs in one.
@@ -145,10 +184,18 @@ func (pd *PD) postRecv(queue *qp.RecvQueue, wrs []RecvWR, limit string) (n int, 
 		err = injected
 	}
 	for err == nil && n < len(wrs) {
-		if w := queue.Next(len(wrs[n].SGL) > 0); w == nil {
+		wr := &wrs[n]
+		switch w := queue.Next(len(wr.SGL) > 0); {
+		case w == nil:
 			err = errs.QueueFull
-		} else if err = pd.writeRecv(&wrs[n], w, limit); err == nil {
-			queue.Add(w)
+		case len(wr.SGL) == 1 && wr.SGL[0].Length > 0 && len(wr.SGL[0].Data) == 0 && cap(w.SGL) > 0: // as is usual
+			w.ID, w.SGL = wr.ID, w.SGL[:0]
+			wr.SGL[0].copyTo(w.SGL.Append())
+		default:
+			err = pd.writeRecv(wr, w, limit)
+		}
+		if err == nil {
+			queue.Add()
 			n++
 		}
 	}

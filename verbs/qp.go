@@ -69,11 +69,12 @@ type QPConfig struct {
 
 // A QP is a queue pair: a send queue, a receive queue, and their connection.
 type QP struct {
-	object   object
-	pd       *PD
-	cfg      QPConfig // with the defaults filled in
-	protocol *qp.QP
-	observer *observe.Device
+	object     object
+	pd         *PD
+	cfg        QPConfig // with the defaults filled in
+	protocol   *qp.QP
+	observer   *observe.Device
+	maxMessage int64
 
 	sendFull, recvFull fullErrors
 }
@@ -100,7 +101,7 @@ func (pd *PD) createQP(cfg QPConfig) (*QP, error) {
 	if flow := d.protocol.FlowTo(cfg.Source, d.Addr()); !d.link.Has(flow.Src) {
 		return nil, errs.AddrNotLocal.Errorf("Source is %v, which is not an address of the device at %v", cfg.Source, d.Addr())
 	}
-	q := &QP{pd: pd, cfg: cfg, observer: d.observer}
+	q := &QP{pd: pd, cfg: cfg, observer: d.observer, maxMessage: d.cfg.Limits.MaxMessage}
 	q.sendFull.describe, q.recvFull.describe = q.errSendQueueFull, q.errRecvQueueFull
 	protocol := qp.Config{
 		Type: cfg.Type, PD: pd.id, SendCQ: cfg.SendCQ.sink(), RecvCQ: cfg.RecvCQ.sink(),

@@ -27,9 +27,11 @@ func (pd *PD) appendSGE(list *mr.List, s *SGE, i int) error {
 		dst.Length, dst.Data = uint32(len(s.Data)), s.Data
 		return pd.checkDMA(s, i)
 	}
-	dst.Addr, dst.Length, dst.Key = s.Addr, s.Length, s.LKey
+	s.copyTo(dst)
 	return nil
 }
+
+func (s *SGE) copyTo(dst *mr.SGE) { dst.Addr, dst.Length, dst.Key = s.Addr, s.Length, s.LKey }
 
 func (s *SGE) empty() bool { return s.Length == 0 && len(s.Data) == 0 }
 
@@ -64,7 +66,7 @@ func (q *QP) writeSendSGL(sgl []SGE, w *qp.Send) error {
 			w.SGL = w.SGL[:n-1]
 		}
 	}
-	if most := q.pd.dev.cfg.Limits.MaxMessage; length > most {
+	if most := q.maxMessage; length > most {
 		return errTooLong(length, "device's MaxMessage", most)
 	}
 	w.Length = uint32(length)
@@ -96,7 +98,7 @@ func (q *QP) writeInline(sgl []SGE, w *qp.Send) error {
 		s, done := &sgl[i], len(w.Inline)
 		end := int64(done) + int64(len(s.Data)) + int64(s.Length)
 		var err error
-		switch most := q.pd.dev.cfg.Limits.MaxMessage; {
+		switch most := q.maxMessage; {
 		case len(s.Data) > 0 && s.checkData(i) != nil:
 			err = s.checkData(i)
 		case end > int64(cap(w.Inline)):

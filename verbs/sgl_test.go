@@ -11,7 +11,7 @@ import (
 )
 
 func TestAdjacentSGEsMerge(t *testing.T) {
-	q := &QP{pd: &PD{dev: &Device{cfg: Config{DeferKeyErrors: true, Limits: defaultLimits}}, cfg: PDConfig{LocalDMAKey: true}}}
+	q := &QP{maxMessage: defaultLimits.MaxMessage, pd: &PD{dev: &Device{cfg: Config{DeferKeyErrors: true}}, cfg: PDConfig{LocalDMAKey: true}}}
 	buf, twin := make([]byte, 100), make([]byte, 100)
 	w := qp.Send{SGL: make([]mr.SGE, 0, 8)}
 	require.NoError(t, q.writeSendSGL([]SGE{

@@ -85,11 +85,18 @@ type WC struct {
 	Cause error
 }
 
-func (wc *WC) set(e *cq.Completion) {
-	wc.ID, wc.Status, wc.Queue, wc.Op = e.ID, e.Status, e.Source.Queue, e.Op
-	wc.HasImm, wc.ByteLen, wc.Imm, wc.Invalidated = e.HasImm, e.Length, e.Imm, e.Invalidated
-	wc.QPN, wc.UserData, wc.Timestamp, wc.Cause = e.Source.QPN, e.Source.UserData, e.Timestamp, e.Cause
-	wc.From.AH, wc.From.Addr, wc.From.QPN, wc.From.QKey = nil, e.From, e.FromQPN, e.QKey
+// visitor returns what fills wcs in.
+func visitor(wcs []WC) cq.Visitor {
+	return func(before int, run []cq.Completion) {
+		to := wcs[before:][:len(run)]
+		for i := range run {
+			wc, e := &to[i], &run[i]
+			wc.ID, wc.Status, wc.Queue, wc.Op = e.ID, e.Status, e.Source.Queue, e.Op
+			wc.HasImm, wc.ByteLen, wc.Imm, wc.Invalidated = e.HasImm, e.Length, e.Imm, e.Invalidated
+			wc.QPN, wc.UserData, wc.Timestamp, wc.Cause = e.Source.QPN, e.Source.UserData, e.Timestamp, e.Cause
+			wc.From.AH, wc.From.Addr, wc.From.QPN, wc.From.QKey = nil, e.From, e.FromQPN, e.QKey
+		}
+	}
 }
 
 // Err returns nil if the request succeeded, and otherwise an error that wraps

@@ -13,25 +13,39 @@ import (
 // pageSize divides that of every system.
 const pageSize = 4096
 
+// Each of these notes that it has got to its end, which spares it the call of recover.
+
 // Do calls f, which a fault cuts short.
 func Do(f func()) (err error) {
-	defer catch(debug.SetPanicOnFault(true), &err)
+	before, done := debug.SetPanicOnFault(true), false
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if !done {
+			err = faultOf(recover())
+		}
+	}()
 	f()
+	done = true
 	return nil
 }
 
 // Copy is the built-in copy. After a fault it may have done part.
 func Copy(dst, src []byte) (err error) {
-	defer catch(debug.SetPanicOnFault(true), &err)
+	before, done := debug.SetPanicOnFault(true), false
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if !done {
+			err = faultOf(recover())
+		}
+	}()
 	copy(dst, src)
+	done = true
 	return nil
 }
 
 // Readable tests each page of b.
-func Readable(b []byte) (err error) {
-	defer catch(debug.SetPanicOnFault(true), &err)
-	touch(b)
-	return nil
+func Readable(b []byte) error {
+	return Do(func() { touch(b) })
 }
 
 // touch returns what it has read, or the compiler would drop the reads. They are not
@@ -46,15 +60,16 @@ func touch(b []byte) (sum byte) {
 	return sum
 }
 
-func catch(before bool, err *error) {
-	debug.SetPanicOnFault(before)
-	if r := recover(); r != nil {
-		fault, ok := r.(interface{ Addr() uintptr })
-		if !ok {
-			panic(r)
-		}
-		*err = errs.Fault.Errorf("the memory at pointer %#x is unmapped, protected, or beyond the end of its file", fault.Addr())
+// faultOf takes the result of recover, and passes on any panic but that of a fault.
+func faultOf(recovered any) error {
+	fault, ok := recovered.(interface{ Addr() uintptr })
+	switch {
+	case recovered == nil: // the goroutine is exiting
+		return nil
+	case !ok:
+		panic(recovered)
 	}
+	return errs.Fault.Errorf("the memory at pointer %#x is unmapped, protected, or beyond the end of its file", fault.Addr())
 }
 
 // Probe tests that b can be read and, if write is set, written. It changes nothing.

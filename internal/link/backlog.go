@@ -45,12 +45,23 @@ const (
 
 // Send sends packets, or keeps copies of them.
 func (b *Backlog) Send(now Instant, packets []Packet) {
+	if b.packets == 0 && len(packets) > 0 {
+		done, err := b.Sender.Send(now, packets, false)
+		if err == nil {
+			return
+		}
+		b.keep(b.Link.read(now), packets[done:][:1], err)
+		packets = packets[done+1:]
+	}
+	b.sendBehind(now, packets)
+}
+
+// sendBehind is Send while other packets may be waiting.
+func (b *Backlog) sendBehind(now Instant, packets []Packet) {
 	for len(packets) > 0 {
-		free := len(packets)
-		if b.packets > 0 {
-			for free = 0; free < len(packets) && !b.holds(packets[free].Path.Flow); {
-				free++
-			}
+		free := 0
+		for free < len(packets) && !b.holds(packets[free].Path.Flow) {
+			free++
 		}
 		var done int
 		var err error
@@ -59,7 +70,7 @@ func (b *Backlog) Send(now Instant, packets []Packet) {
 		}
 		packets = packets[done:]
 		if free == 0 || err != nil {
-			b.keep(now, packets[:1], err)
+			b.keep(b.Link.read(now), packets[:1], err)
 			packets = packets[1:]
 		}
 	}

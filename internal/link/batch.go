@@ -11,7 +11,9 @@ type Batch struct {
 
 // Reset empties b, and lets go of the memory that its packets borrowed.
 func (b *Batch) Reset() {
-	clear(b.Packets)
+	for i := range b.Packets {
+		b.Packets[i].Payload = nil
+	}
 	b.Packets, b.scratch = b.Packets[:0], b.scratch[:0]
 }
 
@@ -21,14 +23,10 @@ func (b *Batch) Full() bool { return len(b.Packets) >= BatchSize }
 // Add appends a packet that is zero but for its path. The pointer is good until the
 // next Add.
 func (b *Batch) Add(path *Path) *Packet {
-	n := len(b.Packets)
-	if n < cap(b.Packets) {
-		b.Packets = b.Packets[:n+1] // Reset has cleared it
-	} else {
-		b.Packets = append(b.Packets, Packet{})
-	}
-	b.Packets[n].Path = path
-	return &b.Packets[n]
+	b.Packets = append(b.Packets, Packet{})
+	p := &b.Packets[len(b.Packets)-1]
+	p.Path = path
+	return p
 }
 
 // Scratch returns n bytes for payloads that cannot be borrowed. They last until Reset.

@@ -13,6 +13,10 @@ type Instant = timers.Instant
 // Never is later than any reading.
 const Never = timers.Never
 
+// Unread is given in place of the time by a driver that has not read its clock. Only the ports and engines
+// of links with [Info.Lossless] ever see it, and never a layer.
+const Unread Instant = -1
+
 // A Clock is all that a driver knows of time. Now and Sync need no lock, and the rest have the gate.
 type Clock interface {
 	// Start is called once, before the others.
@@ -59,6 +63,9 @@ func (c *WallClock) BeginTurn() Instant {
 }
 
 func (c *WallClock) SetAlarm(now, due Instant) {
+	if now == Unread && int64(due) < c.alarm.Load() {
+		now = c.Now()
+	}
 	due = max(due, now+1) // in virtual time, that lets the caller block first
 	if int64(due) >= c.alarm.Load() {
 		return

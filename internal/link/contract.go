@@ -131,6 +131,9 @@ type Info struct {
 	Egress *Egress
 	// LoopsBack says that the port also takes what the device sends to itself.
 	LoopsBack bool
+	// Lossless says that the port loses packets only in trouble, and has no use for the time. Its driver then
+	// reads the clock only when it must: see [Unread].
+	Lossless bool
 	// Spin is the number of empty polls worth making before a wait sleeps.
 	Spin int
 	// AckDelay is how much longer than a round trip an answer may take. ACK timeouts allow for it.

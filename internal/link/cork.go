@@ -42,6 +42,15 @@ func (c *cork) holds(now Instant) bool {
 	return true
 }
 
+// alone counts a post and reports true, without the time, if it is the first since a poll and the last had no burst.
+func (c *cork) alone() bool {
+	if c.burst > 0 || c.lastBurst > 1 {
+		return false
+	}
+	c.burst = 1
+	return true
+}
+
 func (c *cork) endBurst() {
 	if c.burst > 0 {
 		c.lastBurst, c.burst = c.burst, 0

@@ -43,7 +43,7 @@ func NewDriver(clock Clock, mostBatches int) *Driver {
 
 // NewSocketLink returns a link with a driver and a goroutine of its own.
 func NewSocketLink(socket Socket, info Info) *Link {
-	r := &reader{socket: socket, alarm: Never}
+	r := &reader{socket: socket, lossless: info.Lossless, alarm: Never}
 	r.d = NewDriver(r, SocketBatches)
 	r.d.reader, r.d.leastBatches = r, 1
 	r.d.gate.Turn, r.d.gate.HandOff = r.kicked, r.handOff
@@ -98,7 +98,7 @@ func (d *Driver) Expire(now Instant) {
 // earlier than a post that is waiting. It needs the gate.
 func (d *Driver) Settle(now Instant) {
 	for d.runnable.Len() > 0 {
-		d.stepNext(now)
+		d.step(now, d.next())
 	}
 }
 
@@ -116,7 +116,7 @@ func (d *Driver) turn(now Instant) (sent int) {
 	d.doorbells.answer()
 	for batches := 0; ; {
 		for ; d.runnable.Len() > 0 && batches < d.mostBatches && (batches < d.leastBatches || !d.gate.Wanted()); batches++ {
-			sent += d.stepNext(now)
+			sent += d.step(now, d.next())
 			if d.doorbells.waiting() {
 				now = d.begin()
 				d.doorbells.answer()
@@ -137,10 +137,10 @@ func (d *Driver) turn(now Instant) (sent int) {
 	return sent
 }
 
-func (d *Driver) stepNext(now Instant) (sent int) {
+func (d *Driver) next() *Link {
 	l := d.runnable.Pop()
 	l.scheduled = false
-	return d.step(now, l)
+	return l
 }
 
 // step sends one batch of l's. What that causes is scheduled, never nested.
@@ -148,11 +148,15 @@ func (d *Driver) step(now Instant, l *Link) (sent int) {
 	if l.engine == nil {
 		return 0
 	}
-	l.backlog.Retry(now)
+	if len(l.backlog.queues)|len(l.layers) > 0 {
+		now = l.read(now)
+		l.backlog.Retry(now)
+	}
 	more := l.engine.Fill(now, &d.batch)
 	sent = len(d.batch.Packets)
 	if sent > 0 {
 		d.moved = true
+		l.Counters.Changed()
 		l.backlog.Send(now, d.batch.Packets)
 	}
 	l.engine.Sent()
@@ -160,7 +164,7 @@ func (d *Driver) step(now Instant, l *Link) (sent int) {
 	if more {
 		l.Schedule()
 	}
-	d.timers.Advance(&l.timer, l.deadline())
+	l.armTimer()
 	return sent
 }
 

@@ -103,6 +103,8 @@ func (l *Link) Run() {
 	l.Schedule()
 	if r := l.driver.reader; r != nil {
 		r.posted()
+	} else if l.Lossless {
+		l.driver.turn(Unread)
 	} else {
 		l.driver.run()
 	}
@@ -167,10 +169,14 @@ func (l *Link) Deliver(now Instant, packets []Packet) {
 	if l.engine == nil {
 		return
 	}
+	l.Counters.Changed()
+	if len(l.layers) > 0 {
+		now = l.read(now)
+	}
 	if l.engine.Receive(now, packets) {
 		l.Schedule()
 	} else {
-		l.driver.timers.Advance(&l.timer, l.deadline())
+		l.armTimer()
 	}
 }
 
@@ -207,6 +213,17 @@ func (l *Link) Schedule() {
 	}
 }
 
-func (l *Link) deadline() Instant {
-	return min(max(l.engine.Deadline(), l.drainedAt), l.backlog.Deadline())
+// armTimer follows each call that may have brought a deadline forward.
+func (l *Link) armTimer() {
+	if at := l.engine.Deadline(); at < l.timer.At() || len(l.backlog.queues) > 0 {
+		l.driver.timers.Advance(&l.timer, min(max(at, l.drainedAt), l.backlog.Deadline()))
+	}
+}
+
+// read returns the time in place of [Unread].
+func (l *Link) read(now Instant) Instant {
+	if now == Unread {
+		return l.Now()
+	}
+	return now
 }

@@ -8,6 +8,9 @@ import "slices"
 type loopback struct{ *Link }
 
 func (l loopback) Send(now Instant, packets []Packet, again bool) (done int, err error) {
+	if OnePath(packets) && packets[0].Path.Dst != l.Addr && len(l.MoreAddrs) == 0 {
+		return l.port.Send(now, packets, again)
+	}
 	for done < len(packets) && err == nil {
 		rest, n := packets[done:], 1
 		own := l.Has(rest[0].Path.Dst)

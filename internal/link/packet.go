@@ -22,6 +22,16 @@ type Packet struct {
 // SamePath reports whether two packets go the same way.
 func (p *Packet) SamePath(other *Packet) bool { return p.Path == other.Path || *p.Path == *other.Path }
 
+// OnePath reports whether the packets all borrow one path, and none is damaged, as is usual.
+func OnePath(packets []Packet) bool {
+	for i := range packets {
+		if packets[i].Path != packets[0].Path || packets[i].Damage != 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // FrameSize returns the bytes' worth of time for which p takes an Ethernet link.
 func (p *Packet) FrameSize() int {
 	const ethernet, ipv4, ipv6, udp = 8 + 14 + 4 + 12, 20, 40, 8 // with the preamble, checksum and gap

@@ -11,18 +11,20 @@ import (
 // nobody polls, the reader's own. It is its driver's clock too, since the socket has the alarm.
 type reader struct {
 	WallClock
-	d       *Driver
-	socket  Socket
-	serving sync.WaitGroup
-	yielder yielder
-	resting atomic.Bool // the poller has gone to sleep
-	wanted  atomic.Bool // a poller has found the gate taken
+	d        *Driver
+	socket   Socket
+	serving  sync.WaitGroup
+	yielder  yielder
+	lossless bool
+	resting  atomic.Bool // the poller has gone to sleep
+	wanted   atomic.Bool // a poller has found the gate taken
 
 	// Guarded by the gate.
 	mode     readMode
 	cork     cork
 	alarm    Instant
 	polls    uint
+	spun     bool // the last poll was empty, so lastPoll is recent
 	lastPoll Instant
 	// A program that polls, stops, and then needs the device (one goroutine that drives
 	// both ends, say) would lose a tick each time. So the goroutine backs off: misses
@@ -62,7 +64,9 @@ func (r *reader) handOff()   { r.socket.SetAlarm(r.epoch) }
 // posted may leave a post unsent if someone is sure to look again: the poller, or within a
 // tick the goroutine.
 func (r *reader) posted() {
-	if now := r.Now(); r.mode == sleeping || !r.cork.holds(now) {
+	if r.lossless && r.mode == polled && r.cork.alone() {
+		r.turn(Unread)
+	} else if now := r.Now(); r.mode == sleeping || !r.cork.holds(now) {
 		r.turn(now)
 		r.cork.lastPost = r.Now() // time spent sending is no gap
 	}
@@ -94,9 +98,14 @@ func (r *reader) poll() {
 		r.polls++
 		r.cork.endBurst()
 		work = r.open() && (r.socket.Read() || d.runnable.Len() > 0)
-		if work || r.open() && r.polls%pollsPerClockRead == 0 {
+		switch timed := r.polls%pollsPerClockRead == 0; {
+		case work && !timed && r.spun && r.lossless && r.mode == polled:
+			r.socket.Deliver(Unread)
+			r.turn(Unread)
+		case work, timed && r.open():
 			r.pollTurn(r.Now())
 		}
+		r.spun = !work
 		d.gate.Unlock()
 	} else if !r.wanted.Load() {
 		r.wanted.Store(true)
@@ -118,7 +127,7 @@ func (r *reader) pollTurn(now Instant) {
 func (r *reader) turn(now Instant) {
 	r.cork.held = 0
 	r.d.doorbells.take()
-	if r.d.turn(now) > fewPackets && r.mode == polled {
+	if r.d.turn(now) > fewPackets && r.mode == polled && now != Unread {
 		r.lastPoll = r.lastPoll.Add(r.Now().Sub(now)) // time spent here is not time away
 	}
 }

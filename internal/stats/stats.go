@@ -144,7 +144,13 @@ func (s *Set) OnChange(f func()) { s.watcher.Store(&f) }
 
 // Changed follows each change of Traffic.
 func (s *Set) Changed() {
-	if f := s.watcher.Load(); f != nil && s.watcher.CompareAndSwap(f, nil) {
+	if s.watcher.Load() != nil {
+		s.tellWatcher() // apart, so that the test above is inlined
+	}
+}
+
+func (s *Set) tellWatcher() {
+	if f := s.watcher.Swap(nil); f != nil {
 		(*f)()
 	}
 }

@@ -27,6 +27,14 @@ type Timer[T any] struct {
 	place int // index in the heap plus one
 }
 
+// At returns when t fires, or Never.
+func (t *Timer[T]) At() Instant {
+	if t.place == 0 {
+		return Never
+	}
+	return t.at
+}
+
 // A Heap is empty as its zero value. It is not safe for concurrent use.
 type Heap[T any] struct {
 	timers   byTime[T]

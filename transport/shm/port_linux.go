@@ -75,7 +75,7 @@ func open(network string, req link.Request) (*link.Link, error) {
 		return nil, errors.Join(err, p.closeDescriptors())
 	}
 	p.link = link.NewSocketLink(p, link.Info{
-		Addr: addrs[0], MoreAddrs: addrs[1:], MTU: wire.MaxPayload, Seed: rand.Uint64(), Spin: 200,
+		Addr: addrs[0], MoreAddrs: addrs[1:], MTU: wire.MaxPayload, Seed: rand.Uint64(), Spin: 200, Lossless: true,
 		// Half of a ring, which leaves the rest for the answers to the peer's READs.
 		Window:    lap / 2,
 		HostAddrs: []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)},

@@ -43,6 +43,10 @@ func (f *Network) resolve(addr netip.AddrPort) error {
 
 // Send hands each run of packets to its destination, or to the model.
 func (p *port) Send(now link.Instant, packets []link.Packet, _ bool) (int, error) {
+	if to := p.last; to != nil && to != p && p.host == nil && link.OnePath(packets) && to.link.Addr == packets[0].Path.Dst && to.link.Open() {
+		to.link.Deliver(now, packets) // as the rest of this function would
+		return len(packets), nil
+	}
 	for rest := packets; len(rest) > 0; {
 		first, n := &rest[0], 1
 		for n < len(rest) && rest[n].SamePath(first) {

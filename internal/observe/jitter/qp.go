@@ -85,17 +85,11 @@ type step struct {
 	do func()
 }
 
-func (s *sink) Push(c *cq.Completion) error {
-	err := s.Reserve(c)
-	if err == nil {
-		s.PushReserved(c)
+func (s *sink) Push(batch []cq.Completion) {
+	d := s.q.dev
+	for _, c := range batch {
+		s.add(d.after(d.Link.Now()), func() { s.Sink.Push([]cq.Completion{c}) })
 	}
-	return err
-}
-
-func (s *sink) PushReserved(c *cq.Completion) {
-	d, held := s.q.dev, *c
-	s.add(d.after(d.Link.Now()), func() { s.Sink.PushReserved(&held) })
 	if s.held.Len() > 0 {
 		d.lastLate = s.q
 	}

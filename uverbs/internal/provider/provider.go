@@ -51,7 +51,7 @@ type Queue interface {
 // A CQ is a queue that the program polls.
 type CQ interface {
 	Queue
-	Store(*cq.Completion)
+	Store([]cq.Completion)
 	// Resize returns an empty queue, and a function that moves the entries there.
 	Resize(cmd abi.Command, depth uint32) (next CQ, move func(), err error)
 }

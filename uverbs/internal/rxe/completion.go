@@ -26,11 +26,15 @@ func (f *queues) NewCQ(cmd abi.Command, depth uint32) (provider.CQ, error) {
 
 func (r completionRing) Len() uint32 { return (r.own - r.load(ringConsumer, r.own)) & r.mask }
 
-func (r completionRing) Store(c *cq.Completion) {
-	wc := encodeCompletion(c)
-	_ = guard.Copy(r.entry(r.own), wc[:])
-	r.own = (r.own + 1) & r.mask
-	r.store(ringProducer, r.own)
+func (r completionRing) Store(batch []cq.Completion) {
+	first := r.own
+	r.own = (r.own + uint32(len(batch))) & r.mask
+	_ = guard.Do(func() {
+		for i := range batch {
+			*(*[wcSize]byte)(r.entry(first + uint32(i))) = encodeCompletion(&batch[i])
+		}
+		r.word(ringProducer).Store(r.own)
+	})
 }
 
 func (r completionRing) Resize(cmd abi.Command, depth uint32) (provider.CQ, func(), error) {
