@@ -51,7 +51,7 @@ func (r *responder) storeDatagram(w *Recv, p *link.Packet) *nak {
 			return n
 		}
 	}
-	q.dev.grh = ipHeader(p.Path, p.Size())
+	putIPHeader(&q.dev.grh, p.Path, p.Size())
 	err := q.store(p, keys, w.SGL, 0, q.dev.grh[:])
 	if err == nil {
 		err = q.store(p, keys, w.SGL, GRHSize, p.Payload)
@@ -70,29 +70,25 @@ func replyAddr(p *link.Packet) netip.AddrPort {
 	return netip.AddrPortFrom(p.Path.Src.Addr(), wire.Port)
 }
 
-// ipHeader returns what begins a received datagram: the IPv6 header, or twenty zeros and
+// putIPHeader writes what begins a received datagram: the IPv6 header, or twenty zeros and
 // the IPv4 header. A UDP socket does not show the real one, so the identification is 0.
-func ipHeader(path *link.Path, udpPayload int) (h [GRHSize]byte) {
-	const udpHeader, protoUDP = 8, 17
+func putIPHeader(h *[GRHSize]byte, path *link.Path, udpPayload int) {
+	const udpHeader, protoUDP, ipv4Header, dontFragment = 8, 17, 20, 0x4000
 	be, src, dst := binary.BigEndian, path.Src.Addr(), path.Dst.Addr()
+	class, hops, length := uint64(path.TrafficClass), uint64(path.Hops()), uint64(udpHeader+udpPayload)
 	if src.Is6() {
-		be.PutUint16(h[:], 6<<12|uint16(path.TrafficClass)<<4)
-		be.PutUint16(h[4:], uint16(udpHeader+udpPayload))
-		h[6], h[7] = protoUDP, path.Hops()
+		be.PutUint64(h[:], 6<<60|class<<52|length<<16|protoUDP<<8|hops)
 		*(*[16]byte)(h[8:]), *(*[16]byte)(h[24:]) = src.As16(), dst.As16()
-		return h
+		return
 	}
-	v4 := h[20:]
-	v4[0], v4[1], v4[6], v4[8], v4[9] = 0x45, byte(path.TrafficClass), 0x40, path.Hops(), protoUDP
-	be.PutUint16(v4[2:], uint16(len(v4)+udpHeader+udpPayload))
-	*(*[4]byte)(v4[12:]), *(*[4]byte)(v4[16:]) = src.As4(), dst.As4()
-	var sum uint32
-	for i := 0; i < len(v4); i += 2 {
-		sum += uint32(be.Uint16(v4[i:]))
-	}
-	sum = sum&0xffff + sum>>16
-	be.PutUint16(v4[10:], ^uint16(sum+sum>>16))
-	return h
+	from, to := src.As4(), dst.As4()
+	first, third := 0x45<<24|class<<16|(ipv4Header+length), hops<<24|protoUDP<<16
+	source, destination := uint64(be.Uint32(from[:])), uint64(be.Uint32(to[:]))
+	checksum := 0xffff - 1 - (first+dontFragment+third+source+destination-1)%0xffff // a sum in ones' complement is one modulo 0xffff
+	clear(h[:16])
+	be.PutUint64(h[16:], first)
+	be.PutUint64(h[24:], dontFragment<<32|third|checksum)
+	be.PutUint64(h[32:], source<<32|destination)
 }
 
 // multicast gives a copy of p to each QP attached to its group.

@@ -62,6 +62,7 @@ type Device struct {
 	time        link.Instant // see now
 	completions completions
 	stores      mr.Writer
+	streamed    *QP           // see finishStream
 	received    []link.Packet // the batch in hand
 	index       int           // of the packet in hand
 	// Scratch, which on the stack would escape through an interface.

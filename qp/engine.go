@@ -215,6 +215,9 @@ func (d *Device) fillQueued(out *link.Batch) {
 }
 
 func (e engine) Sent() {
+	if e.streamed != nil {
+		e.finishStream()
+	}
 	if e.completions.changed {
 		e.completions.publishAcked()
 	}

@@ -70,3 +70,13 @@ func (q *QP) expects(p *link.Packet) bool {
 	return p.PKey == wire.DefaultPKey && p.Op.Service() == q.service && !p.Path.TrafficClass.Congested() &&
 		q.State() == RTS && q.peer != nil && p.Path.Src == q.peer.path.Dst && len(q.dev.groups) == 0
 }
+
+// finishStream saves a batch for the UC or UD QP that has just sent all that it has, by letting it proceed at once.
+func (d *Device) finishStream() {
+	q := d.streamed
+	d.streamed = nil
+	q.proceed()
+	if d.busy() {
+		d.link.Schedule()
+	}
+}

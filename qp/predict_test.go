@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/internal/rig"
+	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport/capture"
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/transport/sim"
@@ -47,7 +48,7 @@ func randomRun(t *testing.T, seed uint64, predict bool) (o outcome) {
 		region, err := e.PD.RegMRIOVA(o.memory[i], iova, rig.AllAccess)
 		require.NoError(t, err)
 		ends[i], regions[i] = e, region
-		for range pairs {
+		for _, e.Config.Type = range [pairs]verbs.QPType{verbs.RC, verbs.RC, verbs.UC} {
 			qps[i] = append(qps[i], e.NewQP())
 		}
 	}
@@ -109,4 +110,25 @@ func TestPredictionChangesNothing(t *testing.T) {
 		assert.True(t, bytes.Equal(general.packets, predicted.packets), "seed %d: the packets differ", seed)
 		assert.True(t, assert.ObjectsAreEqual(general.memory, predicted.memory), "seed %d: the memory differs", seed)
 	}
+}
+
+// In real time a QP leaves the start of its timers to one that is already set.
+func TestTimersThatStartLateStillEndTheRetries(t *testing.T) {
+	const timeout, retries = 10, 2
+	a := rig.NewEnd(t, rig.Sim(), rig.Options{})
+	b := a.Sibling()
+	attr := a.Attr(b.QP.Endpoint())
+	attr.Timeout, attr.RetryCount = timeout, retries
+	a.Walk(attr, verbs.StateRTS)
+	b.Walk(b.Attr(a.QP.Endpoint()), verbs.StateRTS)
+	for id := range uint64(100) {
+		a.Post(a.WR(id, verbs.OpWrite, 8, b))
+		a.Done(id)
+	}
+	b.Move(verbs.StateError)
+	posted := time.Now()
+	a.Post(a.WR(100, verbs.OpWrite, 8, b))
+	a.Expect(100, verbs.StatusRetryExceeded)
+	assert.GreaterOrEqual(t, time.Since(posted), (retries+1)*qp.AckTimeout(timeout), "no timeout is early")
+	assert.EqualValues(t, retries, a.Counter("resent_pkts"))
 }

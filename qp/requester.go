@@ -239,8 +239,12 @@ func (r *requester) stream(out *link.Batch) {
 		r.q.onSent(out.Packets[len(out.Packets)-1:])
 		r.advance(w, 1)
 	}
-	if r.next != before {
-		r.q.schedule() // to complete them once the batch has gone
+	switch d := r.q.dev; { // they complete once the batch has gone
+	case r.next == before:
+	case r.cur == r.tail && d.streamed == nil && !d.unpredicted:
+		d.streamed = r.q
+	default:
+		r.q.schedule()
 	}
 }
 

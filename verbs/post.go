@@ -39,6 +39,8 @@ func (q *QP) postSend(wrs []SendWR, bind mr.Kind) error {
 			err = errs.QueueFull
 		} else if !q.writeUsual(wr, w) {
 			err = q.writeSend(wr, w, bind)
+		} else if q.cfg.Type == UD {
+			err = q.writeDest(&wr.To, w)
 		}
 		if err == nil {
 			err = q.protocol.AddSend(w)
@@ -54,11 +56,11 @@ func (q *QP) postSend(wrs []SendWR, bind mr.Kind) error {
 	return q.sendFull.postError(n, err)
 }
 
-// writeUsual is writeSend for a good SEND, WRITE or READ on RC from one range of registered memory. It reports false
-// for any other, and for any failure, which writeSend then meets again.
+// writeUsual is writeSend for a good SEND, WRITE or READ from one range of registered memory, but for a datagram's
+// destination. It reports false for any other, and for any failure, which writeSend then meets again.
 func (q *QP) writeUsual(wr *SendWR, w *qp.Send) bool {
 	const usualOps = 1<<OpSend | 1<<OpSendImm | 1<<OpWrite | 1<<OpWriteImm | 1<<OpRead
-	if usualOps>>wr.Op&1 == 0 || wr.Flags&^allSendFlags != 0 || len(wr.SGL) != 1 || cap(w.SGL) == 0 || q.cfg.Type != RC {
+	if usualOps>>wr.Op&1 == 0 || wr.Flags&^allSendFlags != 0 || len(wr.SGL) != 1 || cap(w.SGL) == 0 || !q.cfg.Type.Has(wr.Op) {
 		return false
 	}
 	s, view := &wr.SGL[0], q.protocol.View()
