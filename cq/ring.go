@@ -80,7 +80,9 @@ func (r *Ring) checkResize(depth int) error {
 func (r *Ring) Arm(solicitedOnly bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.control.Arm(solicitedOnly)
+	if r.ring != nil { // else r is closed
+		r.control.Arm(solicitedOnly)
+	}
 	return r.control.err
 }
 

@@ -151,3 +151,10 @@ func TestAnArmedRingFiresOnce(t *testing.T) {
 	require.NoError(t, r.Arm(true)) // which does not narrow it
 	push(Completion{}, 3)
 }
+
+func TestAClosedRingIsNeverArmed(t *testing.T) {
+	r := newQueue(2)
+	r.Close()
+	require.ErrorIs(t, r.Arm(false), errClosed)
+	assert.Equal(t, disarmed, r.control.armed)
+}

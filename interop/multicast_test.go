@@ -45,9 +45,9 @@ func (m *member) say(to verbs.Dest, text string) {
 	require.NoError(m.t, m.qp.PostSend(verbs.SendWR{Op: verbs.OpSend, To: to, SGL: []verbs.SGE{{Data: []byte(text)}}}))
 }
 
-// hear requires the next datagram to be text, sent by from to the address dst,
+// expect requires the next datagram to be text, sent by from to the address dst,
 // and returns where to answer it.
-func (m *member) hear(f family, from *member, dst netip.Addr, text string) verbs.Dest {
+func (m *member) expect(f family, from *member, dst netip.Addr, text string) verbs.Dest {
 	m.t.Helper()
 	ctx, cancel := context.WithTimeout(m.t.Context(), longestWait)
 	defer cancel()
@@ -87,19 +87,19 @@ func TestMulticastOnABridge(t *testing.T) {
 				}
 
 				sender.say(to, "to all three")
-				sender.hear(f, sender, group, "to all three")
-				stayer.hear(f, sender, group, "to all three")
-				back := leaver.hear(f, sender, group, "to all three")
+				sender.expect(f, sender, group, "to all three")
+				stayer.expect(f, sender, group, "to all three")
+				back := leaver.expect(f, sender, group, "to all three")
 				leaver.say(back, "to the sender alone")
-				sender.hear(f, leaver, f.host, "to the sender alone")
+				sender.expect(f, leaver, f.host, "to the sender alone")
 
 				require.NoError(t, leaver.qp.Detach(to.Addr))
 				leaver.say(to, "to the other two")
-				sender.hear(f, leaver, group, "to the other two")
-				stayer.hear(f, leaver, group, "to the other two")
+				sender.expect(f, leaver, group, "to the other two")
+				stayer.expect(f, leaver, group, "to the other two")
 				// A copy for the leaver would have come with the stayer's, ahead of this.
 				sender.say(leaver.qp.Endpoint().Dest(), "to the leaver alone")
-				leaver.hear(f, sender, f.host, "to the leaver alone")
+				leaver.expect(f, sender, f.host, "to the leaver alone")
 			})
 		}
 	}

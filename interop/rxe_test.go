@@ -172,7 +172,8 @@ func (l *linuxSide) wait() completion {
 		if l.setup.datagrams {
 			c.from = verbs.QPN(wc[7])
 		}
-		if c.hasImm = wc[4] == 1; c.hasImm {
+		c.hasImm = wc[4] == 1
+		if c.hasImm {
 			c.imm = uint32(wc[5])
 		}
 	}

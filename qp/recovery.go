@@ -28,7 +28,7 @@ type recovery struct {
 	silenceLimit        time.Duration // zero for a QP from Modify
 	retries, rnrRetries uint8         // what is left
 
-	wentBack   bool  // since the last progress; further NAKs are old news
+	wentBack   bool  // since the last progress; further NAKs are out of date
 	oneAtATime bool  // one packet at a time until there is progress
 	asked      bool  // the last packet sent has asked for an ACK
 	rnrWait    bool  // nothing is sent until resumeAt

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"github.com/goroce/goroce/internal/errs"
@@ -70,6 +71,7 @@ type Device struct {
 	divert   func(Event) // or nil
 	groups   groups
 	closing  closing
+	looks    atomic.Uint32 // calls of MR.Do
 
 	// Set by DeviceSet.Add.
 	name string

@@ -3,9 +3,9 @@ package verbs
 import (
 	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/goroce/goroce/internal/errs"
-	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/mr"
 )
 
@@ -171,10 +171,11 @@ func (m *MR) Do(f func()) {
 		return
 	}
 	l := m.dev.link
-	l.Poll()
-	if l.SpinStopsClock { // and the caller may be in a loop
-		l.BackOff(new(link.Flag))
+	const sleepEvery, nap = 32, 10 * time.Microsecond
+	if l.SpinStopsClock && m.dev.looks.Add(1)%sleepEvery == 0 { // the caller may be in a loop
+		time.Sleep(nap)
 	}
+	l.Poll()
 	l.Lock()
 	defer l.Unlock()
 	m.dev.observer.Looked()

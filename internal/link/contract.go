@@ -30,7 +30,7 @@ type Engine interface {
 	Notify(now Instant, n Notice)
 }
 
-// A Notice is the network's news of the packets from one address to another.
+// A Notice is what the network reports of the packets from one address to another.
 type Notice struct {
 	Kind NoticeKind
 	Flow wire.Flow
@@ -135,8 +135,8 @@ type Info struct {
 	Spin int
 	// AckDelay is how much longer than a round trip an answer may take. ACK timeouts allow for it.
 	AckDelay time.Duration
-	// SpinStopsClock says that time passes only while the program sleeps, and Stepped that it passes
-	// only when the program says so.
+	// SpinStopsClock says that packets take time, which passes only while the program sleeps. Stepped says
+	// that time passes only when the program says so.
 	SpinStopsClock, Stepped bool
 	// HostAddrs is the addresses of this host, on a network that has hosts.
 	HostAddrs []netip.Prefix

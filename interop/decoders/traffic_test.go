@@ -99,7 +99,8 @@ func transfer(a, b *rig.End, ops ...verbs.Op) {
 				b.Recv(2, b.MR.SGE(0, n))
 			}
 			a.Post(wr)
-			if a.Done(1); received {
+			a.Done(1)
+			if received {
 				b.Done(2)
 			}
 		}

@@ -66,7 +66,8 @@ func (d *dice) find(id streamID, psn wire.PSN) *stream {
 func (d *dice) attempt(id uint64) uint32 {
 	n, ok := d.newer[id]
 	if !ok {
-		if n, ok = d.older[id]; !ok {
+		n, ok = d.older[id]
+		if !ok {
 			n = d.forgotten << 16
 		}
 		if d.newer == nil {

@@ -134,7 +134,7 @@ func (f *Network) Attach(req transport.Request) (*transport.Link, error) {
 	fmt.Fprint(hash, addr, f.lives[addr])
 	p, info := &port{f: f}, link.Info{
 		Addr: addr, MoreAddrs: more, MTU: wire.MaxPayload, Seed: f.seed ^ hash.Sum64(), Spin: 32, LoopsBack: true, Resolve: f.resolve,
-		SpinStopsClock: f.inBubble, Stepped: f.stepped != nil,
+		SpinStopsClock: f.inBubble && f.topology != nil, Stepped: f.stepped != nil,
 		// There is no buffer to overflow: a turn of a third fills a batch.
 		Window: 3 * link.BatchSize * link.Cost(1, wire.MaxPayload), LongWindow: 1 << 29,
 	}

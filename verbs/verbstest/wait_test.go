@@ -2,6 +2,7 @@ package verbstest_test
 
 import (
 	"net/netip"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -144,5 +145,26 @@ func TestAssertionsFail(t *testing.T) {
 				act(a, b)
 			}), want)
 		}
+	})
+}
+
+func TestDoTakesNoTimeWherePacketsTakeNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _ := verbstest.NewPair(t, nil)
+		start, count := time.Now(), 0
+		var mu sync.Mutex // a bubble's time stands still while a goroutine waits for it
+		var both sync.WaitGroup
+		for range 2 {
+			both.Go(func() {
+				for range 2000 {
+					mu.Lock()
+					a.MR.Do(func() { count++ })
+					mu.Unlock()
+				}
+			})
+		}
+		both.Wait()
+		assert.Equal(t, 4000, count)
+		assert.Zero(t, time.Since(start))
 	})
 }

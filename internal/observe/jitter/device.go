@@ -71,7 +71,7 @@ func (d *Device) arrive(now link.Instant, one []link.Packet) {
 	d.Engine.Receive(now, one)
 }
 
-// Notify lets a peer's last packets come before the news that it has gone.
+// Notify lets a peer's last packets come before the notice that it has gone.
 func (d *Device) Notify(now link.Instant, n link.Notice) {
 	if n.Kind != link.ICMP || d.held == 0 || d.held >= mostHeld {
 		d.Engine.Notify(now, n)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
+	"github.com/goroce/goroce/internal/timers"
 )
 
 const (
@@ -53,6 +54,7 @@ func (n *network) Attach(req link.Request) (*link.Link, error) {
 	fmt.Fprint(hash, n.seed, n.devices.Add(1)) // not the address, whose port the system may choose
 	d := &Device{random: rand.New(rand.NewPCG(n.seed, hash.Sum64())), longest: n.longest, lastArrival: map[uint32]link.Instant{}}
 	l.AckDelay = 3 * n.longest // for a request, the fetching of its answer, and that answer
+	l.SpinStopsClock = timers.InBubble()
 	l.Wrap(n, d, &d.Layer)
 	return l, nil
 }
