@@ -96,7 +96,11 @@ func (r *Ring) at(i int) *Completion {
 
 // Reserve implements [Sink]. If there is no room, r has overrun and fails for good.
 func (r *Ring) Reserve(s *Source, id uint64) error {
-	if r.control.ReserveKnown() {
+	k := &r.control
+	if k.room == 0 && k.err == nil && !r.ready.IsSet() { // r is empty, which a shallow one often is
+		k.room = r.depth - k.reserved
+	}
+	if k.ReserveKnown() {
 		return nil
 	}
 	return r.reserveLocked(s, id)
