@@ -59,8 +59,10 @@ type Source struct {
 // polls. It is called with the device's lock held, must not block, and keeps no
 // batch.
 type Sink interface {
-	// Reserve keeps room for a completion of the request with that ID. If there is none it fails, and the QP with it.
-	Reserve(s *Source, id uint64) error
+	// Reserve keeps room for a completion, and reports whether there was any.
+	Reserve() bool
+	// Lose follows if there was none, once those that can be have been pushed. It returns the error that fails the QP.
+	Lose(s *Source, id uint64) error
 	// Push adds completions for which room has been kept. In between, the ACKs for their messages leave.
 	Push(batch []Completion)
 	// Purge discards the completions of a queue that is reset. Abandon is for one whose

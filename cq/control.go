@@ -50,15 +50,16 @@ func (k *Control) ReserveKnown() bool {
 	return true
 }
 
-// Reserve keeps room for a completion in a CQ of that depth, with so many entries unpolled. If there is
-// none, the completion is lost, and the CQ has overrun and fails for good.
-func (k *Control) Reserve(s *Source, id uint64, unpolled, depth int) error {
+// Reserve keeps room for a completion in a CQ of that depth, with so many entries unpolled, if there is any.
+func (k *Control) Reserve(unpolled, depth int) bool {
 	if k.err == nil {
 		k.room = max(0, depth-unpolled-k.reserved)
 	}
-	if k.ReserveKnown() {
-		return nil
-	}
+	return k.ReserveKnown()
+}
+
+// Lose says that there was no room for the completion of a request. The CQ has overrun, and fails for good.
+func (k *Control) Lose(s *Source, id uint64, depth int) error {
 	if k.err == nil {
 		k.err = errs.Overrun.Errorf("CQ overrun: all %d entries were unpolled when request %d of QP %v completed; "+
 			"make the CQ as deep as the queues that use it", depth, id, s.QPN)

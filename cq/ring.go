@@ -94,26 +94,27 @@ func (r *Ring) at(i int) *Completion {
 	return &r.ring[i]
 }
 
-// Reserve implements [Sink]. If there is no room, r has overrun and fails for good.
-func (r *Ring) Reserve(s *Source, id uint64) error {
-	k := &r.control
-	if k.room == 0 && k.err == nil && !r.ready.IsSet() { // r is empty, which a shallow one often is
-		k.room = r.depth - k.reserved
+// Reserve implements [Sink].
+func (r *Ring) Reserve() bool {
+	if !r.ready.IsSet() && r.control.room == 0 { // r is empty, which a shallow one often is
+		return r.control.Reserve(0, r.depth)
 	}
-	if k.ReserveKnown() {
-		return nil
-	}
-	return r.reserveLocked(s, id)
+	return r.control.ReserveKnown() || r.reserveLocked()
 }
 
-func (r *Ring) reserveLocked(s *Source, id uint64) error {
+func (r *Ring) reserveLocked() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	err := r.control.Reserve(s, id, r.n, r.depth)
-	if err != nil {
-		s.lost = true
-		r.noteFailure()
-	}
+	return r.control.Reserve(r.n, r.depth)
+}
+
+// Lose implements [Sink]. r has overrun, and fails for good.
+func (r *Ring) Lose(s *Source, id uint64) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err := r.control.Lose(s, id, r.depth)
+	s.lost = true
+	r.noteFailure()
 	return err
 }
 

@@ -20,11 +20,11 @@ func newQueue(depth int) *Ring { return NewRing(idleLink(), depth, func(error) {
 
 // add reserves room for c, and pushes it.
 func (r *Ring) add(c *Completion) error {
-	err := r.Reserve(c.Source, c.ID)
-	if err == nil {
-		r.Push([]Completion{*c})
+	if !r.Reserve() {
+		return r.Lose(c.Source, c.ID)
 	}
-	return err
+	r.Push([]Completion{*c})
+	return nil
 }
 
 // each returns a visitor that gives f one completion at a time.
@@ -136,7 +136,7 @@ func TestAnOverrunComesAfterTheEntriesThatFitted(t *testing.T) {
 	r, s := NewRing(idleLink(), 2, func(err error) { overruns = append(overruns, err) }, nil), newSource()
 	reserved := &Completion{ID: 2, Source: s}
 	require.NoError(t, r.add(&Completion{ID: 1, Source: s}))
-	require.NoError(t, r.Reserve(s, reserved.ID))
+	require.True(t, r.Reserve())
 	for range 2 {
 		require.ErrorIs(t, r.add(&Completion{ID: 3, Source: s}), errs.Overrun)
 	}

@@ -38,9 +38,7 @@ func (r *responder) onDatagram(p *link.Packet) {
 			q.failResponder(n)
 			return
 		}
-		c, err := r.deliver(p, uint32(length))
-		c.From, c.FromQPN, c.QKey = replyAddr(p), wire.QPN(p.SrcQP), wire.QKey(p.QKey)
-		q.checkOverrun(err)
+		q.checkOverrun(r.deliver(p, uint32(length)))
 	}
 }
 

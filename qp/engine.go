@@ -42,8 +42,13 @@ func (e engine) Receive(now link.Instant, packets []link.Packet) bool {
 	}
 	e.received = nil
 	busy := e.busy()
-	if all := &e.completions; all.changed && (all.withheld == 0 || !busy) { // else they all go after the ACKs
+	// The device may be in the middle of sending to itself, so what is withheld waits for Sent.
+	switch all := &e.completions; {
+	case !all.changed:
+	case all.withheld == 0:
 		all.publishAcked()
+	case !busy: // else they all go after the ACKs
+		all.publish()
 	}
 	return busy
 }
@@ -71,8 +76,11 @@ func (d *Device) dispatch(q *QP, p *link.Packet) {
 }
 
 func (d *Device) countTraffic(number, bytes stats.Counter, packets []link.Packet) {
-	d.counters.Traffic[number] += uint64(len(packets))
-	d.counters.Traffic[bytes] += uint64(payloadBytes(packets))
+	if len(packets) > 0 {
+		d.counters.Traffic[number] += uint64(len(packets))
+		d.counters.Traffic[bytes] += uint64(payloadBytes(packets))
+		d.counters.Changed()
+	}
 }
 
 // flushStores completes the stores of a message up to p, unless the next packet is sure
@@ -151,7 +159,7 @@ func (e engine) Expire(now link.Instant) {
 	for e.timers.Next() <= now {
 		e.timers.Pop()(now)
 	}
-	e.completions.publishAcked()
+	e.completions.publish()
 }
 
 // Fill puts ACKs last because they are short: on UDP one can then ride as the

@@ -36,9 +36,10 @@ func (ch channel) Push(batch []cq.Completion) {
 	}
 }
 
-func (channel) Reserve(*cq.Source, uint64) error { return nil }
-func (channel) Purge(*cq.Source)                 {}
-func (channel) Abandon(*cq.Source)               {}
+func (channel) Reserve() bool                 { return true }
+func (channel) Lose(*cq.Source, uint64) error { return nil }
+func (channel) Purge(*cq.Source)              {}
+func (channel) Abandon(*cq.Source)            {}
 
 func must[T any](v T, err error) T {
 	check(err)

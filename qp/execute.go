@@ -57,7 +57,7 @@ func (r *responder) execute(p *link.Packet) *nak {
 	if p.AckReq && q.typ == RC {
 		r.acknowledge() // first, so that the completion waits for it
 	}
-	if _, err := r.deliver(p, length); err != nil {
+	if err := r.deliver(p, length); err != nil {
 		r.msn--
 		return &nak{syndrome: wire.NAKOperational, cause: err}
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goroce/goroce/internal/rig"
-	"github.com/goroce/goroce/qp"
 	"github.com/goroce/goroce/transport/capture"
 	"github.com/goroce/goroce/transport/fault"
 	"github.com/goroce/goroce/transport/sim"
@@ -112,15 +111,13 @@ func TestPredictionChangesNothing(t *testing.T) {
 	}
 }
 
-// In real time a QP leaves the start of its timers to one that is already set.
+// In real time a QP from Connect leaves the start of its timers to one that is already set.
 func TestTimersThatStartLateStillEndTheRetries(t *testing.T) {
-	const timeout, retries = 10, 2
+	const timeout = 50 * time.Millisecond
 	a := rig.NewEnd(t, rig.Sim(), rig.Options{})
 	b := a.Sibling()
-	attr := a.Attr(b.QP.Endpoint())
-	attr.Timeout, attr.RetryCount = timeout, retries
-	a.Walk(attr, verbs.StateRTS)
-	b.Walk(b.Attr(a.QP.Endpoint()), verbs.StateRTS)
+	require.NoError(t, a.QP.Connect(b.QP.Endpoint(), &verbs.ConnectConfig{Timeout: timeout}))
+	require.NoError(t, b.QP.Connect(a.QP.Endpoint(), nil))
 	for id := range uint64(100) {
 		a.Post(a.WR(id, verbs.OpWrite, 8, b))
 		a.Done(id)
@@ -129,6 +126,6 @@ func TestTimersThatStartLateStillEndTheRetries(t *testing.T) {
 	posted := time.Now()
 	a.Post(a.WR(100, verbs.OpWrite, 8, b))
 	a.Expect(100, verbs.StatusRetryExceeded)
-	assert.GreaterOrEqual(t, time.Since(posted), (retries+1)*qp.AckTimeout(timeout), "no timeout is early")
-	assert.EqualValues(t, retries, a.Counter("resent_pkts"))
+	assert.GreaterOrEqual(t, time.Since(posted), timeout, "no timeout is early")
+	assert.Positive(t, a.Counter("resent_pkts"))
 }

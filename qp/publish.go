@@ -40,9 +40,10 @@ type outlet struct {
 func (o *outlet) add(id uint64) (*cq.Completion, error) {
 	q := o.q
 	all, r := &q.dev.completions, &q.resp
-	if err := o.sink.Reserve(&o.source, id); err != nil {
-		all.lost = cq.Completion{ID: id}
-		return &all.lost, err
+	if !o.sink.Reserve() {
+		all.publish() // before the events that the overrun raises
+		all.lost = cq.Completion{ID: id, Source: &o.source}
+		return &all.lost, o.sink.Lose(&o.source, id)
 	}
 	withheld := q.withheld > 0
 	if r.ack.due && o.source.Queue == cq.RecvQueue && !r.held {

@@ -42,17 +42,19 @@ func (r *responder) takeShared() *Recv {
 	return &r.taken
 }
 
-// deliver completes the receive with the message of that length which p ends. The caller may add to the result.
-func (r *responder) deliver(p *link.Packet, length uint32) (*cq.Completion, error) {
+// deliver completes the receive with the message of that length which p ends.
+func (r *responder) deliver(p *link.Packet, length uint32) error {
 	r.q.countCommon(stats.Receives)
 	w := r.takeReceive()
 	c, err := r.q.rq.outlet.add(w.ID)
 	c.Op, c.Length, c.HasImm, c.Imm, c.Solicited, c.Invalidated = cq.OpRecv, length, p.Op.HasImm(), p.Imm, p.Solicited, mr.Key(p.Invalidate)
 	if p.Op.Kind() == wire.KindWrite {
 		c.Op = cq.OpRecvWriteImm
+	} else if r.q.typ == UD {
+		c.From, c.FromQPN, c.QKey = replyAddr(p), wire.QPN(p.SrcQP), wire.QKey(p.QKey)
 	}
 	r.finishReceive(w, c, err)
-	return c, err
+	return err
 }
 
 // failReceive completes the receive with an error.

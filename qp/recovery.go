@@ -90,11 +90,13 @@ func (c *completer) onTransmit(asked bool) {
 }
 
 // sparesClock reports whether to do without the time. Where the driver has not read the clock, most
-// requests are acknowledged in less time than a few readings take.
-func (c *completer) sparesClock() bool { return c.timerSoon && c.q.dev.time == link.Unread }
+// requests are acknowledged in less time than a few readings take. A QP from Modify keeps its timeout exactly.
+func (c *completer) sparesClock() bool {
+	return c.timerSoon && c.q.dev.time == link.Unread && c.probesForLoss()
+}
 
 // startTimers starts those that are not running. It may leave that to the QP's timer, and so make
-// them late by the shortest of them. The specification allows four times a timeout.
+// them late by the shortest of them.
 func (c *completer) startTimers() {
 	c.timersDeferred = c.sparesClock()
 	if !c.timersDeferred {

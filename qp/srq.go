@@ -23,13 +23,14 @@ type SRQConfig struct {
 // An SRQ is a receive queue that QPs share. It is safe for concurrent use.
 type SRQ struct {
 	RecvQueue
+	dev   *Device
 	cfg   SRQConfig
 	limit atomic.Int32
 }
 
 // NewSRQ returns an empty queue.
 func (d *Device) NewSRQ(cfg SRQConfig) *SRQ {
-	s := &SRQ{cfg: cfg}
+	s := &SRQ{dev: d, cfg: cfg}
 	s.entries, s.maxSGE, s.keys = make([]Recv, cfg.MaxWR), cfg.MaxSGE, mr.User{Table: d.cfg.Keys, PD: cfg.PD}
 	if cfg.Observe != nil {
 		s.observer = cfg.Observe(s)
@@ -70,6 +71,7 @@ func (s *SRQ) take(dst *Recv) {
 	w.SGL.Forget()
 	s.head = s.after(s.head)
 	if limit := s.limit.Load(); s.length() < int(limit) && s.limit.CompareAndSwap(limit, 0) {
+		s.dev.completions.publish()
 		s.cfg.Raise(SRQLimitReached, nil)
 	}
 }

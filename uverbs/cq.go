@@ -129,13 +129,19 @@ func (q *completionQueue) Close() error {
 	return nil
 }
 
-func (q *completionQueue) Reserve(s *cq.Source, id uint64) error {
+func (q *completionQueue) Reserve() bool {
 	if q.control.ReserveKnown() {
-		return nil
+		return true
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.control.Reserve(s, id, int(q.queue.Len()), int(q.queue.Depth()))
+	return q.control.Reserve(int(q.queue.Len()), int(q.queue.Depth()))
+}
+
+func (q *completionQueue) Lose(s *cq.Source, id uint64) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.control.Lose(s, id, int(q.queue.Depth()))
 }
 
 // Push frees the slots first, so that the program can post as soon as it sees a completion.

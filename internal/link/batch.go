@@ -12,7 +12,7 @@ type Batch struct {
 // Reset empties b, and lets go of the memory that its packets borrowed.
 func (b *Batch) Reset() {
 	for i := range b.Packets {
-		b.Packets[i].Payload = nil
+		b.Packets[i].Payload, b.Packets[i].Path = nil, nil
 	}
 	b.Packets, b.scratch = b.Packets[:0], b.scratch[:0]
 }

@@ -156,7 +156,6 @@ func (d *Driver) step(now Instant, l *Link) (sent int) {
 	sent = len(d.batch.Packets)
 	if sent > 0 {
 		d.moved = true
-		l.Counters.Changed()
 		l.backlog.Send(now, d.batch.Packets)
 	}
 	l.engine.Sent()

@@ -169,7 +169,6 @@ func (l *Link) Deliver(now Instant, packets []Packet) {
 	if l.engine == nil {
 		return
 	}
-	l.Counters.Changed()
 	if len(l.layers) > 0 {
 		now = l.read(now)
 	}
