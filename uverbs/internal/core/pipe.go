@@ -21,7 +21,8 @@ type Pipe struct {
 }
 
 // NewPipe has give pass the other end to a program, and returns its number there. The pipe has room
-// for one page, since Linux makes all of a user's new pipes small once they have too many pages together.
+// for few pages, since Linux makes all of a user's new pipes small once they have too many pages together.
+// It has two because one event fills a pipe of one, and a read from a full pipe wakes Go's poller.
 func (h *Host) NewPipe(give func(end int) (int, error)) (p *Pipe, fd int, err error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
@@ -29,7 +30,7 @@ func (h *Host) NewPipe(give func(end int) (int, error)) (p *Pipe, fd int, err er
 	}
 	defer unix.Close(ends[0])
 	var stat unix.Stat_t
-	_, err = unix.FcntlInt(uintptr(ends[1]), unix.F_SETPIPE_SZ, 1)
+	_, err = unix.FcntlInt(uintptr(ends[1]), unix.F_SETPIPE_SZ, 2*os.Getpagesize())
 	if err = errors.Join(err, unix.SetNonblock(ends[1], true), unix.Fstat(ends[1], &stat)); err == nil {
 		fd, err = give(ends[0])
 	}
