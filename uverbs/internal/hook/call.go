@@ -26,6 +26,7 @@ type Call struct {
 
 	scratch uint64 // the address of the stub's, or zero
 	first   uint8
+	stack   *stackCache // nil but for an Ioctl of the stub's that has yet to be answered
 }
 
 // Decode finds the role and the arguments of a trapped call.
@@ -37,6 +38,9 @@ func Decode(trapped *seccomp.Call) *Call {
 		c.Role = Ioctl
 		if uint32(a[1]) == seccomp.StubIoctl {
 			c.Role, c.first, c.scratch, c.Args = Role(a[5]), uint8(a[5]>>8), a[2], [3]uint64{a[0], a[3], a[4]}
+		}
+		if c.Role == Ioctl && c.FromStub() {
+			c.stack = newStackCache(c.Thread, c.scratch+uint64(scratchSize+actionOffset))
 		}
 	case unix.SYS_SOCKET:
 		c.Role = Socket
@@ -56,6 +60,22 @@ func Decode(trapped *seccomp.Call) *Call {
 		c.Role, c.Args = Write, [3]uint64{uint64(uint32(a[2]) - seccomp.WaitFlags), a[0], a[1]}
 	}
 	return c
+}
+
+// ReadAt implements io.ReaderAt.
+func (c *Call) ReadAt(b []byte, addr int64) (int, error) {
+	if c.stack != nil {
+		return c.stack.ReadAt(b, addr)
+	}
+	return c.Thread.ReadAt(b, addr)
+}
+
+// WriteAt implements io.WriterAt. The bytes may reach the caller only with the answer.
+func (c *Call) WriteAt(b []byte, addr int64) (int, error) {
+	if c.stack != nil {
+		return c.stack.WriteAt(b, addr)
+	}
+	return c.Thread.WriteAt(b, addr)
 }
 
 // FD returns the first argument.
@@ -96,6 +116,10 @@ func (c *Call) store(offset uintptr, words ...uint64) {
 
 func (c *Call) answer(a action, value int) {
 	c.store(actionOffset, uint64(a), uint64(value))
+	if c.stack != nil {
+		c.stack.close()
+		c.stack = nil
+	}
 	c.Call.Return(0, 0)
 }
 
