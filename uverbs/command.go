@@ -22,9 +22,10 @@ var order = binary.NativeEndian
 // A caller is the thread that waits in a command.
 type caller interface {
 	abi.Memory
-	Process() (pid int, name string, err error)
+	PID(likely int) (int, error)
 	Mappings() ([]process.Mapping, error)
-	Check(start, end uint64, write bool) (shared []process.Piece, err error)
+	OpenLayout() (*process.Layout, error)
+	Check(l *process.Layout, start, end uint64, write bool) (shared []process.Piece, err error)
 	Populate(start, end uint64, write bool) error
 	Capable(capability int) bool
 	MemlockLimit() (bytes uint64, limited bool)

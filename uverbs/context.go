@@ -36,6 +36,7 @@ type deviceContext struct {
 	watch    watch
 	rung     func(abi.Handle) // onRung, made once so that a doorbell allocates nothing
 	sendable int
+	closed   bool
 
 	// Only by trying can a program find the most inline data. So the report that it has asked for
 	// too much is held until its next command, which shows whether it probes.
@@ -51,6 +52,7 @@ type deviceContext struct {
 	regions  map[keyIndex]*region
 	windows  map[keyIndex]*window
 	channels map[process.FileID]*eventPipe
+	unused   *addressSpace // has no region, or is nil
 
 	memoriesMu sync.Mutex            // taken last
 	memories   map[int]*addressSpace // by process ID
@@ -179,6 +181,8 @@ func (x *deviceContext) close() {
 	if x.async != nil {
 		x.async.Close()
 	}
+	x.closed = true
+	x.closeUnused()
 	x.family.Close()
 	x.queues.RefuseDoorbells(false)
 	x.queues.Close()

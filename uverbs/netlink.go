@@ -45,7 +45,7 @@ const unlisted = nldev.Kinds
 func (c *call) newOrigin(kind nldev.Kind, uses ...object) origin {
 	made := origin{kind: kind, uses: uses}
 	if kind != unlisted {
-		made.pid, _, _ = c.caller.Process() // one that has gone is not shown
+		made.pid, _ = c.caller.PID(c.origin.pid) // one that has gone is not shown
 		made.number = c.dev.made[kind]
 		c.dev.made[kind]++
 	}

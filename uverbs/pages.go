@@ -19,9 +19,11 @@ var pageSize = uint64(os.Getpagesize())
 func pageOf(addr uint64) uint64    { return addr &^ (pageSize - 1) }
 func pageAfter(addr uint64) uint64 { return pageOf(addr + pageSize - 1) }
 
-// An addressSpace is shared by the regions that one process has registered on a context.
+// An addressSpace is shared by the regions that one process has registered on a context. The last
+// to lose its regions stays open, since many programs register a buffer for each message.
 type addressSpace struct {
 	memory
+	layout       *process.Layout
 	pid, regions int
 	pinned       uint64 // bytes, once for each region
 }
@@ -70,7 +72,7 @@ func (p *pages) findSharer() {
 
 // usePages returns pages in the caller's address space. After a fork, a context serves several.
 func (c *call) usePages() (*pages, error) {
-	pid, _, err := c.caller.Process()
+	pid, err := c.caller.PID(c.origin.pid)
 	if err != nil {
 		return nil, err
 	}
@@ -78,15 +80,30 @@ func (c *call) usePages() (*pages, error) {
 	defer c.memoriesMu.Unlock()
 	space := c.memories[pid]
 	if space == nil || space.Gone() {
-		opened, err := c.caller.OpenMemory(pid)
+		space, err = c.openSpace(pid)
 		if err != nil {
 			return nil, err
 		}
-		space = &addressSpace{memory: opened, pid: pid}
 		c.memories[pid] = space
+	}
+	if space == c.unused {
+		c.unused = nil
 	}
 	space.regions++
 	return &pages{space: space, family: c.family, through: space.memory}, nil
+}
+
+func (c *call) openSpace(pid int) (*addressSpace, error) {
+	opened, err := c.caller.OpenMemory(pid)
+	if err != nil {
+		return nil, err
+	}
+	layout, err := c.caller.OpenLayout()
+	if err != nil {
+		_ = opened.Close() // it is open
+		return nil, err
+	}
+	return &addressSpace{memory: opened, layout: layout, pid: pid}, nil
 }
 
 func (x *deviceContext) releasePages(p *pages) {
@@ -96,9 +113,23 @@ func (x *deviceContext) releasePages(p *pages) {
 	if space.regions > 0 {
 		return
 	}
+	x.closeUnused()
+	x.unused = space
+	if x.closed { // while a registration was waiting for its pages
+		x.closeUnused()
+	}
+}
+
+func (x *deviceContext) closeUnused() {
+	space := x.unused
+	if space == nil {
+		return
+	}
+	x.unused = nil
 	x.memoriesMu.Lock()
 	defer x.memoriesMu.Unlock()
 	_ = space.Close() // it is open
+	space.layout.Close()
 	if x.memories[space.pid] == space {
 		delete(x.memories, space.pid)
 	}
@@ -119,7 +150,7 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 		return abi.Failure(unix.ENOMEM, "%d KiB on top of the %d that the process has registered exceed its memlock limit, which it has lowered to %d: raise ulimit -l",
 			size>>10, c.host.pinnedBy(p.space.pid)>>10, limit>>10)
 	}
-	if p.shared, err = c.caller.Check(first, last, p.writable); err != nil {
+	if p.shared, err = c.caller.Check(p.space.layout, first, last, p.writable); err != nil {
 		return err
 	}
 	var machine unix.Sysinfo_t
@@ -128,6 +159,9 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 	}
 	p.pinned = size
 	p.space.pinned += size
+	if p.space.layout.Populated(first, last) {
+		return nil
+	}
 	return c.populate(first, last, p.writable)
 }
 

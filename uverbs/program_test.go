@@ -124,7 +124,7 @@ func (p *program) WriteAt(b []byte, addr int64) (int, error) {
 	return copy(span, b), err
 }
 
-func (p *program) Check(start, end uint64, _ bool) ([]process.Piece, error) {
+func (p *program) Check(_ *process.Layout, start, end uint64, _ bool) ([]process.Piece, error) {
 	_, err := p.span(int64(start), int(end-start))
 	return nil, err
 }
@@ -133,6 +133,10 @@ func (*program) Capable(int) bool                     { return false }
 func (*program) Populate(_, _ uint64, _ bool) error   { return nil }
 func (*program) MemlockLimit() (uint64, bool)         { return 0, false }
 func (*program) Mappings() ([]process.Mapping, error) { return nil, nil }
+
+func (*program) OpenLayout() (*process.Layout, error) {
+	return process.Thread(unix.Getpid()).OpenLayout()
+}
 
 func (p *program) Stat(fd int) (stat unix.Stat_t, err error) {
 	if !slices.Contains(p.fds, fd) {
@@ -153,7 +157,7 @@ func (p *program) TakeOver(ours int) (err error) {
 }
 
 func (p *program) OpenMemory(int) (memory, error) { return p, nil }
-func (*program) Process() (int, string, error)    { return 1, "program", nil }
+func (*program) PID(int) (int, error)             { return 1, nil }
 func (*program) Waiting() bool                    { return true }
 func (*program) Gone() bool                       { return false }
 func (*program) Close() error                     { return nil }

@@ -56,8 +56,13 @@ func (f *Family) Sharer(shared []Piece, write bool) *Memory {
 }
 
 func (m *Memory) has(shared []Piece, write bool) bool {
+	layout, err := m.pid.OpenLayout()
+	if err != nil {
+		return false
+	}
+	defer layout.Close()
 	for _, want := range shared {
-		parts, _ := m.pid.Check(want.Start, want.End, write) // after an error there are none
+		parts, _ := m.pid.Check(layout, want.Start, want.End, write) // after an error there are none
 		differs := func(p Piece) bool { return p.File != want.File || p.Offset-p.Start != want.Offset-want.Start }
 		if len(parts) == 0 || slices.ContainsFunc(parts, differs) {
 			return false

@@ -66,17 +66,12 @@ func parseHex32(s string) uint32 {
 }
 
 // Check tests that all from start up to end is mapped, and can be read and perhaps written. If all
-// of it is shared memory, it returns the pieces.
-func (t Thread) Check(start, end uint64, write bool) (shared []Piece, err error) {
-	maps, err := os.Open(t.path("maps"))
-	if err != nil {
-		return nil, err
-	}
-	defer maps.Close()
+// of it is shared memory, it returns the pieces. l is the thread's.
+func (t Thread) Check(l *Layout, start, end uint64, write bool) (shared []Piece, err error) {
 	all := sync.OnceValues(t.Mappings)
 	private := false
 	for start < end {
-		m, err := query(maps, start)
+		m, err := query(l.maps, start)
 		if errors.Is(err, unix.ENOTTY) { // before Linux 6.11, where this takes longer the more there are
 			m, err = search(all, start)
 		}
@@ -102,7 +97,7 @@ func (t Thread) Check(start, end uint64, write bool) (shared []Piece, err error)
 
 // query returns the mapping at addr, without its path. It needs unsafe because x/sys has no
 // wrapper for PROCMAP_QUERY.
-func query(maps *os.File, addr uint64) (Mapping, error) {
+func query(maps int, addr uint64) (Mapping, error) {
 	const (
 		request                                = 0xc0686611
 		readable, writable, executable, shared = 1, 2, 4, 8
@@ -111,7 +106,7 @@ func query(maps *os.File, addr uint64) (Mapping, error) {
 		size, _, addr, start, end, flags, _, offset, inode uint64
 		major, minor                                       uint32
 	}{size: 80, addr: addr}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, maps.Fd(), request, uintptr(unsafe.Pointer(&q))); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(maps), request, uintptr(unsafe.Pointer(&q))); errno != 0 {
 		return Mapping{}, errno
 	}
 	return Mapping{

@@ -15,6 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func ownLayout(t *testing.T) *Layout {
+	l, err := Thread(os.Getpid()).OpenLayout()
+	require.NoError(t, err)
+	t.Cleanup(l.Close)
+	return l
+}
+
 func TestBothWaysToFindAMappingAgree(t *testing.T) {
 	size, self := os.Getpagesize(), Thread(os.Getpid())
 	pages, err := unix.Mmap(-1, 0, 3*size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
@@ -26,7 +33,7 @@ func TestBothWaysToFindAMappingAgree(t *testing.T) {
 	second, third := start+uint64(size), start+uint64(2*size)
 
 	check := func(start, end uint64, write bool) error {
-		shared, err := self.Check(start, end, write)
+		shared, err := self.Check(ownLayout(t), start, end, write)
 		assert.Nil(t, shared)
 		return err
 	}
@@ -53,7 +60,7 @@ func TestSharedMemoryIsKnownByItsFile(t *testing.T) {
 	require.NoError(t, err)
 	require.NotZero(t, listed.File)
 
-	shared, err := self.Check(second, second+size, false)
+	shared, err := self.Check(ownLayout(t), second, second+size, false)
 	require.NoError(t, err)
 	assert.Equal(t, []Piece{{second, second + size, listed.File, size}}, shared)
 }

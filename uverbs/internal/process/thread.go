@@ -15,11 +15,20 @@ import (
 // call. Offsets in it are addresses.
 type Thread int
 
-func (t Thread) path(name string) string { return fmt.Sprintf("/proc/%d/%s", t, name) }
+func (t Thread) path(name string) string { return "/proc/" + strconv.Itoa(int(t)) + "/" + name }
+
+// open spares the five calls by which os.Open learns that one of the thread's files cannot be polled.
+func (t Thread) open(name string, mode int) (int, error) {
+	fd, err := unix.Open(t.path(name), mode|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, &os.PathError{Op: "open", Path: t.path(name), Err: err}
+	}
+	return fd, nil
+}
 
 // Stat describes the file behind one of the thread's descriptors.
 func (t Thread) Stat(fd int) (stat unix.Stat_t, err error) {
-	err = unix.Stat(t.path(fmt.Sprint("fd/", fd)), &stat)
+	err = unix.Stat(t.path("fd/"+strconv.Itoa(fd)), &stat)
 	return stat, err
 }
 
@@ -40,6 +49,17 @@ func (t Thread) Process() (pid int, name string, err error) {
 		pid, err = strconv.Atoi(field("Tgid"))
 	}
 	return pid, field("Name"), err
+}
+
+// PID returns the ID of the thread's process. It is quick for the first thread, and if the ID is likely.
+func (t Thread) PID(likely int) (int, error) {
+	for _, pid := range []int{likely, int(t)} {
+		if unix.Tgkill(pid, int(t), 0) == nil { // which sends nothing
+			return pid, nil
+		}
+	}
+	pid, _, err := t.Process()
+	return pid, err
 }
 
 // Blocking reports whether a descriptor is open without O_NONBLOCK.
