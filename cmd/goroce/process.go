@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 
@@ -45,6 +46,15 @@ func numbersIn(dir string) (numbers []int) {
 		}
 	}
 	return numbers
+}
+
+// allowBlockedThreads raises GOMAXPROCS on a small machine. The threads that wait for commands and
+// for doorbells count against it, and when they use it up, Go wakes others to take their places.
+func allowBlockedThreads() {
+	const least = 4
+	if runtime.GOMAXPROCS(0) < least {
+		runtime.GOMAXPROCS(least)
+	}
 }
 
 // shortenTimeSlices lets this process take a processor from a program that spins as soon as

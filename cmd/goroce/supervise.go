@@ -52,6 +52,7 @@ func supervise(front *os.File, signals <-chan os.Signal, o *options) {
 	}
 	relay.forget(func(s unix.Signal) bool { return !process(pid).catches(s) }) // a second one then changes nothing
 	detach(inherited...)
+	allowBlockedThreads()
 	shortenTimeSlices()
 	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 
