@@ -58,7 +58,7 @@ type command struct {
 	serve func(*call) error
 }
 
-const extendedCommand = 1 << 31
+const armCommand, extendedCommand = 23, 1 << 31
 
 var commands = map[uint32]command{
 	0:  {"ibv_open_device", serve((*call).getContext)},
@@ -130,42 +130,72 @@ func extend[T any](base T, err error) (extended[T], error) {
 	return extended[T]{Base: base, Length: uint32(binary.Size(extended[T]{}))}, err
 }
 
-// ioctl serves the request at addr. One method carries every classic command, and libibverbs falls
+// A request is what a program has given to ioctl.
+type request struct {
+	abi.Command
+	method method
+	errno  unix.Errno // why it cannot be served, or zero
+}
+
+// readRequest decodes the one at addr. One method carries every classic command, and libibverbs falls
 // back to that when it is told that another is missing. Of those that the rxe provider calls, only
 // ADVISE_MR has no classic form.
-func (x *deviceContext) ioctl(from caller, addr uint64) unix.Errno {
+func readRequest(from caller, addr uint64) request {
 	const mostAttrs = 255 // as on Linux, a request fits in a page
 	var header ioctlHeader
-	request := io.NewSectionReader(from, int64(addr), 4096)
-	if binary.Read(request, order, &header) != nil {
-		return unix.EFAULT
+	page := io.NewSectionReader(from, int64(addr), 4096)
+	if binary.Read(page, order, &header) != nil {
+		return request{errno: unix.EFAULT}
 	}
-	if header.Attrs >= mostAttrs || int(header.Length) != binary.Size(header)+int(header.Attrs)*binary.Size(abi.Attr{}) {
-		return unix.EINVAL
+	if header.Attrs >= mostAttrs || int(header.Length) != binary.Size(&header)+int(header.Attrs)*binary.Size(&abi.Attr{}) {
+		return request{errno: unix.EINVAL}
 	}
 	if header.Method != invokeWrite && header.Method != adviseMR {
-		return unix.EPROTONOSUPPORT
+		return request{errno: unix.EPROTONOSUPPORT}
 	}
 	attrs := make([]abi.Attr, header.Attrs)
-	if binary.Read(request, order, attrs) != nil {
-		return unix.EFAULT
+	if binary.Read(page, order, attrs) != nil {
+		return request{errno: unix.EFAULT}
 	}
-	c := &call{deviceContext: x, caller: from, Command: abi.Command{Memory: from, Attrs: map[uint16]abi.Attr{}}}
+	r := request{Command: abi.Command{Memory: from, Attrs: map[uint16]abi.Attr{}}, method: header.Method}
 	for _, attr := range attrs {
-		c.Attrs[attr.ID] = attr
+		r.Attrs[attr.ID] = attr
 	}
-	if header.Method == adviseMR {
+	if r.method == invokeWrite && r.Attrs[abi.CoreIn].Length == 0 { // which is how libibverbs tests for the method
+		return request{errno: unix.ENOSPC}
+	}
+	return r
+}
+
+// number is that of a classic command.
+func (r request) number() uint32 { return uint32(r.Attrs[abi.CommandNumber].Data) }
+
+// tryArm serves a request on a file if it arms a CQ and nothing is wrong with it. It does not take the
+// host's lock, since a program arms just after an event, while the doorbell that caused it has the lock.
+// As on a card, requests that were posted earlier may complete later.
+func (h *Host) tryArm(file process.FileID, from caller, r request) bool {
+	if r.errno != 0 || r.method != invokeWrite || r.number() != armCommand {
+		return false
+	}
+	h.tablesMu.Lock()
+	defer h.tablesMu.Unlock()
+	x := h.contexts[file]
+	return x != nil && commands[armCommand].serve(&call{x, r.Command, from}) == nil
+}
+
+func (x *deviceContext) ioctl(from caller, r request) unix.Errno {
+	if r.errno != 0 {
+		return r.errno
+	}
+	c := &call{x, r.Command, from}
+	if r.method == adviseMR {
 		return c.run(command{"ibv_advise_mr", (*call).advise}, false)
 	}
-	if c.Attrs[abi.CoreIn].Length == 0 { // which is how libibverbs tests for the method
-		return unix.ENOSPC
-	}
-	number := uint32(c.Attrs[abi.CommandNumber].Data)
-	cmd, known := commands[number]
+	cmd, known := commands[r.number()]
 	if !known {
-		cmd.name = fmt.Sprintf("command %#x", number)
+		cmd.name = fmt.Sprintf("command %#x", r.number())
 	}
-	return c.run(cmd, number == 0)
+	return c.run(cmd, r.number() == 0)
 }
 
 func (c *call) run(cmd command, opens bool) unix.Errno {

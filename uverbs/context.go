@@ -82,7 +82,8 @@ func (c *call) create(o object, kind nldev.Kind, uses ...object) abi.Handle {
 	for x.last == 0 || x.objects[x.last] != nil {
 		x.last++
 	}
-	x.objects[x.last], x.origins[o] = o, c.newOrigin(kind, uses...)
+	x.host.changeTables(func() { x.objects[x.last] = o })
+	x.origins[o] = c.newOrigin(kind, uses...)
 	return x.last
 }
 
@@ -104,7 +105,7 @@ func remove[T object](x *deviceContext, h abi.Handle) (T, error) {
 		err = o.Close()
 	}
 	if err == nil {
-		delete(x.objects, h)
+		x.host.changeTables(func() { delete(x.objects, h) })
 		delete(x.origins, o)
 	}
 	return o, err
@@ -135,7 +136,8 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 		x.file.Close()
 		return out, err
 	}
-	h.contexts[x.file.ID], x.rung = x, x.onRung
+	h.changeTables(func() { h.contexts[x.file.ID] = x })
+	x.rung = x.onRung
 	x.queues, x.family = rxe.New(x.file), process.NewFamily(x.file.ID)
 	x.origin = c.newOrigin(nldev.Contexts)
 	async, fd, err := c.newEventPipe(asyncEventSize)

@@ -45,7 +45,7 @@ func (h *Host) watch(x *deviceContext) error {
 func (h *Host) release(x *deviceContext) {
 	_, _ = unix.InotifyRmWatch(h.doorbells.fd, uint32(x.watch)) // it is there
 	delete(h.doorbells.contexts, x.watch)
-	delete(h.contexts, x.file.ID)
+	h.changeTables(func() { delete(h.contexts, x.file.ID) })
 	x.close()
 }
 

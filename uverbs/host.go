@@ -38,6 +38,17 @@ type Host struct {
 	cm        *ucm.Manager
 
 	warnedOfNextPoll bool
+
+	// tablesMu is taken as well to change contexts, or the objects of one that is listed there. So
+	// either lock allows reading them. It comes after the host's lock, and before a CQ's.
+	tablesMu sync.Mutex
+}
+
+// changeTables calls f with tablesMu. The host's lock is held.
+func (h *Host) changeTables(f func()) {
+	h.tablesMu.Lock()
+	defer h.tablesMu.Unlock()
+	f()
 }
 
 // MaxDevices is the most that a host can have.

@@ -186,15 +186,16 @@ func (p *program) prepare(number uint32, args []byte) {
 
 // locked calls f as the host serves a trapped call.
 func (p *program) locked(f func()) {
-	p.host.core.Lock()
+	p.host.lockForCall()
 	defer p.host.core.Unlock()
-	p.host.answerDoorbells()
-	p.host.core.RunQueued()
 	f()
 }
 
 func (p *program) ioctl() (errno unix.Errno) {
-	p.locked(func() { errno = p.ctx.ioctl(p, requestAt) })
+	r := readRequest(p, requestAt)
+	if p.ctx.file == nil || !p.host.tryArm(p.ctx.file.ID, p, r) {
+		p.locked(func() { errno = p.ctx.ioctl(p, r) })
+	}
 	return errno
 }
 

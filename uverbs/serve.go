@@ -112,16 +112,14 @@ func (h *Host) onDescriptor(from trapped) {
 		from.Return(0, unix.EPERM)
 		return
 	}
-	h.core.Lock()
+	if from.Role == hook.Ioctl {
+		h.onIoctl(from, &stat)
+		return
+	}
+	h.lockForCall()
 	defer h.core.Unlock()
-	h.answerDoorbells()
-	h.core.RunQueued()
 	ch, x := h.cm.Channel(process.IDOf(stat)), h.contexts[process.IDOf(stat)]
 	switch role := from.Role; {
-	case role == hook.Ioctl && x != nil:
-		h.onIoctl(from, x)
-	case role == hook.Ioctl && stat.Mode&unix.S_IFMT == unix.S_IFCHR:
-		h.onPlaceholder(from, stat.Rdev)
 	case role == hook.Write && ch != nil:
 		ch.OnWrite(from.Call)
 	case role == hook.Write && x != nil:
@@ -130,11 +128,18 @@ func (h *Host) onDescriptor(from trapped) {
 		from.returnCharacterDevice(x.dev.verbsFile.Number)
 	case role == hook.Fstat && ch != nil:
 		from.returnCharacterDevice(sysfs.CMFile.Number)
-	case role != hook.Ioctl && role != hook.Fstat && stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
+	case role != hook.Fstat && stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
 		h.onSend(from, &stat)
 	default:
 		from.Continue()
 	}
+}
+
+// lockForCall takes the host's lock, and first does what the caller may have asked for earlier.
+func (h *Host) lockForCall() {
+	h.core.Lock()
+	h.answerDoorbells()
+	h.core.RunQueued()
 }
 
 // returnCharacterDevice answers an fstat.
@@ -143,28 +148,45 @@ func (t trapped) returnCharacterDevice(number uint64) {
 	t.Return(0, abi.ErrnoOf(abi.Store(t, t.Args[1], binary.Size(stat), stat)))
 }
 
-// onPlaceholder gives an ioctl a new context, if its character device stands for one of ours.
-func (h *Host) onPlaceholder(from trapped, number uint64) {
-	for _, dev := range h.devices {
-		if number == dev.verbsFile.Number {
-			h.onIoctl(from, h.newContext(dev, from.Name()))
-			return
-		}
+// onIoctl answers without the host's lock: the answer gives this thread's processor to the caller,
+// whose next doorbell would wait for the lock.
+func (h *Host) onIoctl(from trapped, file *unix.Stat_t) {
+	r := readRequest(from, from.Args[2])
+	if h.tryArm(process.IDOf(*file), from, r) {
+		from.Return(0, 0)
+		return
 	}
-	from.Continue()
-}
-
-func (h *Host) onIoctl(from trapped, x *deviceContext) {
-	wasOpen := x.async != nil
-	errno := x.ioctl(from, from.Args[2])
-	x.reportMisuse()
-	if !wasOpen && x.async != nil && from.FromStub() {
-		from.handOver()
+	h.lockForCall()
+	x := h.contextOf(from, file)
+	if x == nil {
 		h.core.Unlock()
+		from.Continue()
+		return
+	}
+	wasOpen := x.async != nil
+	errno := x.ioctl(from, r)
+	x.reportMisuse()
+	opened := !wasOpen && x.async != nil
+	h.core.Unlock()
+	if opened && from.FromStub() {
+		from.handOver()
 		h.hookProvider(from)
-		h.core.Lock()
 	}
 	from.Return(0, errno)
+}
+
+// contextOf returns the context that a file is, a new one for a character device that stands for one
+// of ours, or nil.
+func (h *Host) contextOf(from trapped, file *unix.Stat_t) *deviceContext {
+	if file.Mode&unix.S_IFMT != unix.S_IFCHR {
+		return h.contexts[process.IDOf(*file)]
+	}
+	for _, dev := range h.devices {
+		if file.Rdev == dev.verbsFile.Number {
+			return h.newContext(dev, from.Name())
+		}
+	}
+	return nil
 }
 
 // onSend serves a write, a send or a sendmsg on what may be a netlink socket of ours.

@@ -1,0 +1,90 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/goroce/goroce/cq"
+	"github.com/goroce/goroce/uverbs/internal/abi"
+)
+
+func TestArmingDoesNotWaitForTheHostsLock(t *testing.T) {
+	h, _ := newTestHost(t)
+	p := newProgram(t, h)
+	_, fd := p.newChannel()
+	handle := succeed[cqResponse](p, 18, classic[cqArgs]{Args: cqArgs{UserHandle: 7, Depth: 1, Channel: int32(fd)}}).Handle
+	p.locked(func() {
+		require.Zero(t, try(p, armCommand, notifyArgs{Handle: handle}))
+		p.ctx.objects[handle].(*completionQueue).control.Added(&cq.Completion{})
+	})
+	assert.Equal(t, []uint64{7}, readEvents(t, fd, 1))
+}
+
+func TestAMistakeInArmingIsReported(t *testing.T) {
+	h, reports := newTestHost(t)
+	p := newProgram(t, h)
+	assert.Equal(t, unix.EINVAL, try(p, armCommand, notifyArgs{Handle: p.pd}))
+	assert.Contains(t, reports.String(), "ibv_req_notify_cq failed with EINVAL")
+}
+
+// This is for the race detector.
+func TestArmingGoesOnWhileObjectsAndContextsComeAndGo(t *testing.T) {
+	h, _ := newTestHost(t)
+	p := newProgram(t, h)
+	thread := &program{t: t, host: h, ctx: p.ctx, memory: make([]byte, memorySize)}
+	var arming sync.WaitGroup
+	arming.Go(func() {
+		for range 2000 {
+			assert.Zero(t, try(thread, armCommand, notifyArgs{Handle: p.cq}))
+		}
+	})
+	for range 20 {
+		succeed[none](p, 4, succeed[justHandle](p, 3, noArgs{}))
+		other := newProgram(t, h)
+		other.locked(func() { h.release(other.ctx) })
+	}
+	arming.Wait()
+}
+
+// A forked program shares a context, and counts the address spaces that are opened and closed.
+type forked struct {
+	*program
+	pid            int
+	opened, closed int
+}
+
+func (f *forked) PID(int) (int, error)           { return f.pid, nil }
+func (f *forked) OpenMemory(int) (memory, error) { f.opened++; return f, nil }
+func (f *forked) Close() error                   { f.closed++; return nil }
+
+func (f *forked) give(number uint32, args []byte) {
+	f.prepare(number, args)
+	f.locked(func() { require.Zero(f.t, f.ctx.ioctl(f, readRequest(f, requestAt))) })
+}
+
+func (f *forked) register() abi.Handle {
+	f.give(9, encode(regionArgs{Start: buffersAt, IOVA: buffersAt, Length: 1, PD: f.pd}))
+	return decodeAt[regionResponse](f.program, responseAt).Handle
+}
+
+func (f *forked) deregister(region abi.Handle) { f.give(13, encode(justHandle{region})) }
+
+func TestOneAddressSpaceWithoutRegionsStaysOpenUntilItsContextEnds(t *testing.T) {
+	h, _ := newTestHost(t)
+	p := newProgram(t, h)
+	a, b := &forked{program: p, pid: 2}, &forked{program: p, pid: 3}
+	a.deregister(a.register())
+	region := a.register()
+	b.deregister(b.register())
+	assert.Equal(t, []int{1, 0, 1, 0}, []int{a.opened, a.closed, b.opened, b.closed})
+	a.deregister(region)
+	assert.Equal(t, []int{0, 1}, []int{a.closed, b.closed})
+	p.locked(func() { h.release(p.ctx) })
+	assert.Equal(t, []int{1, 1}, []int{a.closed, b.closed})
+}
