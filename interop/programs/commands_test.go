@@ -13,8 +13,9 @@ import (
 )
 
 // BenchmarkCommands reports what libibverbs' calls take, as the program that makes them sees it.
+// The last two cases have 64 processes poll for their WRITEs.
 func BenchmarkCommands(b *testing.B) {
-	for _, name := range []string{"mr_4k", "mr_1m", "arm", "pd", "cq", "qp", "modify"} {
+	for _, name := range []string{"mr_4k", "mr_1m", "arm", "pd", "cq", "qp", "modify", "napping", "spinning"} {
 		b.Run(name, func(b *testing.B) {
 			out, err := exec.CommandContext(b.Context(), bin+"/goroce", "run", "--", bin+"/command_times", name, strconv.Itoa(b.N)).CombinedOutput()
 			require.NoError(b, err, "%s", out)

@@ -1,9 +1,11 @@
-// command_times NAME COUNT gives a pair of commands, or one, COUNT times. For each it prints the
-// mean time in nanoseconds, and its name.
+// command_times NAME COUNT repeats some calls COUNT times. Each line that it prints has a time in
+// nanoseconds, and what has taken that long: unless it says otherwise, one call on average.
 #define _GNU_SOURCE
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -32,6 +34,13 @@ static double now(void)
 		} \
 		printf("%.0f %s\n%.0f %s\n", firsts / count, first_name, seconds / count, second_name); \
 	} while (0)
+
+static void open_device(void)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	CHECK(devices && devices[0] && (context = ibv_open_device(devices[0])));
+	CHECK((pd = ibv_alloc_pd(context)) && (cq = ibv_create_cq(context, 64, NULL, NULL, 0)));
+}
 
 static void register_bytes(size_t size)
 {
@@ -70,14 +79,76 @@ static void modify(void)
 	     "reset", !ibv_modify_qp(qp, &reset, IBV_QP_STATE));
 }
 
+// write_to_self returns the longest time that one of its WRITEs has taken.
+static double write_to_self(useconds_t nap)
+{
+	static char buf[128];
+	open_device();
+	struct ibv_mr *mr = ibv_reg_mr(pd, buf, sizeof buf, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	struct ibv_qp *qp = create_qp();
+	CHECK(mr && qp);
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE, .path_mtu = IBV_MTU_1024,
+		.dest_qp_num = qp->qp_num, .timeout = 14, .retry_cnt = 7, .ah_attr = {.is_global = 1, .port_num = 1},
+	};
+	CHECK(!ibv_query_gid(context, 1, 0, &attr.ah_attr.grh.dgid));
+	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+	attr.qp_state = IBV_QPS_RTR;
+	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+	attr.qp_state = IBV_QPS_RTS;
+	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+
+	struct ibv_sge sge = {(uintptr_t)buf, 64, mr->lkey};
+	struct ibv_send_wr *bad, wr = {
+		.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED, .wr.rdma = {(uintptr_t)buf + 64, mr->rkey},
+	};
+	double longest = 0;
+	for (long i = 0; i < count; i++) {
+		struct ibv_wc wc;
+		double start = now();
+		CHECK(!ibv_post_send(qp, &wr, &bad));
+		while (!ibv_poll_cq(cq, 1, &wc))
+			if (nap)
+				usleep(nap);
+		CHECK(wc.status == IBV_WC_SUCCESS);
+		double taken = now() - start;
+		longest = taken > longest ? taken : longest;
+	}
+	return longest;
+}
+
+// poll_in_many has processes open the device and poll, which takes processors from the supervisor.
+static void poll_in_many(useconds_t nap)
+{
+	enum { PROCESSES = 64 };
+	double *waits = mmap(NULL, PROCESSES * sizeof *waits, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	double start = now(), longest = 0;
+	for (int i = 0; i < PROCESSES; i++) {
+		pid_t child = fork();
+		CHECK(child >= 0);
+		if (!child) {
+			waits[i] = write_to_self(nap);
+			exit(0);
+		}
+	}
+	for (int i = 0, status; i < PROCESSES; i++)
+		CHECK(wait(&status) > 0 && !status);
+	for (int i = 0; i < PROCESSES; i++)
+		longest = waits[i] > longest ? waits[i] : longest;
+	printf("%.0f write\n%.0f longest_wait\n", (now() - start) / PROCESSES / count, longest);
+}
+
+static void napping(void) { poll_in_many(50); }
+static void spinning(void) { poll_in_many(0); }
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{"mr_4k", small_region}, {"mr_1m", large_region}, {"arm", arm}, {"pd", make_pd}, {"cq", make_cq}, {"qp", make_qp}, {"modify", modify}, {0},
+		{"mr_4k", small_region}, {"mr_1m", large_region}, {"arm", arm}, {"pd", make_pd}, {"cq", make_cq}, {"qp", make_qp}, {"modify", modify},
+		{"napping", napping}, {"spinning", spinning}, {0},
 	};
 	CHECK(argc == 3 && (count = atol(argv[2])) > 0);
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	CHECK(devices && devices[0] && (context = ibv_open_device(devices[0])));
-	CHECK((pd = ibv_alloc_pd(context)) && (cq = ibv_create_cq(context, 64, NULL, NULL, 0)));
+	open_device();
 	return run_case(cases, 2, argv);
 }
