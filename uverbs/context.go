@@ -36,6 +36,7 @@ type deviceContext struct {
 	watch    watch
 	rung     func(abi.Handle) // onRung, made once so that a doorbell allocates nothing
 	sendable int
+	closed   bool
 
 	// Only by trying can a program find the most inline data. So the report that it has asked for
 	// too much is held until its next command, which shows whether it probes.
@@ -51,6 +52,7 @@ type deviceContext struct {
 	regions  map[keyIndex]*region
 	windows  map[keyIndex]*window
 	channels map[process.FileID]*eventPipe
+	unused   *addressSpace // has no region, or is nil
 
 	memoriesMu sync.Mutex            // taken last
 	memories   map[int]*addressSpace // by process ID
@@ -80,7 +82,8 @@ func (c *call) create(o object, kind nldev.Kind, uses ...object) abi.Handle {
 	for x.last == 0 || x.objects[x.last] != nil {
 		x.last++
 	}
-	x.objects[x.last], x.origins[o] = o, c.newOrigin(kind, uses...)
+	x.host.changeTables(func() { x.objects[x.last] = o })
+	x.origins[o] = c.newOrigin(kind, uses...)
 	return x.last
 }
 
@@ -102,7 +105,7 @@ func remove[T object](x *deviceContext, h abi.Handle) (T, error) {
 		err = o.Close()
 	}
 	if err == nil {
-		delete(x.objects, h)
+		x.host.changeTables(func() { delete(x.objects, h) })
 		delete(x.origins, o)
 	}
 	return o, err
@@ -133,7 +136,8 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 		x.file.Close()
 		return out, err
 	}
-	h.contexts[x.file.ID], x.rung = x, x.onRung
+	h.changeTables(func() { h.contexts[x.file.ID] = x })
+	x.rung = x.onRung
 	x.queues, x.family = rxe.New(x.file), process.NewFamily(x.file.ID)
 	x.origin = c.newOrigin(nldev.Contexts)
 	async, fd, err := c.newEventPipe(asyncEventSize)
@@ -179,6 +183,8 @@ func (x *deviceContext) close() {
 	if x.async != nil {
 		x.async.Close()
 	}
+	x.closed = true
+	x.closeUnused()
 	x.family.Close()
 	x.queues.RefuseDoorbells(false)
 	x.queues.Close()

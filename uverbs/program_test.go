@@ -124,7 +124,7 @@ func (p *program) WriteAt(b []byte, addr int64) (int, error) {
 	return copy(span, b), err
 }
 
-func (p *program) Check(start, end uint64, _ bool) ([]process.Piece, error) {
+func (p *program) Check(_ *process.Layout, start, end uint64, _ bool) ([]process.Piece, error) {
 	_, err := p.span(int64(start), int(end-start))
 	return nil, err
 }
@@ -133,6 +133,10 @@ func (*program) Capable(int) bool                     { return false }
 func (*program) Populate(_, _ uint64, _ bool) error   { return nil }
 func (*program) MemlockLimit() (uint64, bool)         { return 0, false }
 func (*program) Mappings() ([]process.Mapping, error) { return nil, nil }
+
+func (*program) OpenLayout() (*process.Layout, error) {
+	return process.Thread(unix.Getpid()).OpenLayout()
+}
 
 func (p *program) Stat(fd int) (stat unix.Stat_t, err error) {
 	if !slices.Contains(p.fds, fd) {
@@ -153,7 +157,7 @@ func (p *program) TakeOver(ours int) (err error) {
 }
 
 func (p *program) OpenMemory(int) (memory, error) { return p, nil }
-func (*program) Process() (int, string, error)    { return 1, "program", nil }
+func (*program) PID(int) (int, error)             { return 1, nil }
 func (*program) Waiting() bool                    { return true }
 func (*program) Gone() bool                       { return false }
 func (*program) Close() error                     { return nil }
@@ -182,15 +186,16 @@ func (p *program) prepare(number uint32, args []byte) {
 
 // locked calls f as the host serves a trapped call.
 func (p *program) locked(f func()) {
-	p.host.core.Lock()
+	p.host.lockForCall()
 	defer p.host.core.Unlock()
-	p.host.answerDoorbells()
-	p.host.core.RunQueued()
 	f()
 }
 
 func (p *program) ioctl() (errno unix.Errno) {
-	p.locked(func() { errno = p.ctx.ioctl(p, requestAt) })
+	r := readRequest(p, requestAt)
+	if p.ctx.file == nil || !p.host.tryArm(p.ctx.file.ID, p, r) {
+		p.locked(func() { errno = p.ctx.ioctl(p, r) })
+	}
 	return errno
 }
 
