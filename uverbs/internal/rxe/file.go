@@ -11,9 +11,11 @@ import (
 	"math"
 	"math/bits"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goroce/goroce/internal/guard"
 	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/provider"
 )
@@ -36,6 +38,7 @@ type queues struct {
 	mapped [][]byte
 	unused space           // the rest of the last mapping
 	free   map[int][]space // by size
+	kept   []space         // free too, but with their memory
 
 	// These have what Peek returns. Sends and receives are read under different locks.
 	send               provider.Send
@@ -87,6 +90,9 @@ func (f *queues) takeSpace(size int) (s space, err error) {
 // allocate returns zeroed memory.
 func (f *queues) allocate(size int) (space, error) {
 	size = (size + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1)
+	if s, ok := f.reuse(size); ok {
+		return s, nil
+	}
 	s, err := f.takeSpace(1 << bits.Len(uint(size-1)))
 	if err != nil {
 		return s, abi.Failure(unix.ENOMEM, "goroce cannot map a queue of %d bytes (%v): raise ulimit -v", size, err)
@@ -105,6 +111,36 @@ func (f *queues) allocate(size int) (space, error) {
 		return s, abi.Failure(unix.ENOMEM, "/dev/shm has no room for a queue of %d bytes (%v): give it more, as with docker run --shm-size", size, err)
 	}
 	return s, nil
+}
+
+// reuse returns a space that keep has had, zeroed.
+func (f *queues) reuse(size int) (s space, ok bool) {
+	i := slices.IndexFunc(f.kept, func(s space) bool { return len(s.memory) == size })
+	if i < 0 {
+		return s, false
+	}
+	s = f.kept[i]
+	f.kept = slices.Delete(f.kept, i, i+1)
+	if guard.Do(func() { clear(s.memory) }) != nil { // the program has cut the file short
+		f.release(s)
+		return s, false
+	}
+	return s, true
+}
+
+// keep frees s, but leaves the last few small spaces their memory: to punch a hole interrupts every
+// processor that has run this process, and wakes the thread that waits for doorbells.
+func (f *queues) keep(s space) {
+	const most, largest = 4, 32 << 10
+	if len(s.memory) > largest {
+		f.release(s)
+		return
+	}
+	if len(f.kept) == most {
+		f.release(f.kept[0])
+		f.kept = slices.Delete(f.kept, 0, 1)
+	}
+	f.kept = append(f.kept, s)
 }
 
 func (f *queues) release(s space) {

@@ -39,7 +39,7 @@ func (f *queues) newRing(capacity uint32, entrySize int) (r *ring, err error) {
 	return r, nil
 }
 
-func (r *ring) Close() { r.queues.release(r.space) }
+func (r *ring) Close() { r.queues.keep(r.space) }
 
 func (r *ring) Depth() uint32 { return r.mask }
 
