@@ -21,7 +21,7 @@ func TestArmingDoesNotWaitForTheHostsLock(t *testing.T) {
 	handle := succeed[cqResponse](p, 18, classic[cqArgs]{Args: cqArgs{UserHandle: 7, Depth: 1, Channel: int32(fd)}}).Handle
 	p.locked(func() {
 		require.Zero(t, try(p, armCommand, notifyArgs{Handle: handle}))
-		p.ctx.objects[handle].(*completionQueue).control.Added(&cq.Completion{})
+		p.ctx.objects[handle].(*completionQueue).control.Added([]cq.Completion{{}})
 	})
 	assert.Equal(t, []uint64{7}, readEvents(t, fd, 1))
 }
