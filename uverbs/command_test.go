@@ -12,6 +12,7 @@ import (
 
 	"github.com/goroce/goroce/cq"
 	"github.com/goroce/goroce/uverbs/internal/abi"
+	"github.com/goroce/goroce/verbs"
 )
 
 func TestArmingDoesNotWaitForTheHostsLock(t *testing.T) {
@@ -57,10 +58,12 @@ type forked struct {
 	*program
 	pid            int
 	opened, closed int
+	exited         bool
 }
 
 func (f *forked) PID(int) (int, error)           { return f.pid, nil }
 func (f *forked) OpenMemory(int) (memory, error) { f.opened++; return f, nil }
+func (f *forked) Gone() bool                     { return f.exited }
 func (f *forked) Close() error                   { f.closed++; return nil }
 
 func (f *forked) give(number uint32, args []byte) {
@@ -87,4 +90,20 @@ func TestOneAddressSpaceWithoutRegionsStaysOpenUntilItsContextEnds(t *testing.T)
 	assert.Equal(t, []int{0, 1}, []int{a.closed, b.closed})
 	p.locked(func() { h.release(p.ctx) })
 	assert.Equal(t, []int{1, 1}, []int{a.closed, b.closed})
+}
+
+func TestAKeyThatWasDeregisteredIsReportedAfterItsProcessHasExited(t *testing.T) {
+	h, reports := newTestHost(t)
+	p := newProgram(t, h)
+	f, q := &forked{program: p, pid: 1}, p.newQP()
+	f.deregister(p.cq + 1) // the only region
+	p.locked(func() { p.ctx.setUnused(nil) })
+	region := f.register()
+	lkey := decodeAt[regionResponse](p, responseAt).LKey
+	f.deregister(region)
+	produce(q.sends, p.writeEntry(lkey))
+	p.locked(func() { f.exited = true })
+	p.ringDoorbell(q.Handle)
+	assert.Equal(t, []verbs.Status{verbs.StatusLocalProtection}, p.statuses())
+	assert.Contains(t, reports.String(), "request 0")
 }

@@ -52,10 +52,10 @@ type deviceContext struct {
 	regions  map[keyIndex]*region
 	windows  map[keyIndex]*window
 	channels map[process.FileID]*eventPipe
-	unused   *addressSpace // has no region, or is nil
 
 	memoriesMu sync.Mutex            // taken last
 	memories   map[int]*addressSpace // by process ID
+	unused     *addressSpace         // has no region, or is nil
 	family     *process.Family       // those that have the context's queues mapped
 }
 
@@ -184,7 +184,7 @@ func (x *deviceContext) close() {
 		x.async.Close()
 	}
 	x.closed = true
-	x.closeUnused()
+	x.setUnused(nil)
 	x.family.Close()
 	x.queues.RefuseDoorbells(false)
 	x.queues.Close()

@@ -113,21 +113,21 @@ func (x *deviceContext) releasePages(p *pages) {
 	if space.regions > 0 {
 		return
 	}
-	x.closeUnused()
-	x.unused = space
+	x.setUnused(space)
 	if x.closed { // while a registration was waiting for its pages
-		x.closeUnused()
+		x.setUnused(nil)
 	}
 }
 
-func (x *deviceContext) closeUnused() {
+// setUnused closes the one that next replaces.
+func (x *deviceContext) setUnused(next *addressSpace) {
+	x.memoriesMu.Lock()
+	defer x.memoriesMu.Unlock()
 	space := x.unused
+	x.unused = next
 	if space == nil {
 		return
 	}
-	x.unused = nil
-	x.memoriesMu.Lock()
-	defer x.memoriesMu.Unlock()
 	_ = space.Close() // it is open
 	space.layout.Close()
 	if x.memories[space.pid] == space {
@@ -182,15 +182,20 @@ func (h *Host) pinnedBy(pid int) (bytes uint64) {
 	return bytes
 }
 
-// dying reports whether the processes that used the context have all ended. What fails then is no
-// mistake. It may be called with the gate.
+// dying reports whether the processes that used the context have all ended, and left regions. What
+// fails then is no mistake. It may be called with the gate.
 func (x *deviceContext) dying() bool {
 	x.memoriesMu.Lock()
 	defer x.memoriesMu.Unlock()
+	hasRegions := false
 	for _, space := range x.memories {
+		if space == x.unused {
+			continue
+		}
 		if !space.Gone() {
 			return false
 		}
+		hasRegions = true
 	}
-	return len(x.memories) > 0 && x.family.Ended()
+	return hasRegions && x.family.Ended()
 }
