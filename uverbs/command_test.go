@@ -3,6 +3,7 @@
 package uverbs
 
 import (
+	"os"
 	"sync"
 	"testing"
 
@@ -106,4 +107,23 @@ func TestAKeyThatWasDeregisteredIsReportedAfterItsProcessHasExited(t *testing.T)
 	p.ringDoorbell(q.Handle)
 	assert.Equal(t, []verbs.Status{verbs.StatusLocalProtection}, p.statuses())
 	assert.Contains(t, reports.String(), "request 0")
+}
+
+func TestFewAddressSpacesHaveALayoutOpen(t *testing.T) {
+	descriptors := func() int {
+		all, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(all)
+	}
+	h, _ := newTestHost(t)
+	p := newProgram(t, h)
+	before := descriptors()
+	for range 2 {
+		for i := range 100 {
+			(&forked{program: p, pid: 2 + i}).register()
+		}
+	}
+	assert.LessOrEqual(t, descriptors()-before, 64)
+	p.locked(func() { h.release(p.ctx) })
+	assert.Less(t, descriptors(), before)
 }

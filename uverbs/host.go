@@ -37,6 +37,7 @@ type Host struct {
 	doorbells *doorbells // nil until a device is opened
 	cm        *ucm.Manager
 
+	withLayout       []*addressSpace // oldest first
 	warnedOfNextPoll bool
 
 	// tablesMu is taken as well to change contexts, or the objects of one that is listed there. So

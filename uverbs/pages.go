@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +24,7 @@ func pageAfter(addr uint64) uint64 { return pageOf(addr + pageSize - 1) }
 // to lose its regions stays open, since many programs register a buffer for each message.
 type addressSpace struct {
 	memory
-	layout       *process.Layout
+	layout       *process.Layout // nil unless the host lists it in withLayout
 	pid, regions int
 	pinned       uint64 // bytes, once for each region
 }
@@ -80,10 +81,11 @@ func (c *call) usePages() (*pages, error) {
 	defer c.memoriesMu.Unlock()
 	space := c.memories[pid]
 	if space == nil || space.Gone() {
-		space, err = c.openSpace(pid)
+		opened, err := c.caller.OpenMemory(pid)
 		if err != nil {
 			return nil, err
 		}
+		space = &addressSpace{memory: opened, pid: pid}
 		c.memories[pid] = space
 	}
 	if space == c.unused {
@@ -93,17 +95,29 @@ func (c *call) usePages() (*pages, error) {
 	return &pages{space: space, family: c.family, through: space.memory}, nil
 }
 
-func (c *call) openSpace(pid int) (*addressSpace, error) {
-	opened, err := c.caller.OpenMemory(pid)
-	if err != nil {
-		return nil, err
+// openLayout gives the caller's address space one, which lasts while the host's lock is held. Only a
+// few stay open, as each takes two of the descriptors that contexts and event channels need.
+func (c *call) openLayout(space *addressSpace) (err error) {
+	const most = 32
+	h := c.host
+	if space.layout != nil {
+		return nil
 	}
-	layout, err := c.caller.OpenLayout()
-	if err != nil {
-		_ = opened.Close() // it is open
-		return nil, err
+	if len(h.withLayout) == most {
+		h.closeLayout(h.withLayout[0])
 	}
-	return &addressSpace{memory: opened, layout: layout, pid: pid}, nil
+	if space.layout, err = c.caller.OpenLayout(); err == nil {
+		h.withLayout = append(h.withLayout, space)
+	}
+	return err
+}
+
+func (h *Host) closeLayout(space *addressSpace) {
+	if i := slices.Index(h.withLayout, space); i >= 0 {
+		h.withLayout = slices.Delete(h.withLayout, i, i+1)
+		space.layout.Close()
+		space.layout = nil
+	}
 }
 
 func (x *deviceContext) releasePages(p *pages) {
@@ -129,7 +143,7 @@ func (x *deviceContext) setUnused(next *addressSpace) {
 		return
 	}
 	_ = space.Close() // it is open
-	space.layout.Close()
+	x.host.closeLayout(space)
 	if x.memories[space.pid] == space {
 		delete(x.memories, space.pid)
 	}
@@ -149,6 +163,9 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 	case limited && c.host.pinnedBy(p.space.pid)+size > limit:
 		return abi.Failure(unix.ENOMEM, "%d KiB on top of the %d that the process has registered exceed its memlock limit, which it has lowered to %d: raise ulimit -l",
 			size>>10, c.host.pinnedBy(p.space.pid)>>10, limit>>10)
+	}
+	if err = c.openLayout(p.space); err != nil {
+		return err
 	}
 	if p.shared, err = c.caller.Check(p.space.layout, first, last, p.writable); err != nil {
 		return err
