@@ -114,12 +114,14 @@ static void full_shm(void)
 {
 	struct statvfs shm;
 	pair();
+	struct ibv_cq *spare = ibv_create_cq(context, 255, NULL, NULL, 0);
 	int filler = open("/dev/shm", O_TMPFILE | O_RDWR, 0600);
 	CHECK(!fstatvfs(filler, &shm) && shm.f_blocks * shm.f_frsize <= 64 << 20);
 	while (write(filler, a.buf, SIZE) > 0) {
 	}
 	CHECK(errno == ENOSPC);
 	send_many();
+	CHECK(spare && !ibv_destroy_cq(spare) && ibv_create_cq(context, 127, NULL, NULL, 0)); // in the room that has been freed
 }
 
 static void no_file_size(void)

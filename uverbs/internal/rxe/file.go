@@ -93,6 +93,18 @@ func (f *queues) allocate(size int) (space, error) {
 	if s, ok := f.reuse(size); ok {
 		return s, nil
 	}
+	s, err := f.allocateFresh(size)
+	if err == nil || len(f.kept) == 0 {
+		return s, err
+	}
+	for _, kept := range f.kept { // their memory may be what /dev/shm lacks
+		f.release(kept)
+	}
+	f.kept = nil
+	return f.allocateFresh(size)
+}
+
+func (f *queues) allocateFresh(size int) (space, error) {
 	s, err := f.takeSpace(1 << bits.Len(uint(size-1)))
 	if err != nil {
 		return s, abi.Failure(unix.ENOMEM, "goroce cannot map a queue of %d bytes (%v): raise ulimit -v", size, err)
