@@ -14,7 +14,7 @@ import (
 type dice struct {
 	streams      map[streamID]*stream
 	last         *stream
-	newer, older map[uint64]uint32
+	newer, older map[uint64]attempts
 	forgotten    uint32 // generations; a packet that is forgotten must not start again from one roll
 }
 
@@ -33,17 +33,23 @@ type streamID struct {
 
 const generation = 1 << 15
 
-func (d *dice) roll(flow wire.Flow, p *wire.Packet) uint64 {
+// attempts is the counts for a run of PSNs. RC resends runs, and an entry for each packet would miss the cache.
+type attempts [runLength]uint32
+
+const runLength = 8
+
+func (d *dice) roll(flow *wire.Flow, p *wire.Packet) uint64 {
 	s := d.last
-	if id := (streamID{flow, p.DestQP, p.Op.Kind()}); s == nil || s.streamID != id {
-		s = d.find(id, p.PSN)
+	if s == nil || s.qp != p.DestQP || s.kind != p.Op.Kind() || s.flow != *flow {
+		s = d.find(streamID{*flow, p.DestQP, p.Op.Kind()}, p.PSN)
 	}
 	id := mix(s.hash, uint64(p.Op)<<24|uint64(p.PSN.Uint32()))
 	if p.PSN.Since(s.furthest) > 0 {
 		s.furthest = p.PSN
 		return mix(id, 0)
 	}
-	return mix(id, 1+uint64(d.attempt(id)))
+	psn := p.PSN.Uint32()
+	return mix(id, 1+uint64(d.attempt(mix(s.hash, uint64(p.Op)<<24|uint64(psn/runLength)), psn%runLength)))
 }
 
 func (d *dice) find(id streamID, psn wire.PSN) *stream {
@@ -63,22 +69,27 @@ func (d *dice) find(id streamID, psn wire.PSN) *stream {
 	return s
 }
 
-func (d *dice) attempt(id uint64) uint32 {
-	n, ok := d.newer[id]
+// attempt counts packet i of a run, and returns its count before.
+func (d *dice) attempt(run uint64, i uint32) uint32 {
+	counts, ok := d.newer[run]
 	if !ok {
-		if n, ok = d.older[id]; !ok {
-			n = d.forgotten << 16
+		counts, ok = d.older[run]
+		if !ok {
+			for j := range counts {
+				counts[j] = d.forgotten << 16
+			}
 		}
 		if d.newer == nil {
-			d.newer, d.older = map[uint64]uint32{}, map[uint64]uint32{}
+			d.newer, d.older = map[uint64]attempts{}, map[uint64]attempts{}
 		} else if len(d.newer) == generation {
 			d.newer, d.older = d.older, d.newer
 			clear(d.newer)
 			d.forgotten++
 		}
 	}
-	d.newer[id] = n + 1
-	return n
+	counts[i]++
+	d.newer[run] = counts
+	return counts[i] - 1
 }
 
 // mix folds v into the hash h, with the finalizer of SplitMix64.

@@ -17,6 +17,7 @@ type filter struct {
 	backlog           link.Backlog // for the sends that the rules have failed
 	dice              dice
 	closing           bool
+	selected          []*Handle     // the rules for the flow in hand
 	borrowed          []link.Packet // a copy of the batch in hand
 }
 
@@ -42,7 +43,12 @@ func (f *filter) Fill(now link.Instant, out *link.Batch) bool {
 
 // Send shows outbound packets to the rules.
 func (f *filter) Send(now link.Instant, packets []link.Packet, _ bool) (int, error) {
+	var path *link.Path
 	for i := range packets {
+		if packets[i].Path != path {
+			path = packets[i].Path
+			f.selectRules(path.Flow, false)
+		}
 		fate := f.judge(now, &f.outbound, &packets[i])
 		if fate.errno != 0 && link.NoRoom(fate.errno) {
 			return i, fate.errno
@@ -67,8 +73,15 @@ func (f *filter) Receive(now link.Instant, packets []link.Packet) bool {
 	if len(f.net.current()) == 0 || f.Shares(packets[0].Path.Src) {
 		return f.Engine.Receive(now, packets)
 	}
+	f.selectRules(packets[0].Path.Flow, true)
+	if len(f.selected) == 0 && f.inbound.held == 0 && link.OnePath(packets) {
+		return f.Engine.Receive(now, packets)
+	}
 	f.borrowed = append(f.borrowed[:0], packets...) // rules may damage them
 	for i := range f.borrowed {
+		if i > 0 && packets[i].Path != packets[i-1].Path {
+			f.selectRules(packets[i].Path.Flow, true)
+		}
 		f.apply(now, f.judge(now, &f.inbound, &f.borrowed[i]), &f.inbound, &f.borrowed[i])
 	}
 	clear(f.borrowed)
@@ -114,13 +127,26 @@ func (f *filter) apply(now link.Instant, fate fate, l *lane, p *link.Packet) {
 	}
 }
 
-// judge shows p to each rule until one loses it.
-func (f *filter) judge(now link.Instant, l *lane, p *link.Packet) (fate fate) {
-	flow := p.Path.Flow
-	chance := f.dice.roll(flow, &p.Packet)
+// selectRules readies judge for the packets of a flow.
+func (f *filter) selectRules(flow wire.Flow, foreign bool) {
+	f.selected = f.selected[:0]
 	for _, h := range f.net.current() {
+		if h.rule.Match.selectsFlow(flow, foreign) {
+			f.selected = append(f.selected, h)
+		}
+	}
+}
+
+// judge shows p to each selected rule until one loses it.
+func (f *filter) judge(now link.Instant, l *lane, p *link.Packet) (fate fate) {
+	if len(f.selected) == 0 {
+		return fate
+	}
+	flow := &p.Path.Flow
+	chance := f.dice.roll(flow, &p.Packet)
+	for _, h := range f.selected {
 		roll := mix(h.salt, chance)
-		if !h.acts(flow, l == &f.inbound, &p.Packet, roll) {
+		if !h.acts(flow, &p.Packet, roll) {
 			continue
 		}
 		switch do, roll := &h.rule.Do, mix(roll, 0); do.effect {

@@ -71,7 +71,9 @@ func (l *lane) stall(now link.Instant, p *link.Packet, behind int) {
 
 func (l *lane) pass(now link.Instant, p *link.Packet) {
 	l.passed = append(l.passed, *p)
-	l.overtake(now)
+	if len(l.overtaken) > 0 {
+		l.overtake(now)
+	}
 }
 
 func (l *lane) overtake(now link.Instant) {

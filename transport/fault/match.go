@@ -78,17 +78,19 @@ func kindOf(p *wire.Packet) Kind {
 	return Kind(p.Op.Kind())
 }
 
-func (m *Match) selects(flow wire.Flow, foreign bool, p *wire.Packet) bool {
+// selectsFlow tests the addresses, and selectsPacket the other fields.
+func (m *Match) selectsFlow(flow wire.Flow, foreign bool) bool {
 	joins := func(from, to netip.AddrPort) bool {
 		return is(to, flow.Dst) && (is(from, flow.Src) || foreign && from == netip.AddrPortFrom(flow.Src.Addr(), wire.Port))
 	}
-	switch {
-	case !joins(m.From, m.To) && (!m.BothWays || !joins(m.To, m.From)):
-		return false
-	case m.DestQP != 0 && m.DestQP != p.DestQP, m.Kind != 0 && m.Kind&kindOf(p) == 0:
+	return joins(m.From, m.To) || m.BothWays && joins(m.To, m.From)
+}
+
+func (m *Match) selectsPacket(flow *wire.Flow, p *wire.Packet) bool {
+	if m.DestQP != 0 && m.DestQP != p.DestQP || m.Kind != 0 && m.Kind&kindOf(p) == 0 {
 		return false
 	}
-	return m.Func == nil || m.Func(flow, *p)
+	return m.Func == nil || m.Func(*flow, *p)
 }
 
 func is(want, got netip.AddrPort) bool {

@@ -62,10 +62,10 @@ func OneWayPartition(from, to netip.AddrPort) Rule {
 	return Rule{Match: Match{From: from, To: to}, Do: Drop()}
 }
 
-// acts reports whether the rule acts on a packet, given its roll of the dice.
-func (h *Handle) acts(flow wire.Flow, foreign bool, p *wire.Packet, roll uint64) bool {
+// acts reports whether the rule acts on a packet of a flow that it selects, given its roll of the dice.
+func (h *Handle) acts(flow *wire.Flow, p *wire.Packet, roll uint64) bool {
 	switch r := &h.rule; {
-	case !r.Match.selects(flow, foreign, p), h.matched.Add(1) <= int64(r.Skip):
+	case !r.Match.selectsPacket(flow, p), r.Skip > 0 && h.matched.Add(1) <= int64(r.Skip):
 		return false
 	case r.Probability != 0 && !happens(roll, r.Probability):
 		return false
