@@ -78,7 +78,7 @@ func (l *Listener) admit(dev *verbs.Device, r *cm.Request) error {
 // gets a place only while it holds fewer than half as many as are free. So one that is
 // silent never takes them all, and none has to be taken back from one that is only slow.
 func (l *Listener) answerWaiting() {
-	most := max(1, min(mostHalfOpen, mostHalfOpenBytes/l.cfg.ReceiveBuffer))
+	most := max(1, min(mostHalfOpen, mostHalfOpenBytes/firstSize(l.cfg.ReceiveBuffer)))
 	for l.ctx.Err() == nil {
 		free := min(most, l.cfg.Backlog-len(l.ready)) - len(l.halfOpen)
 		if free <= 0 {

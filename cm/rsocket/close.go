@@ -174,7 +174,7 @@ func (c *Conn) abort() {
 // dropUnread frees what end has kept for Read.
 func (c *Conn) dropUnread() {
 	if c.err != nil {
-		c.ep.in.buf = nil
+		c.rx.dropBuffer()
 	}
 }
 
@@ -186,10 +186,9 @@ func (c *Conn) end(err error) {
 	}
 	c.err = err
 	_ = c.link.Close() // never fails
-	ring := c.ep.in.buf
 	c.ep.close()
-	if !c.closed && c.rx.read < c.rx.arrived {
-		c.ep.in.buf = ring
+	if c.closed || len(c.rx.unread()) == 0 {
+		c.rx.dropBuffer()
 	}
 	c.timer.Stop()
 	c.wake()

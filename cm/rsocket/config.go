@@ -21,7 +21,8 @@ type Config struct {
 
 	// ReceiveBuffer is the most bytes that the peer can write before this side
 	// reads, and SendBuffer the most that await the peer's acknowledgement. Each
-	// is from 4 KiB to 256 MiB. Zero means 256 KiB.
+	// is from 4 KiB to 256 MiB. Zero means 256 KiB at first, and 1 MiB once that
+	// direction carries a bulk transfer.
 	ReceiveBuffer, SendBuffer int
 
 	// Timeout is how long the peer may be silent before the connection fails,
@@ -40,13 +41,16 @@ type Config struct {
 const (
 	smallestBuffer = 4 << 10
 	defaultBuffer  = 256 << 10
+	grownBuffer    = 1 << 20
 	largestBuffer  = 256 << 20
 )
 
-// settle checks what a caller gave, and returns cfg with its defaults filled in.
+// firstSize returns the size at which a buffer starts.
+func firstSize(configured int) int { return cmp.Or(configured, defaultBuffer) }
+
+// settle checks what a caller gave, and returns cfg with its defaults filled in, but for the buffers'.
 func settle(dev *verbs.Device, cfg *Config) (Config, error) {
 	c := *cmp.Or(cfg, &Config{})
-	c.ReceiveBuffer, c.SendBuffer = cmp.Or(c.ReceiveBuffer, defaultBuffer), cmp.Or(c.SendBuffer, defaultBuffer)
 	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
 	c.Backlog, c.PeerUDPPort = cmp.Or(c.Backlog, 64), cmp.Or(c.PeerUDPPort, wire.Port)
 	if dev != nil && !dev.Addr().IsValid() {
@@ -55,8 +59,8 @@ func settle(dev *verbs.Device, cfg *Config) (Config, error) {
 	return c, cmp.Or(
 		inRange("Timeout", c.Timeout, 0, qp.LongestTimeout),
 		inRange("KeepAlive", max(0, c.KeepAlive), 0, qp.LongestTimeout),
-		checkSize("ReceiveBuffer", c.ReceiveBuffer, smallestBuffer, largestBuffer),
-		checkSize("SendBuffer", c.SendBuffer, smallestBuffer, largestBuffer),
+		checkSize("ReceiveBuffer", firstSize(c.ReceiveBuffer), smallestBuffer, largestBuffer),
+		checkSize("SendBuffer", firstSize(c.SendBuffer), smallestBuffer, largestBuffer),
 		checkSize("Backlog", c.Backlog, 1, ibcm.MaxBacklog),
 	)
 }

@@ -33,7 +33,7 @@ type Conn struct {
 // newConn returns a connection that is ready to be given to the connection
 // manager. It must be started, or its endpoint closed.
 func newConn(dev *verbs.Device, cfg Config) (*Conn, error) {
-	c := &Conn{sendBuffer: cfg.SendBuffer}
+	c := &Conn{sendBuffer: firstSize(cfg.SendBuffer), tx: sender{mayGrow: cfg.SendBuffer == 0}, rx: receiver{mayGrow: cfg.ReceiveBuffer == 0}}
 	c.changed.L = &c.mu
 	if err := c.ep.open(dev, cfg, c); err != nil {
 		c.ep.close()
@@ -51,8 +51,9 @@ func (c *Conn) start(link *cm.Conn, peer hello) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.link, c.peer, c.ep.out = link, peer, make([]byte, c.sendBuffer)
-	c.tx = sender{limit: peer.credits, targets: [tableSize]span{peer.buffer}}
-	c.rx = receiver{limit: credits, offered: 1}
+	c.tx.limit, c.tx.targets[0] = peer.credits, peer.buffer
+	c.rx.limit = credits
+	c.rx.offer(&c.ep.in) // as the hello has
 	c.timer = time.AfterFunc(tick, c.pollIfIdle)
 	if c.deviceClosing {
 		c.end(errDeviceClosed)

@@ -118,7 +118,7 @@ func (c *Conn) complete(wcs []verbs.WC) {
 		case wc.Status != verbs.StatusSuccess:
 			c.end(translate(wc.Err()))
 		case wc.Queue == verbs.SendQueue:
-			c.tx.onSent(wc.ID)
+			c.tx.onSent(requestID(wc.ID))
 		default:
 			if err := c.onMessage(wc); err != nil {
 				c.rx.discard() // the peer may have written over it

@@ -29,10 +29,11 @@ var tableOrder = binary.LittleEndian
 // its peer can reach no other's memory even with the right key.
 type endpoint struct {
 	shared *sharedDevice // nil on a device of the caller's
+	pd     *verbs.PD
 	cq     *verbs.CQ
 	qp     *verbs.QP
-	// The peer can write in and table at any time.
-	in, table region
+	// The peer can write these at any time. outgrown is the earlier in, while half of it is on offer.
+	in, outgrown, table region
 	// out is not registered, as each key costs its device some bytes long after. A
 	// half-open connection has none.
 	out []byte
@@ -53,17 +54,17 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) error {
 		return err
 	}
 	e.closers = append(e.closers, func() error { return w.unwatch(c) })
-	pd, err := dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true})
+	e.pd, err = dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true})
 	if err != nil {
 		return err
 	}
-	e.closers = append(e.closers, pd.Close)
+	e.closers = append(e.closers, e.pd.Close, e.in.close, e.outgrown.close, e.table.close)
 
-	e.in, err = e.expose(pd, cfg.ReceiveBuffer/tableSize*tableSize)
+	e.in, err = e.expose(firstSize(cfg.ReceiveBuffer) / tableSize * tableSize)
 	if err != nil {
 		return err
 	}
-	e.table, err = e.expose(pd, tableSize*spanSize)
+	e.table, err = e.expose(tableSize * spanSize)
 	if err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) error {
 		return err
 	}
 	e.closers = append(e.closers, e.cq.Close)
-	e.qp, err = pd.CreateQP(verbs.QPConfig{
+	e.qp, err = e.pd.CreateQP(verbs.QPConfig{
 		Type: verbs.RC, SendCQ: e.cq, RecvCQ: e.cq, MaxSendWR: sendSlots, MaxRecvWR: receiveSlots, MaxInline: maxInline,
 	})
 	if err != nil {
@@ -86,13 +87,19 @@ func (e *endpoint) open(dev *verbs.Device, cfg Config, c *Conn) error {
 	return e.postReceives(receiveSlots)
 }
 
-func (e *endpoint) expose(pd *verbs.PD, size int) (region, error) {
+func (e *endpoint) expose(size int) (region, error) {
 	buf := make([]byte, size)
-	mr, err := pd.RegMR(buf, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
-	if err == nil {
-		e.closers = append(e.closers, mr.Close)
-	}
+	mr, err := e.pd.RegMR(buf, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
 	return region{mr, buf}, err
+}
+
+// close deregisters r, unless it is zero, and makes it so.
+func (r *region) close() (err error) {
+	if r.MR != nil {
+		err = r.Close()
+	}
+	*r = region{}
+	return err
 }
 
 // emptyReceives have no memory, as a WRITE takes only the slot.
@@ -100,16 +107,24 @@ var emptyReceives [receiveSlots]verbs.RecvWR
 
 func (e *endpoint) postReceives(n int) error { return e.qp.PostRecv(emptyReceives[:n]...) }
 
-// half returns the part of the receive buffer that is offered i-th.
-func (e *endpoint) half(i uint64) span {
-	size := uint64(e.halfSize())
-	return span{e.in.Addr() + i%tableSize*size, e.in.RKey(), uint32(size)}
+// half returns the part of a receive buffer that is offered i-th, and its name for the peer.
+func (r *region) half(i uint64) ([]byte, span) {
+	size := uint64(len(r.buf) / tableSize)
+	start := i % tableSize * size
+	return r.buf[start:][:size], span{r.Addr() + start, r.RKey(), uint32(size)}
 }
 
-func (e *endpoint) halfSize() int { return len(e.in.buf) / tableSize }
+// growIn replaces the receive buffer, unless the device has no region to spare.
+func (e *endpoint) growIn() {
+	grown, err := e.expose(grownBuffer)
+	if err == nil {
+		e.in, e.outgrown = grown, e.in
+	}
+}
 
 func (e *endpoint) hello() hello {
-	return hello{order: tableOrder, credits: credits, table: span{e.table.Addr(), e.table.RKey(), tableSize}, buffer: e.half(0)}
+	_, first := e.in.half(0)
+	return hello{order: tableOrder, credits: credits, table: span{e.table.Addr(), e.table.RKey(), tableSize}, buffer: first}
 }
 
 // takeOffer returns entry i of the table and clears it, so that no offer counts twice.

@@ -8,12 +8,15 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// A receiver is the state of the stream from the peer. Its buffer is a ring, and
-// each half is offered again once it has been read.
+// A receiver is the state of the stream from the peer. Each half of its buffer is offered
+// again once it has been read.
 type receiver struct {
-	read, arrived uint64 // bytes, since the start
-	offered       uint64 // halves, since the start
-	eof           bool   // no more bytes will arrive
+	halves                   [tableSize]half // the i-th to be offered is at i%tableSize
+	offered, filled, drained uint64          // halves, since the start
+	eof                      bool            // no more bytes will arrive
+
+	mayGrow bool
+	bulk    int // bytes that have come in long messages, while it may
 
 	count, limit uint16 // data messages that have arrived, and that may
 	spent        int    // receives to post again
@@ -21,7 +24,37 @@ type receiver struct {
 	entry [spanSize]byte // scratch for an offer, which on the stack would escape
 }
 
-func (r *receiver) discard() { r.read, r.eof = r.arrived, false }
+// A half is a buffer that has been offered.
+type half struct {
+	buf           []byte
+	read, arrived int
+}
+
+// A receive buffer grows after growAfter bytes in messages of at least bulkMessage. At its first
+// size, a bulk sender has filled both halves before the first is offered again.
+const growAfter, bulkMessage = 4 << 20, 32 << 10
+
+// offer makes the next half that of in, and returns its name for the peer.
+func (r *receiver) offer(in *region) span {
+	buf, s := in.half(r.offered)
+	r.halves[r.offered%tableSize] = half{buf: buf}
+	r.offered++
+	return s
+}
+
+// unread returns the oldest bytes that have arrived and have not been read, to the end of their half.
+func (r *receiver) unread() []byte {
+	h := &r.halves[r.drained%tableSize]
+	return h.buf[h.read:h.arrived]
+}
+
+// dropBuffer forgets the buffer and what it holds.
+func (r *receiver) dropBuffer() { r.halves = [tableSize]half{} }
+
+func (r *receiver) discard() {
+	r.dropBuffer()
+	r.eof = false
+}
 
 // Read implements net.Conn: it waits for at least one byte, the end of the stream, a
 // failure or the deadline. Bytes that arrived before a connection failed are
@@ -41,7 +74,7 @@ func (c *Conn) Read(b []byte) (int, error) {
 			return 0, nil
 		case c.readDeadline.passed:
 			return 0, c.opError("read", os.ErrDeadlineExceeded)
-		case c.rx.read < c.rx.arrived:
+		case len(c.rx.unread()) > 0:
 			return c.consume(b), nil
 		case c.rx.eof:
 			return 0, io.EOF
@@ -54,14 +87,16 @@ func (c *Conn) Read(b []byte) (int, error) {
 
 // consume does not shut the device out while it copies: a peer that writes where
 // it has no offer garbles only its own stream.
-func (c *Conn) consume(b []byte) int {
-	r, ring := &c.rx, c.ep.in.buf
-	b = b[:min(len(b), int(r.arrived-r.read))]
-	n := copy(b, ring[r.read%uint64(len(ring)):])
-	copy(b[n:], ring)
-	r.read += uint64(len(b))
-	c.replenish()
-	return len(b)
+func (c *Conn) consume(b []byte) (n int) {
+	for r := &c.rx; n < len(b) && len(r.unread()) > 0; {
+		h, copied := &r.halves[r.drained%tableSize], copy(b[n:], r.unread())
+		h.read, n = h.read+copied, n+copied
+		if h.read == len(h.buf) {
+			r.drained++
+		}
+		c.replenish()
+	}
+	return n
 }
 
 // onMessage takes a receive's completion, and returns the rule that it breaks.
@@ -87,8 +122,9 @@ func (c *Conn) onMessage(wc *verbs.WC) error {
 }
 
 func (c *Conn) onData(announced, written uint32) error {
-	r, half := &c.rx, uint64(c.ep.halfSize())
-	room := min(r.offered*half-r.arrived, half-r.arrived%half)
+	r := &c.rx
+	h := &r.halves[r.filled%tableSize] // which is full, if none is on offer
+	room := len(h.buf) - h.arrived
 	switch {
 	case r.eof:
 		return violation("it sent data after the end of its stream")
@@ -96,11 +132,17 @@ func (c *Conn) onData(announced, written uint32) error {
 		return violation("it sent data without a credit")
 	case announced != written || written == 0:
 		return violation("it announced %d bytes and wrote %d", announced, written)
-	case uint64(written) > room:
+	case int64(written) > int64(room):
 		return violation("it wrote %d bytes where %d were on offer", written, room)
 	}
 	r.count++
-	r.arrived += uint64(written)
+	h.arrived += int(written)
+	if h.arrived == len(h.buf) {
+		r.filled++
+	}
+	if r.mayGrow && written >= bulkMessage {
+		r.bulk += int(written)
+	}
 	return nil
 }
 
@@ -115,7 +157,7 @@ func (c *Conn) replenish() {
 		r.spent = 0
 	}
 	for c.err == nil && !r.eof && !c.closed && !c.deviceClosing && c.tx.slots < sendSlots {
-		offer := r.read+uint64(len(c.ep.in.buf)) >= (r.offered+1)*uint64(c.ep.halfSize())
+		offer := r.offered < r.drained+tableSize
 		if !offer && r.limit-r.count > credits/2 {
 			return
 		}
@@ -124,10 +166,14 @@ func (c *Conn) replenish() {
 			c.postEmpty(msgUpdate|message(r.limit), 0)
 			return
 		}
-		c.ep.half(r.offered).put(r.entry[:], c.peer.order)
+		_ = c.ep.outgrown.close() // its last half has been read, and it has no window to keep it open
+		if r.mayGrow && r.bulk >= growAfter {
+			r.mayGrow = false
+			c.ep.growIn()
+		}
 		to := c.peer.table
 		to.addr += r.offered % uint64(to.length) * spanSize
-		r.offered++
+		r.offer(&c.ep.in).put(r.entry[:], c.peer.order)
 		c.post(msgUpdate|message(r.limit), r.entry[:], to, verbs.SendInline)
 	}
 }

@@ -16,7 +16,10 @@ type sender struct {
 	targets       [tableSize]span
 	current, last int // the one being filled, and the one offered last
 
-	head, held int // the send buffer is a ring, with held bytes in use before head
+	head, held int  // the send buffer is a ring, with held bytes in use before head
+	mayGrow    bool // the ring, for a message that it is too short for
+	lent       bool // a request may point into the argument of the Write under way, and not at its place in the ring
+
 	slots      int // in use in the send queue
 	owed       int // of those, up to the last that is not an update
 	unsignaled int // requests since the last that asked for a completion
@@ -27,6 +30,9 @@ const (
 	// message cuts a segmented send short twice: over loopback UDP, those of
 	// 60 KiB carry a quarter less than those of 128 KiB.
 	longestMessage = 512 << 10
+	// A message of at least shortestLent is sent from the caller's memory. Only what is
+	// unacknowledged when Write returns is copied.
+	shortestLent = 64 << 10
 	// signalEvery spares most small messages their ACK and their completion.
 	signalEvery = sendSlots / 2
 )
@@ -48,6 +54,10 @@ func (c *Conn) Write(b []byte) (int, error) {
 	}
 	c.tx.writing = true
 	n, err := c.write(b)
+	if c.tx.lent && c.err == nil {
+		c.ep.qp.Protocol().MoveData(func(id uint64) []byte { return requestID(id).place(c.ep.out) })
+	}
+	c.tx.lent = false
 	c.tx.writing = false
 	c.changed.Broadcast()
 	return n, c.opError("write", err)
@@ -119,9 +129,13 @@ func (c *Conn) checkWritable() error {
 
 // send posts as much of b as one message can take now, and returns how much that is.
 func (c *Conn) send(b []byte) int {
-	s, ring := &c.tx, c.ep.out
+	s := &c.tx
 	target := &s.targets[s.current]
 	n := min(len(b), int(min(target.length, longestMessage)))
+	if s.mayGrow && n > len(c.ep.out) && s.held <= s.head { // what is held does not wrap, and so keeps its place
+		c.ep.out, s.mayGrow = make([]byte, grownBuffer), false
+	}
+	ring := c.ep.out
 	inline := n <= maxInline // what the ring cuts short must use it, or head would stay put
 	if !inline {
 		if s.held == 0 {
@@ -136,10 +150,14 @@ func (c *Conn) send(b []byte) int {
 	if inline {
 		c.post(msgData|message(n), b[:n], *target, verbs.SendInline)
 	} else {
-		kept := ring[s.head:][:n]
-		copy(kept, b)
+		data := ring[s.head:][:n]
+		if n >= shortestLent {
+			data, s.lent = b[:n], true
+		} else {
+			copy(data, b)
+		}
+		c.post(msgData|message(n), data, *target, verbs.SendSignaled)
 		s.head, s.held = (s.head+n)%len(ring), s.held+n
-		c.post(msgData|message(n), kept, *target, verbs.SendSignaled)
 	}
 	if c.err != nil {
 		return 0
@@ -153,8 +171,21 @@ func (c *Conn) send(b []byte) int {
 	return n
 }
 
-// post takes a slot that the caller has found free. A request that uses the send
-// buffer must be signaled: its ID says how many slots and bytes its completion frees.
+// A requestID says what a request's completion frees: slots in its top 8 bits, then the start of its
+// place in the send buffer in 32, and the length of that in 24.
+type requestID uint64
+
+func newRequestID(slots, start, length int) requestID {
+	return requestID(slots)<<56 | requestID(start)<<24 | requestID(length)
+}
+
+func (id requestID) slots() int  { return int(id >> 56) }
+func (id requestID) length() int { return int(id & (1<<24 - 1)) }
+
+func (id requestID) place(ring []byte) []byte { return ring[uint32(id>>24):][:id.length()] }
+
+// post takes a slot that the caller has found free. A request that is not inline has its place at the
+// head of the send buffer, and must be signaled unless it is empty.
 func (c *Conn) post(m message, data []byte, to span, flags verbs.SendFlags) {
 	s := &c.tx
 	s.slots++
@@ -162,15 +193,15 @@ func (c *Conn) post(m message, data []byte, to span, flags verbs.SendFlags) {
 	if m.kind() != msgUpdate {
 		s.owed = s.slots
 	}
-	id := uint64(s.unsignaled) << 32
+	id := newRequestID(s.unsignaled, 0, 0)
 	if flags&verbs.SendInline == 0 {
-		id |= uint64(len(data))
+		id = newRequestID(s.unsignaled, s.head, len(data))
 	}
 	if flags&verbs.SendSignaled != 0 || s.unsignaled == signalEvery {
 		flags, s.unsignaled = flags|verbs.SendSignaled, 0
 	}
 	err := c.ep.qp.PostSend(verbs.SendWR{
-		ID: id, Op: verbs.OpWriteImm, Flags: flags, Imm: uint32(m), SGL: []verbs.SGE{{Data: data}}, RemoteAddr: to.addr, RKey: to.key,
+		ID: uint64(id), Op: verbs.OpWriteImm, Flags: flags, Imm: uint32(m), SGL: []verbs.SGE{{Data: data}}, RemoteAddr: to.addr, RKey: to.key,
 	})
 	if err != nil {
 		c.end(translate(err))
@@ -181,10 +212,10 @@ func (c *Conn) postEmpty(m message, flags verbs.SendFlags) {
 	c.post(m, nil, c.peer.table, flags)
 }
 
-func (s *sender) onSent(id uint64) {
-	s.slots -= int(id >> 32)
-	s.owed = max(0, s.owed-int(id>>32))
-	s.held -= int(uint32(id))
+func (s *sender) onSent(id requestID) {
+	s.slots -= id.slots()
+	s.owed = max(0, s.owed-id.slots())
+	s.held -= id.length()
 }
 
 // onUpdate takes the peer's new limit, and the buffer that it may have offered.
