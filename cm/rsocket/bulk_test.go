@@ -37,15 +37,20 @@ func room(t *testing.T, a, b *rsocket.Conn) int {
 	return n
 }
 
+// bulk moves enough to grow a buffer, and leaves no half of it part full.
+func bulk(t *testing.T, a, b *rsocket.Conn) {
+	transfer(t, a, b, 8192*kib)
+	room(t, a, b)
+}
+
 func TestOnlyBulkTransfersGrowOnlyADefaultBuffer(t *testing.T) {
-	bulk := func(t *testing.T, a, b *rsocket.Conn) { transfer(t, a, b, 8192*kib) }
 	for name, c := range map[string]struct {
 		cfg     *rsocket.Config
 		limits  verbs.Limits
 		traffic func(t *testing.T, a, b *rsocket.Conn)
 		want    int
 	}{
-		"bulk":               {traffic: bulk, want: 1024 * kib},
+		"bulk":               {traffic: bulk, want: 2048 * kib},
 		"a configured size":  {cfg: &rsocket.Config{ReceiveBuffer: 256 * kib}, traffic: bulk, want: 256 * kib},
 		"no region to spare": {limits: verbs.Limits{MaxMR: 2}, traffic: bulk, want: 256 * kib},
 		"one long message":   {traffic: func(t *testing.T, a, b *rsocket.Conn) { transfer(t, a, b, 1024*kib) }, want: 256 * kib},
@@ -70,17 +75,17 @@ func TestAnOutgrownBufferGivesBackItsRegion(t *testing.T) {
 	simulate(t, func(t *testing.T, n rig.Net, _ *fault.Network) {
 		s := newLimitedSite(t, n, nil, verbs.Limits{MaxMR: 4})
 		a, b := s.pair()
-		transfer(t, a, b, 8192*kib)
-		require.Equal(t, 1024*kib, room(t, a, b))
+		bulk(t, a, b)
+		require.Equal(t, 2048*kib, room(t, a, b))
 		c, d := s.pair()
 		transfer(t, c, d, 1)
 	})
 }
 
 func TestTheSendBufferGrowsOnlyByDefault(t *testing.T) {
-	for sendBuffer, want := range map[int]int{0: 1024 * kib, 256 * kib: 256 * kib} {
+	for sendBuffer, want := range map[int]int{0: 2048 * kib, 256 * kib: 256 * kib} {
 		simulate(t, func(t *testing.T, n rig.Net, faults *fault.Network) {
-			a, b := newSite(t, n, &rsocket.Config{ReceiveBuffer: 4096 * kib, SendBuffer: sendBuffer}).pair()
+			a, b := newSite(t, n, &rsocket.Config{ReceiveBuffer: 8192 * kib, SendBuffer: sendBuffer}).pair()
 			noACKs := faults.Add(fault.Rule{Match: fault.Match{Kind: fault.Ack}, Do: fault.Drop()})
 			time.AfterFunc(2*time.Second, noACKs.Remove)
 			assert.Equal(t, want, room(t, a, b))

@@ -21,7 +21,7 @@ type Config struct {
 
 	// ReceiveBuffer is the most bytes that the peer can write before this side
 	// reads, and SendBuffer the most that await the peer's acknowledgement. Each
-	// is from 4 KiB to 256 MiB. Zero means 256 KiB at first, and 1 MiB once that
+	// is from 4 KiB to 256 MiB. Zero means 256 KiB at first, and 2 MiB once that
 	// direction carries a bulk transfer.
 	ReceiveBuffer, SendBuffer int
 
@@ -41,7 +41,7 @@ type Config struct {
 const (
 	smallestBuffer = 4 << 10
 	defaultBuffer  = 256 << 10
-	grownBuffer    = 1 << 20
+	grownBuffer    = 2 << 20
 	largestBuffer  = 256 << 20
 )
 

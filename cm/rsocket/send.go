@@ -26,10 +26,10 @@ type sender struct {
 }
 
 const (
-	// longestMessage lets the peer start reading while the rest is copied. Each
+	// longestMessage lets the peer start reading while the rest is sent. Each
 	// message cuts a segmented send short twice: over loopback UDP, those of
 	// 60 KiB carry a quarter less than those of 128 KiB.
-	longestMessage = 512 << 10
+	longestMessage = 1 << 20
 	// A message of at least shortestLent is sent from the caller's memory. Only what is
 	// unacknowledged when Write returns is copied.
 	shortestLent = 64 << 10
