@@ -126,10 +126,14 @@ func (u *User) Check(l List) error {
 // ordinary returns the region of a list that is one range of an ordinary region, if that grants need. Otherwise
 // it returns nil.
 func (u *User) ordinary(l List, need Access) *Region {
-	if len(l) != 1 || l[0].Data != nil {
+	if len(l) != 1 {
 		return nil
 	}
-	if r := u.Table.find(l[0].Key, u.PD, need, l[0].Addr, l[0].Length); r != nil && r.dyn == nil {
+	return u.ordinaryOf(&l[0], need)
+}
+
+func (u *User) ordinaryOf(s *SGE, need Access) *Region {
+	if r := u.Table.find(s.Key, u.PD, need, s.Addr, s.Length); r != nil && r.dyn == nil && s.Data == nil {
 		return r
 	}
 	return nil
@@ -152,7 +156,7 @@ func (u *User) Fetch(l List, offset uint32, least, most int, scratch Scratch) ([
 	switch {
 	case n < least:
 		b := scratch.Scratch(least)
-		return b, u.load(b, l, offset)
+		return b, u.load(b, l, offset, scratch)
 	case s.Data != nil:
 		return s.Data[at:][:n], guard.Readable(s.Data[at:][:n])
 	}
@@ -163,14 +167,18 @@ func (u *User) Fetch(l List, offset uint32, least, most int, scratch Scratch) ([
 	return r.Fetch(s.Addr+uint64(at), least, n, scratch)
 }
 
-func (u *User) load(dst []byte, l List, offset uint32) (err error) {
+func (u *User) load(dst []byte, l List, offset uint32, scratch Scratch) (err error) {
 	for len(dst) > 0 && err == nil {
 		var r *Region
 		s, at, n := l.at(offset, len(dst))
 		if s.Data != nil {
 			err = guard.Copy(dst[:n], s.Data[at:])
 		} else if r, err = u.region(s, 0); err == nil {
-			err = r.Load(dst[:n], s.Addr+uint64(at))
+			if b := r.gathered(s.Addr+uint64(at), n, n, scratch); b != nil {
+				copy(dst, b)
+			} else {
+				err = r.Load(dst[:n], s.Addr+uint64(at))
+			}
 		}
 		dst, offset = dst[n:], offset+uint32(n)
 	}

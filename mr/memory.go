@@ -74,7 +74,7 @@ func (r *Region) Load(dst []byte, addr uint64) error {
 	if r.memory == nil {
 		return guard.Copy(dst, r.slice[addr-r.addr:])
 	}
-	if n, err := r.memory.ReadAt(dst, int64(r.base+addr-r.addr)); n < len(dst) {
+	if n, err := r.memory.ReadAt(dst, r.offsetOf(addr)); n < len(dst) {
 		return err
 	}
 	return nil
@@ -85,7 +85,7 @@ func (r *Region) Store(addr uint64, src []byte) error {
 	if r.memory == nil {
 		return guard.Copy(r.slice[addr-r.addr:], src)
 	}
-	_, err := r.memory.WriteAt(src, int64(r.base+addr-r.addr))
+	_, err := r.memory.WriteAt(src, r.offsetOf(addr))
 	return err
 }
 
@@ -101,6 +101,9 @@ func (r *Region) Fetch(addr uint64, least, most int, scratch Scratch) ([]byte, e
 	}
 	if b != nil { // what follows may be borrowed again
 		most = least
+	}
+	if ahead := r.gathered(addr, least, most, scratch); ahead != nil {
+		return ahead, nil
 	}
 	b = scratch.Scratch(most)
 	return b, r.Load(b, addr)

@@ -45,11 +45,11 @@ type resting struct {
 
 // A Table maps keys to regions. It is safe for concurrent use.
 type Table struct {
-	// The data path reads these three and nothing else.
+	// The data path reads these four and nothing else.
 	slots atomic.Pointer[slots] // replaced to grow
 	first uint32                // the index of slot 0
 
-	hasHandles atomic.Bool
+	hasHandles, hasSpaces atomic.Bool
 
 	_ [128]byte // keeps registration's writes off the line above
 
@@ -159,6 +159,9 @@ func (t *Table) RegisterMemory(pd PD, mem Memory, offset, length, addr uint64, a
 	r := &Region{access: access &^ hints, pd: pd, addr: addr, length: length, memory: mem, base: offset}
 	if mem == nil || offset > math.MaxInt64 || length > math.MaxInt64-offset {
 		return nil, errs.Invalid.Errorf("the memory is nil, or a size of %d at offset %#x runs past the end of any", length, offset)
+	}
+	if _, ok := mem.(SpaceMemory); ok && !t.HasSpaces() {
+		t.hasSpaces.Store(true)
 	}
 	return t.register(r, nil)
 }

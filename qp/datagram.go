@@ -24,22 +24,28 @@ func (d *Device) address(p *link.Packet, to *Dest, from wire.QPN, ownQKey wire.Q
 
 // onDatagram takes a UD packet. One that is dropped leaves the receive for the next.
 func (r *responder) onDatagram(p *link.Packet) {
-	q, w, length := r.q, r.receive(), GRHSize+len(p.Payload)
+	q, w := r.q, r.receive()
+	if drop, ok := q.takesDatagram(p, w); !ok {
+		q.count(drop)
+		return
+	}
+	if n := r.storeDatagram(w, p); n != nil {
+		n.cause = fmt.Errorf("could not take a datagram from %v: %w", p.Path.Src, n.cause)
+		q.failResponder(n)
+		return
+	}
+	q.checkOverrun(r.deliver(p, uint32(GRHSize+len(p.Payload))))
+}
+
+// takesDatagram reports whether p goes into w, which may be nil, or else the reason to drop it.
+func (q *QP) takesDatagram(p *link.Packet, w *Recv) (drop stats.Counter, ok bool) {
 	switch {
 	case wire.QKey(p.QKey) != q.attr.QKey:
-		q.count(stats.DropQKey)
+		return stats.DropQKey, false
 	case w == nil:
-		q.count(stats.DropNoReceive)
-	case w.SGL.Len() < uint64(length):
-		q.count(stats.DropShortReceive)
-	default:
-		if n := r.storeDatagram(w, p); n != nil {
-			n.cause = fmt.Errorf("could not take a datagram from %v: %w", p.Path.Src, n.cause)
-			q.failResponder(n)
-			return
-		}
-		q.checkOverrun(r.deliver(p, uint32(length)))
+		return stats.DropNoReceive, false
 	}
+	return stats.DropShortReceive, w.SGL.Len() >= uint64(GRHSize+len(p.Payload))
 }
 
 func (r *responder) storeDatagram(w *Recv, p *link.Packet) *nak {

@@ -62,7 +62,8 @@ type Device struct {
 	time        link.Instant // see now
 	completions completions
 	stores      mr.Writer
-	streamed    *QP           // see finishStream
+	streamed    *QP // see finishStream
+	ahead       lookAhead
 	received    []link.Packet // the batch in hand
 	index       int           // of the packet in hand
 	// Scratch, which on the stack would escape through an interface.

@@ -28,10 +28,16 @@ func (e engine) Receive(now link.Instant, packets []link.Packet) bool {
 	}
 	e.time, e.received = now, packets
 	e.countTraffic(stats.ReceivedPackets, stats.ReceivedBytes, packets)
+	looksAhead := e.looksAhead()
+	e.ahead.seen, e.ahead.stored = 0, 0
 	for i := range packets {
 		p := &packets[i]
 		e.index = i
-		if q := e.target(p); q != nil && q.expects(p) && !e.unpredicted {
+		q := e.target(p)
+		if looksAhead && i >= e.ahead.seen {
+			e.storeAhead(q)
+		}
+		if q != nil && q.expects(p) && !e.unpredicted {
 			q.take(p)
 		} else {
 			e.dispatch(q, p)

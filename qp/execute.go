@@ -14,10 +14,10 @@ import (
 // execute carries out a request packet that is next in sequence.
 func (r *responder) execute(p *link.Packet) *nak {
 	q, kind, need := r.q, p.Op.Kind(), rightFor(p)
-	switch first := p.Op.First(); {
-	case first && r.kind != 0:
+	switch follows := r.follows(p); {
+	case !follows && p.Op.First():
 		return invalid("the message before it has not ended")
-	case !first && r.kind != kind:
+	case !follows:
 		return invalid("no such message is in progress")
 	case q.attr.Access&need != need:
 		return invalid("the QP's access flags (%v) lack %v", q.attr.Access, need&^q.attr.Access)
@@ -25,12 +25,12 @@ func (r *responder) execute(p *link.Packet) *nak {
 		return r.executeAnswered(p, need)
 	}
 
-	takesReceive := kind == wire.KindSend || p.Op.HasImm()
+	takesReceive := needsReceive(p)
 	if takesReceive && r.receive() == nil {
 		return notReady
 	}
-	if n, mtu := len(p.Payload), int(q.mtu()); n > mtu || !p.Op.Last() && n != mtu || !p.Op.First() && n == 0 {
-		return invalid("it carries %d bytes, and this QP's path MTU is %d", n, mtu)
+	if !fitsMTU(p, q.mtu()) {
+		return invalid("it carries %d bytes, and this QP's path MTU is %d", len(p.Payload), q.mtu())
 	}
 	var n *nak
 	if takesReceive && q.observer != nil {
@@ -45,12 +45,12 @@ func (r *responder) execute(p *link.Packet) *nak {
 		return n
 	}
 	length := r.done + uint32(len(p.Payload))
-	r.written, r.expect = p.PSN, p.PSN.Add(1)
+	r.written = p.PSN
+	r.pass(p)
 	if !p.Op.Last() {
-		r.kind, r.done = kind, length
 		return nil
 	}
-	r.kind, r.done, r.msn = 0, 0, r.msn+1
+	r.msn++
 	if !takesReceive {
 		return nil
 	}
@@ -98,7 +98,8 @@ func (r *responder) forcedNAK() *nak {
 
 func (r *responder) executeSend(p *link.Packet) *nak {
 	q, w := r.q, r.takeReceive()
-	if end, room := uint64(r.done)+uint64(len(p.Payload)), min(w.SGL.Len(), MaxMessage); end > room {
+	if !r.fitsReceive(p, w) {
+		end, room := uint64(r.done)+uint64(len(p.Payload)), min(w.SGL.Len(), MaxMessage)
 		return &nak{syndrome: wire.NAKInvalidRequest, status: cq.LocalLength,
 			cause: fmt.Errorf("the message has at least %d bytes, and receive %d has room for %d", end, w.ID, room)}
 	}
@@ -120,14 +121,10 @@ func (r *responder) executeSend(p *link.Packet) *nak {
 }
 
 func (r *responder) executeWrite(p *link.Packet) *nak {
-	if p.Op.First() {
-		r.rkey, r.addr, r.length = mr.Key(p.RKey), p.Addr, p.Length
+	if !r.aim(p) {
+		return invalid("it carries %d bytes, with %d of %d still due", len(p.Payload), r.length-r.done, r.length)
 	}
-	n, left := uint32(len(p.Payload)), r.length-r.done
-	if r.length > MaxMessage || n > left || p.Op.Last() != (n == left) {
-		return invalid("it carries %d bytes, with %d of %d still due", n, left, r.length)
-	}
-	if left == 0 { // an empty WRITE needs no key
+	if r.done == r.length { // an empty WRITE needs no key
 		return nil
 	}
 	return r.write(p)
@@ -137,7 +134,7 @@ func (r *responder) executeWrite(p *link.Packet) *nak {
 func (r *responder) write(p *link.Packet) *nak {
 	d, addr := r.q.dev, r.addr+uint64(r.done)
 	region, err := r.region(r.rkey, mr.RemoteWrite, addr, r.length-r.done)
-	if err == nil {
+	if err == nil && !d.storedAhead() {
 		if err = d.stores.Store(region, addr, p.Payload); err == nil && d.stores.Pending() {
 			err = d.flushStores(p)
 		}

@@ -15,6 +15,8 @@ type Observer interface {
 	// a receive takes. A fault fails the request. A send that is held keeps back those
 	// behind it too, and is offered again after [Locked.Schedule].
 	Starting(r Request) (fault *Fault, hold bool)
+	// FailsReceives reports whether Starting might now give a receive a fault.
+	FailsReceives() bool
 	// Answering comes before the responder reads memory for a READ that is behind no other answer. If that
 	// is held, so is all that the responder owes, until [Locked.ReleaseReplies].
 	Answering() (hold bool)
@@ -22,7 +24,7 @@ type Observer interface {
 	Publishing()
 	// Sent follows the last packet of a request, whose index counts from the oldest in the queue.
 	Sent(index int)
-	// Accessing comes before the device touches memory for its peer.
+	// Accessing comes before the device touches memory for its peer, unless that is another process's.
 	Accessing(a Access)
 	// KeyChanged follows an attempt to make a key valid or invalid.
 	KeyChanged(op cq.Op, id uint64, key mr.Key, err error)

@@ -294,6 +294,9 @@ func (q *QP) store(p *link.Packet, keys *mr.User, list mr.List, offset uint32, d
 	if q.observer != nil {
 		q.observer.Accessing(Access{User: keys, List: list, Offset: offset, Length: uint32(len(data))})
 	}
+	if q.dev.storedAhead() {
+		return nil
+	}
 	err := keys.Store(&q.dev.stores, list, offset, data)
 	if err == nil && q.dev.stores.Pending() {
 		err = q.dev.flushStores(p)

@@ -17,13 +17,18 @@ func (r *responder) receive() *Recv {
 		return &r.taken
 	}
 	queue := r.q.receives()
-	if queue.refill != nil && !queue.pending() {
-		queue.refill()
+	return queue.fetch(queue.head)
+}
+
+// fetch returns the receive at p, which is no further than the end of the queue, or nil if it has not been posted.
+func (r *RecvQueue) fetch(p position) *Recv {
+	if r.refill != nil && p == r.tail() {
+		r.refill()
 	}
-	if queue.pending() {
-		return queue.front()
+	if p == r.tail() {
+		return nil
 	}
-	return nil
+	return r.at(p)
 }
 
 // takeReceive returns the receive, which must be there, and keeps other QPs from taking it.

@@ -43,6 +43,12 @@ type reply struct {
 
 func (r *reply) unsent() bool { return r.next < r.packets }
 
+// rest returns the range that the next packets of a READ's answer carry, if they are at most so many.
+func (r *reply) rest(packets int, mtu uint32) (addr uint64, n uint32) {
+	offset := r.next * mtu
+	return r.addr + uint64(offset), min(uint32(packets)*mtu, r.length-offset)
+}
+
 // replies is a ring of the newest records, at least as many as MaxDestReadAtomic
 // once it has any. Many QPs never do, and it would be a third of their memory.
 type replies struct {
@@ -213,6 +219,10 @@ func (r *responder) sendReplies(out *link.Batch) {
 	if s.unsent == s.owed { // no replay: the unsent records are the newest
 		i = len(s.ring) - s.unsent
 	}
+	if q.dev.looksAhead() {
+		r.gather(out, i, limit-before)
+		defer q.dev.ahead.gather.End()
+	}
 	for s.unsent > 0 && len(out.Packets) < limit {
 		reply := s.at(i)
 		if !reply.unsent() {
@@ -281,8 +291,7 @@ var errReadWithdrawn = errors.New("the QP's access flags no longer have RemoteRe
 // peer could repeat an old request for ever and see the memory as it is now.
 func (r *responder) read(out *link.Batch, reply *reply, packets int) ([]byte, error) {
 	mtu := r.q.mtu()
-	offset := reply.next * mtu
-	addr, n := reply.addr+uint64(offset), min(uint32(packets)*mtu, reply.length-offset)
+	addr, n := reply.rest(packets, mtu)
 	if r.q.attr.Access&mr.RemoteRead == 0 {
 		return nil, errReadWithdrawn
 	}
@@ -291,9 +300,9 @@ func (r *responder) read(out *link.Batch, reply *reply, packets int) ([]byte, er
 	case err != nil:
 		return nil, err
 	case reply.answered:
-		return region.FetchAgain(addr, int(min(n, mtu)), int(n), out)
+		return region.FetchAgain(addr, int(min(n, mtu)), int(n), r.q.dev.scratch(out))
 	}
-	return region.Fetch(addr, int(min(n, mtu)), int(n), out)
+	return region.Fetch(addr, int(min(n, mtu)), int(n), r.q.dev.scratch(out))
 }
 
 func (r *responder) sendAck(out *link.Batch) {

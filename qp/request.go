@@ -62,7 +62,7 @@ func (r *requester) payload(out *link.Batch, w *Send, offset uint32, n int) ([]b
 	case len(w.SGL) == 0:
 		return w.Inline[offset:][:n], nil
 	}
-	b, err := r.q.keys.Fetch(w.SGL, offset, n, n, out)
+	b, err := r.q.keys.Fetch(w.SGL, offset, n, n, r.q.dev.scratch(out))
 	if err == nil && offset == 0 && w.packets > 1 {
 		err = r.q.keys.Check(w.SGL)
 	}
@@ -79,7 +79,7 @@ func (r *requester) middles(out *link.Batch, w *Send, i uint32, most int) int {
 	if n <= 0 || len(w.SGL) == 0 {
 		return 0
 	}
-	rest, err := q.keys.Fetch(w.SGL, i*uint32(mtu), mtu, n*mtu, out)
+	rest, err := q.keys.Fetch(w.SGL, i*uint32(mtu), mtu, n*mtu, q.dev.scratch(out))
 	if err != nil {
 		return 0 // the next packet fails by it
 	}

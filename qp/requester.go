@@ -2,6 +2,7 @@ package qp
 
 import (
 	"cmp"
+	"math"
 
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
@@ -179,6 +180,10 @@ func (r *requester) worthSending() int {
 // send is one turn of an RC QP: at least a packet, and then what budget allows.
 func (r *requester) send(out *link.Batch, in *windowQueue, budget int) {
 	q, before := r.q, len(out.Packets)
+	if q.dev.looksAhead() {
+		r.gather(out, link.BatchSize-before, budget)
+		defer q.dev.ahead.gather.End()
+	}
 	spent, previous := r.sendWhole(out, budget)
 	if spent == 0 || r.cur != r.tail && !out.Full() && r.sendable() {
 		spent, previous = r.sendAny(out, budget, spent, previous)
@@ -227,6 +232,10 @@ func (r *requester) sendAny(out *link.Batch, budget, spent int, previous *Send) 
 func (r *requester) stream(out *link.Batch) {
 	const mostPackets = 16
 	before := r.next
+	if r.q.dev.looksAhead() && r.sendable() {
+		r.gather(out, min(mostPackets, link.BatchSize-len(out.Packets)), math.MaxInt)
+		defer r.q.dev.ahead.gather.End()
+	}
 	for n := 0; n < mostPackets && !out.Full() && r.sendable(); n++ {
 		w, i := r.current()
 		path := r.q.path

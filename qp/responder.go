@@ -8,7 +8,6 @@ import (
 	"github.com/goroce/goroce/internal/errs"
 	"github.com/goroce/goroce/internal/link"
 	"github.com/goroce/goroce/internal/stats"
-	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/transport/wire"
 )
 
@@ -17,8 +16,8 @@ type responder struct {
 	q           *QP
 	established bool // a request has arrived
 
-	expect wire.PSN
-	msn    uint32
+	inbound
+	msn uint32
 	// silent is set by a NAK of expect. What follows that packet is dropped
 	// without a word until it arrives.
 	silent  bool
@@ -26,13 +25,6 @@ type responder struct {
 	// written is the newest SEND or WRITE packet done. ACKs name it and never
 	// a READ or atomic, which only its answer may complete.
 	written wire.PSN
-
-	// The SEND or WRITE in progress.
-	kind   wire.Kind // zero between messages
-	done   uint32    // bytes so far
-	length uint32    // this and the next two are for a WRITE
-	rkey   mr.Key
-	addr   uint64
 
 	taken    Recv // from the SRQ
 	hasTaken bool

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/mr"
 	"github.com/goroce/goroce/uverbs/internal/abi"
 	"github.com/goroce/goroce/uverbs/internal/process"
 )
@@ -46,6 +47,13 @@ type pages struct {
 func (p *pages) ReadAt(b []byte, addr int64) (int, error) { return p.copy(memory.ReadAt, b, addr) }
 
 func (p *pages) WriteAt(b []byte, addr int64) (int, error) { return p.copy(memory.WriteAt, b, addr) }
+
+func (p *pages) Space() mr.Space {
+	if space, ok := p.through.(mr.Space); ok && p.lost == nil {
+		return space
+	}
+	return nil
+}
 
 func (p *pages) copy(move func(memory, []byte, int64) (int, error), b []byte, addr int64) (int, error) {
 	for p.lost == nil {

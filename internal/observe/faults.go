@@ -56,6 +56,9 @@ func (o *QP) Force(queue cq.Queue, id uint64, status cq.Status, fired *atomic.Bo
 	return !tooLate
 }
 
+// FailsReceives implements [qp.Observer].
+func (o *QP) FailsReceives() bool { return len(o.forced) > 0 }
+
 // Starting implements [qp.Observer].
 func (o *QP) Starting(r qp.Request) (fault *qp.Fault, hold bool) {
 	var about requestID

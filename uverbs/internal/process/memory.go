@@ -5,38 +5,34 @@ package process
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/goroce/goroce/internal/errs"
+	"github.com/goroce/goroce/mr"
 )
 
 // ReadAt implements io.ReaderAt.
-func (t Thread) ReadAt(b []byte, addr int64) (int, error) {
-	return t.copy(unix.ProcessVMReadv, "read", b, addr, len(b))
-}
+func (t Thread) ReadAt(b []byte, addr int64) (int, error) { return t.copy(b, addr, false) }
 
 // lastBytes are stored after the rest, for programs that poll the end of a message.
 const lastBytes = 8
 
 // WriteAt implements io.WriterAt.
-func (t Thread) WriteAt(b []byte, addr int64) (int, error) {
-	return t.copy(unix.ProcessVMWritev, "written", b, addr, max(0, len(b)-lastBytes))
-}
+func (t Thread) WriteAt(b []byte, addr int64) (int, error) { return t.copy(b, addr, true) }
 
-func (t Thread) copy(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), verb string, b []byte, addr int64, split int) (int, error) {
-	if len(b) == 0 {
-		return 0, nil
-	}
-	local := []unix.Iovec{{Base: &b[0], Len: uint64(len(b))}}
-	remote := []unix.RemoteIovec{{Base: uintptr(addr), Len: split}, {Base: uintptr(addr) + uintptr(split), Len: len(b) - split}}
-	n, err := call(int(t), local, remote, 0)
-	n = max(n, 0)
-	switch {
-	case n == len(b):
+func (t Thread) copy(b []byte, addr int64, write bool) (int, error) {
+	n, err := t.copyPieces([]mr.Piece{{Offset: addr, Data: b, Last: true}}, write)
+	if n == len(b) {
 		return n, nil
+	}
+	verb := "read"
+	if write {
+		verb = "written"
+	}
+	switch {
 	case errors.Is(err, unix.ESRCH):
 		return n, ErrGone
 	case err == nil, errors.Is(err, unix.EFAULT):
@@ -51,25 +47,38 @@ type Memory struct {
 	pid Thread
 	// file stays with the address space where the ID does not. It is slow to copy through.
 	file *os.File
+
+	mu sync.Mutex
+	fd int // the file's, until it is closed, and then -1
 }
 
 // Open returns the address space that the thread has now. pid is its process.
 func (t Thread) Open(pid int) (*Memory, error) {
 	file, err := os.OpenFile(t.path("mem"), os.O_RDWR, 0)
-	return &Memory{Thread(pid), file}, err
+	return &Memory{pid: Thread(pid), file: file, fd: int(file.Fd())}, err
 }
 
 // Close frees m.
-func (m *Memory) Close() error { return m.file.Close() }
+func (m *Memory) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.fd = -1
+	return m.file.Close()
+}
 
 // ErrGone is the error of a copy from an address space that has ended.
 var ErrGone = errs.OwnerGone.Errorf("the process that registered the memory has exited or called exec")
 
 // Gone reports whether the address space has ended, or m has been closed.
 func (m *Memory) Gone() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.fd < 0 {
+		return true
+	}
 	var b [1]byte
-	_, err := m.file.ReadAt(b[:], 0) // while it lasts, this fails with EIO
-	return errors.Is(err, io.EOF) || errors.Is(err, os.ErrClosed)
+	n, err := unix.Pread(m.fd, b[:], 0) // while it lasts, this fails with EIO, for which the file would allocate
+	return n == 0 && err == nil
 }
 
 // ReadAt is as for a [Thread].
