@@ -24,6 +24,18 @@ func (q *Queue[T]) Push(v T) {
 // Front returns the oldest value. The queue must not be empty.
 func (q *Queue[T]) Front() T { return q.ring[q.head] }
 
+// At returns the i-th oldest value, which must be there.
+func (q *Queue[T]) At(i int) T { return q.ring[(q.head+i)&(len(q.ring)-1)] }
+
+// All yields the values, oldest first.
+func (q *Queue[T]) All(yield func(T) bool) {
+	for i := range q.n {
+		if !yield(q.At(i)) {
+			return
+		}
+	}
+}
+
 // Pop removes and returns the oldest value. The queue must not be empty.
 func (q *Queue[T]) Pop() (v T) {
 	v, q.ring[q.head] = q.ring[q.head], v

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goroce/goroce/cq"
+	"github.com/goroce/goroce/internal/fifo"
 	"github.com/goroce/goroce/mr"
 )
 
@@ -48,11 +49,24 @@ type mirror struct {
 	freed *atomic.Uint32 // slots, by polling
 
 	taken      uint32
-	requests   []*request // oldest first
+	requests   fifo.Queue[*request]
 	last       *request
-	unsignaled int // the newest requests, in a row
+	spare      []*request // that have left, and that nothing points to
+	unsignaled int        // the newest requests, in a row
 	flushing   bool
 	users      int // the QPs that take from it
+}
+
+// newRequest returns one that is zero, but for the capacity of its keys.
+func (q *mirror) newRequest() *request {
+	n := len(q.spare) - 1
+	if n < 0 {
+		return new(request)
+	}
+	r := q.spare[n]
+	q.spare = q.spare[:n]
+	*r = request{keys: r.keys[:0]}
+	return r
 }
 
 func (q *mirror) post(r *request) {
@@ -60,7 +74,11 @@ func (q *mirror) post(r *request) {
 	d.serial++
 	r.queue, r.posted, r.serial, r.slot = q, d.here(), d.serial, q.taken
 	q.taken++
-	q.requests, q.last, d.queues[q] = append(q.requests, r), r, true
+	if q.requests.Len() == 0 {
+		d.queues[q] = true
+	}
+	q.requests.Push(r)
+	q.last = r
 	q.unsignaled++
 	if !r.unsignaled {
 		q.unsignaled = 0
@@ -75,12 +93,17 @@ func (q *mirror) post(r *request) {
 }
 
 // finish removes the oldest request, before its completion can be polled.
-func (q *mirror) finish() { q.d.done(q.pop()) }
+func (q *mirror) finish() {
+	r := q.pop()
+	q.d.done(r)
+	if q.d.OtherProcess { // whose memory is not watched
+		q.spare = append(q.spare, r)
+	}
+}
 
 func (q *mirror) pop() *request {
-	r := q.requests[0]
-	q.requests[0], q.requests = nil, q.requests[1:]
-	if len(q.requests) == 0 {
+	r := q.requests.Pop()
+	if q.requests.Len() == 0 {
 		delete(q.d.queues, q)
 	}
 	for _, key := range r.keys {
@@ -99,7 +122,7 @@ func (q *mirror) setFlushing(flushing bool) {
 	if !flushing {
 		return
 	}
-	for _, r := range slices.Concat(q.requests, q.d.unseen) {
+	for _, r := range slices.AppendSeq(slices.Clone(q.d.unseen), q.requests.All) {
 		if r.queue == q {
 			q.d.excuse(r)
 			q.d.unreserve(r)
@@ -110,7 +133,7 @@ func (q *mirror) setFlushing(flushing bool) {
 // reset discards the requests.
 func (q *mirror) reset() {
 	q.setFlushing(true)
-	for len(q.requests) > 0 {
+	for q.requests.Len() > 0 {
 		q.pop()
 	}
 	q.last, q.taken, q.unsignaled, q.flushing = nil, 0, 0, false
@@ -137,7 +160,7 @@ func (d *Device) Deregistered(key mr.Key) {
 func (d *Device) reportUsers(key mr.Key) {
 	var users []*request
 	for q := range d.queues {
-		for _, r := range q.requests {
+		for r := range q.requests.All {
 			if !q.flushing && q.users > 0 && r.names(key) {
 				users = append(users, r)
 			}

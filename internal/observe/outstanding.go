@@ -41,8 +41,8 @@ func (r *Receives) explain() string {
 // postedAt says where the i-th oldest request was posted, if that is known.
 func (q *mirror) postedAt(i int) (text string) {
 	q.d.audit(func() {
-		if i < len(q.requests) {
-			text = q.requests[i].posted.format(" (posted at %v)")
+		if i < q.requests.Len() {
+			text = q.requests.At(i).posted.format(" (posted at %v)")
 		}
 	})
 	return text

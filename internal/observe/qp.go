@@ -76,22 +76,28 @@ func (o *QP) Posted(posted qp.Request) {
 	if w == nil || !o.dev.wantsPosts() {
 		return
 	}
-	record := &request{op: w.Op, id: w.ID, unsignaled: !w.Signaled, to: o.q.Attr().Dest}
-	if o.cfg.Type == qp.UD {
-		record.to = w.To.Path.Dst
+	check := func(s *mr.SGE) (*mr.Region, error) {
+		return o.q.QP().View().Check(s.Key, w.LocalAccess(), s.Addr, s.Length)
 	}
-	record.keys, record.reads = describe(w.SGL, func(s *mr.SGE) (*mr.Region, error) {
-		region, err := o.q.QP().View().Check(s.Key, w.LocalAccess(), s.Addr, s.Length)
-		o.traceKeyCheck("lkey", s.Key, s.Addr, s.Length, err)
-		return region, err
-	})
-	if w.Op.Fetches() {
-		record.reads = nil
-	}
-	if w.Region != nil {
-		record.keys = append(record.keys, w.Region.Backing())
+	for i := 0; i < len(w.SGL) && o.dev.Tracer != nil; i++ {
+		if s := &w.SGL[i]; s.Data == nil {
+			_, err := check(s)
+			o.traceKeyCheck("lkey", s.Key, s.Addr, s.Length, err)
+		}
 	}
 	o.dev.audit(func() {
+		record := o.sends.newRequest()
+		record.op, record.id, record.unsignaled, record.to = w.Op, w.ID, !w.Signaled, o.q.Attr().Dest
+		if o.cfg.Type == qp.UD {
+			record.to = w.To.Path.Dst
+		}
+		record.keys, record.reads = describe(record.keys, w.SGL, check)
+		if w.Op.Fetches() {
+			record.reads = nil
+		}
+		if w.Region != nil {
+			record.keys = append(record.keys, w.Region.Backing())
+		}
 		o.sends.post(record)
 		if o.dev.OtherProcess {
 			o.sends.checkFull(o.cfg.SendWR)
@@ -137,12 +143,19 @@ func levelFor(failure bool) slog.Level {
 }
 
 // Sent implements [qp.Observer]. A program may now learn from its peer that the request has arrived.
-func (o *QP) Sent(index int) { o.dev.audit(func() { o.dev.done(o.sends.requests[index]) }) }
+func (o *QP) Sent(index int) {
+	if !o.dev.OtherProcess {
+		o.dev.audit(func() { o.dev.done(o.sends.requests.At(index)) })
+	}
+}
 
 // Accessing implements [qp.Observer].
 func (o *QP) Accessing(a qp.Access) {
 	if a.User == nil {
 		o.traceKeyCheck("rkey", a.Key, a.Addr, a.Length, a.Err)
+	}
+	if o.dev.OtherProcess {
+		return
 	}
 	o.dev.audit(func() {
 		switch {

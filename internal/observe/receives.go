@@ -43,8 +43,9 @@ func (r *Receives) start(d *Device, name fmt.Stringer, label func() slog.Attr, q
 func (r *Receives) Posted(posted qp.Request) {
 	w, keys := posted.Recv, r.queue.Keys()
 	r.dev.audit(func() {
-		record := &request{op: cq.OpRecv, id: w.ID}
-		record.keys, record.takes = describe(w.SGL, func(s *mr.SGE) (*mr.Region, error) {
+		record := r.mirror.newRequest()
+		record.op, record.id = cq.OpRecv, w.ID
+		record.keys, record.takes = describe(record.keys, w.SGL, func(s *mr.SGE) (*mr.Region, error) {
 			return keys.Table.Check(s.Key, keys.PD, mr.LocalWrite, s.Addr, s.Length)
 		})
 		if len(record.takes) > 1 && len(record.takes[0]) <= r.header {
@@ -63,14 +64,14 @@ func (r *Receives) Posted(posted qp.Request) {
 // compareWithLast looks for overlap in memory that is known only by its key and address. Test programs post
 // one buffer many times on purpose, so that is let pass.
 func (r *Receives) compareWithLast(list mr.List) {
-	a, b, posted := r.last, mr.SGE{}, r.mirror.requests
+	a, b, posted := r.last, mr.SGE{}, &r.mirror.requests
 	if len(list) > 0 {
 		b = list[len(list)-1]
 	}
 	r.last = b
 	start, end := max(a.Addr, b.Addr), min(a.Addr+uint64(a.Length), b.Addr+uint64(b.Length))
-	if n := len(posted); n > 1 && a.Key == b.Key && a.Addr != b.Addr && start < end && r.dev.checks&OverlappingReceives != 0 {
-		r.dev.reportOverlap(posted[n-1], posted[n-2], int(end-start))
+	if n := posted.Len(); n > 1 && a.Key == b.Key && a.Addr != b.Addr && start < end && r.dev.checks&OverlappingReceives != 0 {
+		r.dev.reportOverlap(posted.At(n-1), posted.At(n-2), int(end-start))
 	}
 }
 
@@ -99,8 +100,8 @@ func (r *Receives) Stopped(closed bool) {
 	})
 }
 
-// describe returns the keys of a list, and its memory as far as that is valid.
-func describe(list mr.List, check func(*mr.SGE) (*mr.Region, error)) (keys []mr.Key, memory [][]byte) {
+// describe appends the keys of a list, and returns its memory too, as far as that is valid.
+func describe(keys []mr.Key, list mr.List, check func(*mr.SGE) (*mr.Region, error)) (_ []mr.Key, memory [][]byte) {
 	for i := range list {
 		if s := &list[i]; s.Data != nil {
 			memory = append(memory, s.Data)
