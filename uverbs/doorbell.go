@@ -3,7 +3,10 @@
 package uverbs
 
 import (
+	"errors"
 	"fmt"
+	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +19,8 @@ import (
 // the processors, and the scheduler favours a thread that has been asleep.
 type doorbells struct {
 	fd       int
+	timer    int // a timerfd for pauses, to which a plain sleep would add 50 µs of slack
+	found    int // doorbells, since the thread last looked
 	contexts map[watch]*deviceContext
 	events   [1 << 14 * unix.SizeofInotifyEvent]byte // as many as Linux queues
 }
@@ -29,7 +34,11 @@ func (h *Host) watch(x *deviceContext) error {
 		if err != nil {
 			return fmt.Errorf("no inotify instance is left; raise fs.inotify.max_user_instances: %w", err)
 		}
-		d := &doorbells{fd: fd, contexts: map[watch]*deviceContext{}}
+		timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+		if err != nil {
+			return errors.Join(fmt.Errorf("doorbells need a timer: %w", err), unix.Close(fd))
+		}
+		d := &doorbells{fd: fd, timer: timer, contexts: map[watch]*deviceContext{}}
 		h.doorbells = d
 		h.core.Running.Go(func() { h.awaitDoorbells(d) })
 	}
@@ -52,13 +61,47 @@ func (h *Host) release(x *deviceContext) {
 // awaitDoorbells blocks a thread of its own, which wakes sooner than one in Go's poller.
 func (h *Host) awaitDoorbells(d *doorbells) {
 	fds := []unix.PollFd{{Fd: int32(d.fd), Events: unix.POLLIN}, {Fd: int32(h.stop), Events: unix.POLLIN}}
-	for fds[1].Revents == 0 {
-		_, _ = unix.Poll(fds, -1) // EINTR is harmless
-		h.core.Lock()
-		h.answerDoorbells()
-		h.core.Unlock()
+	var m moderator
+	for found, yielded := 0, time.Now(); fds[1].Revents == 0; {
+		// The runtime preempts a goroutine that never yields, and its monitor then takes a processor
+		// from some program every 20 µs for a while.
+		if m.last != sleep && time.Since(yielded) > 5*time.Millisecond {
+			runtime.Gosched()
+			yielded = time.Now()
+		}
+		m.choose(found)
+		found = 0
+		if d.await(&m, fds) {
+			h.core.Lock()
+			h.answerDoorbells()
+			found, d.found = d.found, 0
+			h.core.Unlock()
+		}
 	}
 }
+
+// await reports whether there may be doorbells. An error, such as EINTR, only ends it early.
+func (d *doorbells) await(m *moderator, fds []unix.PollFd) bool {
+	switch m.last {
+	case sleep:
+		_, _ = unix.Poll(fds, -1)
+	case linger:
+		for start := time.Now(); time.Since(start) < lingerTime; {
+			if n, _ := unix.Poll(fds, 0); n > 0 {
+				return true
+			}
+		}
+		return false
+	case pause:
+		var expirations [8]byte
+		if unix.TimerfdSettime(d.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(m.pauseTime))}, nil) == nil {
+			_, _ = unix.Read(d.timer, expirations[:])
+		}
+	}
+	return true
+}
+
+func (d *doorbells) close() error { return errors.Join(unix.Close(d.fd), unix.Close(d.timer)) }
 
 // answerDoorbells also comes before each command, as a card has
 // a request once its post has returned: the program may then destroy its AH, say.
@@ -83,7 +126,7 @@ func (h *Host) answerDoorbells() {
 func (h *Host) onDoorbell(x *deviceContext, closed bool) {
 	l := x.dev.Link()
 	l.Lock() // so that all the requests leave in one batch
-	x.queues.ReadDoorbells(x.rung)
+	h.doorbells.found += x.queues.ReadDoorbells(x.rung)
 	l.Unlock() // the posts have marked the gate, and so this sends them
 	if closed {
 		h.release(x)

@@ -136,7 +136,7 @@ func (h *Host) Close() error {
 	h.core.Unlock()
 	h.core.Running.Wait()
 	if doorbells != nil {
-		err = errors.Join(err, unix.Close(doorbells.fd))
+		err = errors.Join(err, doorbells.close())
 	}
 	return errors.Join(err, unix.Close(h.stop), sysfs.RemoveTree(h.core.Dir), h.dirLock.Close())
 }

@@ -28,8 +28,8 @@ type Queues interface {
 	NewQP(cmd abi.Command, sizes *abi.QueueSizes, hasSRQ bool) (SendQueue, RecvQueue, error)
 	NewSRQ(cmd abi.Command, depth, sges uint32) (RecvQueue, error)
 
-	// ReadDoorbells gives rung the QP of each that is new.
-	ReadDoorbells(rung func(qp abi.Handle))
+	// ReadDoorbells gives rung the QPs of those that are new, and returns how many these are.
+	ReadDoorbells(rung func(qp abi.Handle)) int
 	// DecodeDoorbell returns the QP of one that a program could not write to its file, or zero.
 	DecodeDoorbell(from io.ReaderAt, addr, size uint64) (abi.Handle, error)
 	// RefuseDoorbells has posts fail with EINVAL, if the format allows that, or succeed again.

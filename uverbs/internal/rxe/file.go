@@ -168,7 +168,7 @@ func (f *queues) punch(offset, size int64) {
 const doorbellSize, doorbellQP = 32, 16
 
 // ReadDoorbells ends at the first that is not there yet, which reads as zeros.
-func (f *queues) ReadDoorbells(rung func(abi.Handle)) {
+func (f *queues) ReadDoorbells(rung func(abi.Handle)) (count int) {
 	const (
 		discardEvery = 64 << 10
 		// A program that keeps ringing must not keep the host's lock. It raises a new event.
@@ -177,21 +177,26 @@ func (f *queues) ReadDoorbells(rung func(abi.Handle)) {
 	var page [64 * doorbellSize]byte
 	for i := 0; i < mostAtOnce/64 && f.takesDoorbells; i++ {
 		n, _ := unix.Pread(f.file.FD, page[:], f.next) // the program may have cut the file short
+		var last abi.Handle                            // whose queue has been read since the page was
 		for at := 0; at+doorbellSize <= n; at += doorbellSize {
 			q := abi.Handle(order.Uint32(page[at+doorbellQP:]))
 			if q == 0 {
-				return
+				return count
 			}
-			rung(q)
+			if q != last {
+				rung(q)
+			}
+			last, count = q, count+1
 			f.next += doorbellSize
 			if f.next%discardEvery == 0 {
 				f.punch(f.next-discardEvery, discardEvery)
 			}
 		}
 		if n < len(page) {
-			return
+			break
 		}
 	}
+	return count
 }
 
 func (*queues) DecodeDoorbell(from io.ReaderAt, addr, size uint64) (abi.Handle, error) {
