@@ -43,7 +43,10 @@ func (r *requester) gather(out *link.Batch, packets, budget int) {
 		if w.Op > cq.OpWriteImm || w.Fault != nil || w.Fence && at != r.cur {
 			break
 		}
-		n := min(q.packets(w.Length)-i, uint32(min(packets, budget/link.Cost(1, int(mtu))+1)))
+		n := min(q.packets(w.Length)-i, uint32(packets))
+		if r.cost(w, i, i+n) > budget {
+			n, budget = uint32(budget/link.Cost(1, int(mtu))), 0
+		}
 		if len(w.SGL) > 0 && !g.AddList(&q.keys, w.SGL, i*mtu, int(min(n*mtu, w.Length-i*mtu))) {
 			break
 		}
@@ -148,7 +151,8 @@ func (f *forecast) addDatagram(p *link.Packet) bool {
 		return false
 	}
 	f.useReceive()
-	header, keys := ipHeader(p.Path, p.Size()), &f.receives.keys
+	header, keys := &f.q.dev.grh, &f.receives.keys
+	putIPHeader(header, p.Path, p.Size())
 	return f.scatter.AddList(keys, w.SGL, 0, f.keep(header[:])) && f.scatter.AddList(keys, w.SGL, GRHSize, p.Payload)
 }
 
