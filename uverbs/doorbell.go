@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,11 +19,13 @@ import (
 // provider's doorbell, and the file's end. Nothing polls the rings: programs that spin need
 // the processors, and the scheduler favours a thread that has been asleep.
 type doorbells struct {
-	fd       int
-	timer    int // a timerfd for pauses, to which a plain sleep would add 50 µs of slack
-	found    int // doorbells, since the thread last looked
-	contexts map[watch]*deviceContext
-	events   [1 << 14 * unix.SizeofInotifyEvent]byte // as many as Linux queues
+	fd        int
+	timer     int // a timerfd for pauses, to which a plain sleep would add 50 µs of slack
+	found     int // doorbells, since the thread last looked
+	contexts  map[watch]*deviceContext
+	muted     []*deviceContext
+	streaming bool                                    // the thread is looking, after many pauses in a row
+	events    [1 << 14 * unix.SizeofInotifyEvent]byte // as many as Linux queues
 }
 
 type watch int32
@@ -55,6 +58,7 @@ func (h *Host) release(x *deviceContext) {
 	_, _ = unix.InotifyRmWatch(h.doorbells.fd, uint32(x.watch)) // it is there
 	delete(h.doorbells.contexts, x.watch)
 	h.changeTables(func() { delete(h.contexts, x.file.ID) })
+	h.doorbells.muted = slices.DeleteFunc(h.doorbells.muted, func(m *deviceContext) bool { return m == x })
 	x.close()
 }
 
@@ -62,6 +66,7 @@ func (h *Host) release(x *deviceContext) {
 func (h *Host) awaitDoorbells(d *doorbells) {
 	fds := []unix.PollFd{{Fd: int32(d.fd), Events: unix.POLLIN}, {Fd: int32(h.stop), Events: unix.POLLIN}}
 	var m moderator
+	muting := false
 	for found, yielded := 0, time.Now(); fds[1].Revents == 0; {
 		// The runtime preempts a goroutine that never yields, and its monitor then takes a processor
 		// from some program every 20 µs for a while.
@@ -70,11 +75,17 @@ func (h *Host) awaitDoorbells(d *doorbells) {
 			yielded = time.Now()
 		}
 		m.choose(found)
+		if muting && m.last != pause {
+			h.unmute(d)
+			muting = false
+		}
 		found = 0
 		if d.await(&m, fds) {
 			h.core.Lock()
+			d.streaming = m.streaming()
 			h.answerDoorbells()
-			found, d.found = d.found, 0
+			found, muting = d.found, len(d.muted) > 0
+			d.found, d.streaming = 0, false
 			h.core.Unlock()
 		}
 	}
@@ -93,12 +104,16 @@ func (d *doorbells) await(m *moderator, fds []unix.PollFd) bool {
 		}
 		return false
 	case pause:
-		var expirations [8]byte
-		if unix.TimerfdSettime(d.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(m.pauseTime))}, nil) == nil {
-			_, _ = unix.Read(d.timer, expirations[:])
-		}
+		d.pause(m.pauseTime)
 	}
 	return true
+}
+
+func (d *doorbells) pause(length time.Duration) {
+	var expirations [8]byte
+	if unix.TimerfdSettime(d.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(length))}, nil) == nil {
+		_, _ = unix.Read(d.timer, expirations[:])
+	}
 }
 
 func (d *doorbells) close() error { return errors.Join(unix.Close(d.fd), unix.Close(d.timer)) }
@@ -109,6 +124,9 @@ func (h *Host) answerDoorbells() {
 	d := h.doorbells
 	if d == nil {
 		return
+	}
+	for _, x := range d.muted {
+		h.onDoorbell(x, false)
 	}
 	n, _ := unix.Read(d.fd, d.events[:]) // or there are none
 	for e := d.events[:max(n, 0)]; len(e) > 0; e = e[unix.SizeofInotifyEvent+order.Uint32(e[12:]):] {
@@ -126,10 +144,13 @@ func (h *Host) answerDoorbells() {
 func (h *Host) onDoorbell(x *deviceContext, closed bool) {
 	l := x.dev.Link()
 	l.Lock() // so that all the requests leave in one batch
-	h.doorbells.found += x.queues.ReadDoorbells(x.rung)
+	n := x.queues.ReadDoorbells(x.rung)
 	l.Unlock() // the posts have marked the gate, and so this sends them
+	h.doorbells.found += n
 	if closed {
 		h.release(x)
+	} else if h.doorbells.streaming && n >= pauseBatch/4 {
+		h.doorbells.mute(x)
 	}
 }
 

@@ -31,6 +31,7 @@ const (
 type moderator struct {
 	last               wait // chosen
 	lingering, pausing trial
+	paidPauses         int // in a row
 	pauseTime          time.Duration
 }
 
@@ -45,7 +46,10 @@ func (m *moderator) choose(found int) {
 		paid := time.Duration(found-1)*wakeUpTime >= m.pauseTime // the first needs a wake-up anyway
 		m.pausing.record(paid)
 		if paid {
+			m.paidPauses++
 			m.pause(m.pauseTime * pauseBatch / time.Duration(found))
+		} else {
+			m.paidPauses = 0
 		}
 	case found == 0:
 	case m.pausing.due():
@@ -54,6 +58,9 @@ func (m *moderator) choose(found int) {
 		m.last = linger
 	}
 }
+
+// streaming reports whether pauses have paid for so long that they are likely to go on.
+func (m *moderator) streaming() bool { return m.paidPauses >= 16 }
 
 func (m *moderator) pause(length time.Duration) {
 	m.last, m.pauseTime = pause, min(max(length, shortestPause), longestPause)

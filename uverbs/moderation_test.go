@@ -57,9 +57,11 @@ func TestAStreamIsTakenInBatchesUntilItEnds(t *testing.T) {
 		return 1
 	})
 	assert.Greater(t, waits[pause], 8900)
+	assert.True(t, m.streaming())
 	assert.Equal(t, pauseBatch*time.Microsecond, m.pauseTime)
 
 	assert.Equal(t, [3]int{sleep: 9999, pause: 1}, moderate(&moderator{}, func(wait) int { return 0 }))
 	m.choose(0)
 	assert.Equal(t, sleep, m.last)
+	assert.False(t, m.streaming())
 }

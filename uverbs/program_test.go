@@ -258,9 +258,13 @@ func produce(ring, entry []byte) {
 	order.PutUint32(ring[ringProducer:], (index+1)&order.Uint32(ring[ringMask:]))
 }
 
+func (p *program) writeDoorbell(q abi.Handle) {
+	_, _ = unix.Write(p.file, encode([8]uint32{4: uint32(q)}))
+}
+
 // ringDoorbell returns once the host has answered it. On the fabric the requests are then done.
 func (p *program) ringDoorbell(q abi.Handle) {
-	p.locked(func() { _, _ = unix.Write(p.file, encode([8]uint32{4: uint32(q)})) })
+	p.locked(func() { p.writeDoorbell(q) })
 	p.locked(func() {})
 }
 
