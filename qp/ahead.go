@@ -47,7 +47,11 @@ func (r *requester) gather(out *link.Batch, packets, budget int) {
 		if r.cost(w, i, i+n) > budget {
 			n, budget = uint32(budget/link.Cost(1, int(mtu))), 0
 		}
-		if len(w.SGL) > 0 && !g.AddList(&q.keys, w.SGL, i*mtu, int(min(n*mtu, w.Length-i*mtu))) {
+		size := w.Length - i*mtu
+		if i+n < q.packets(w.Length) {
+			size = n * mtu
+		}
+		if len(w.SGL) > 0 && !g.AddList(&q.keys, w.SGL, i*mtu, int(size)) {
 			break
 		}
 		packets, budget = packets-int(n), budget-r.cost(w, i, i+n)

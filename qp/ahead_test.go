@@ -18,7 +18,7 @@ import (
 	"github.com/goroce/goroce/verbs"
 )
 
-// A space stands for another process. No copy may touch its bytes from end on.
+// A space stands for another process. Its bytes from end on are unmapped.
 type space struct {
 	bytes []byte
 	end   int
@@ -28,13 +28,16 @@ type space struct {
 var errUnmapped = errors.New("the memory is unmapped")
 
 func (s *space) copy(b []byte, offset int64, write bool) (int, error) {
-	switch {
-	case int(offset)+len(b) > s.end:
-		return 0, errUnmapped
-	case write:
-		return copy(s.bytes[offset:], b), nil
+	mapped := s.bytes[min(int(offset), s.end):s.end]
+	if write {
+		copy(mapped, b)
+	} else {
+		copy(b, mapped)
 	}
-	return copy(b, s.bytes[offset:]), nil
+	if len(mapped) < len(b) {
+		return len(mapped), errUnmapped
+	}
+	return len(b), nil
 }
 
 func (s *space) copyPieces(pieces []mr.Piece, write bool) int {
