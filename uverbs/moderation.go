@@ -22,7 +22,9 @@ const (
 	// A pause is as long as it takes to gather pauseBatch doorbells, which leaves room in the usual send queue.
 	shortestPause, longestPause = 10 * time.Microsecond, 60 * time.Microsecond
 	pauseBatch                  = 40
-	// It has paid if its doorbells would have taken longer one by one.
+	// A program that shares the thread's processor would spend a shorter trial in the switches.
+	shortestTrial = 40 * time.Microsecond
+	// A pause has paid if its doorbells would have taken longer one by one.
 	wakeUpTime = 4 * time.Microsecond
 )
 
@@ -53,7 +55,7 @@ func (m *moderator) choose(found int) {
 		}
 	case found == 0:
 	case m.pausing.due():
-		m.pause(m.pauseTime)
+		m.pause(max(m.pauseTime, shortestTrial))
 	case m.lingering.due():
 		m.last = linger
 	}
