@@ -152,7 +152,7 @@ func TestKilledProcessesLeaveNothing(t *testing.T) {
 		descriptors() { ls /proc/$PPID/fd | wc -l; }
 		resident() { awk '/^VmRSS/ { print $2 }' /proc/$PPID/status; }
 		mkfifo line
-		idle=$(($(descriptors) + 1)) # and inotify's
+		idle=$(($(descriptors) + 2)) # and the doorbells' inotify instance and timer
 		for n in 200 1000; do
 			kill_some $n
 			while (($(descriptors) > idle)); do sleep 0.02; done
