@@ -20,4 +20,7 @@ func (q *QP) MoveData(to func(id uint64) []byte) {
 			w.SGL[0].Data = kept
 		}
 	}
+	if q.observer != nil {
+		q.observer.Moved()
+	}
 }

@@ -24,6 +24,8 @@ type Observer interface {
 	Publishing()
 	// Sent follows the last packet of a request, whose index counts from the oldest in the queue.
 	Sent(index int)
+	// Moved follows [QP.MoveData]: the program has back the memory of every send so far, polled or not.
+	Moved()
 	// Accessing comes before the device touches memory for its peer, unless that is another process's.
 	Accessing(a Access)
 	// KeyChanged follows an attempt to make a key valid or invalid.

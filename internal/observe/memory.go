@@ -51,7 +51,7 @@ func (a *Auditor) guard(r *request) {
 func (a *Auditor) excuse(r *request) {
 	if r.entry != nil {
 		a.sending.Remove(r.entry)
-		r.entry = nil
+		r.entry, r.reads = nil, nil
 	}
 }
 

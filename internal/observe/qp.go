@@ -149,6 +149,11 @@ func (o *QP) Sent(index int) {
 	}
 }
 
+// Moved implements [qp.Observer].
+func (o *QP) Moved() {
+	o.dev.audit(func() { o.dev.verifyIf(func(r *request) bool { return r.queue == &o.sends }) })
+}
+
 // Accessing implements [qp.Observer].
 func (o *QP) Accessing(a qp.Access) {
 	if a.User == nil {
