@@ -18,6 +18,7 @@ type filter struct {
 	dice              dice
 	closing           bool
 	selected          []*Handle     // the rules for the flow in hand
+	selectedFrom      *[]*Handle    // the network's rules at that time
 	borrowed          []link.Packet // a copy of the batch in hand
 }
 
@@ -129,8 +130,11 @@ func (f *filter) apply(now link.Instant, fate fate, l *lane, p *link.Packet) {
 
 // selectRules readies judge for the packets of a flow.
 func (f *filter) selectRules(flow wire.Flow, foreign bool) {
-	f.selected = f.selected[:0]
-	for _, h := range f.net.current() {
+	f.selected, f.selectedFrom = f.selected[:0], f.net.rules.Load()
+	if f.selectedFrom == nil {
+		return
+	}
+	for _, h := range *f.selectedFrom {
 		if h.rule.Match.selectsFlow(flow, foreign) {
 			f.selected = append(f.selected, h)
 		}
@@ -139,6 +143,9 @@ func (f *filter) selectRules(flow wire.Flow, foreign bool) {
 
 // judge shows p to each selected rule until one loses it.
 func (f *filter) judge(now link.Instant, l *lane, p *link.Packet) (fate fate) {
+	if f.net.rules.Load() != f.selectedFrom { // a Match.Func may have added or removed one
+		f.selectRules(p.Path.Flow, l == &f.inbound)
+	}
 	if len(f.selected) == 0 {
 		return fate
 	}
