@@ -29,3 +29,21 @@ func (q *QP) Protocol() *qp.QP { return orZero(q).protocol }
 
 // Protocol is [QP.Protocol] for an SRQ.
 func (s *SRQ) Protocol() *qp.SRQ { return orZero(s).protocol }
+
+// DoAwake is [MR.Do] without the sleep that lets virtual time pass, for package rsocket: that calls it
+// under a mutex, and the clock stands still while anyone waits for one. Programs do not need it.
+func (m *MR) DoAwake(f func()) {
+	if f == nil {
+		f = func() {}
+	}
+	if m.check() != nil { // no device moves its bytes
+		f()
+		return
+	}
+	l := m.dev.link
+	l.Poll()
+	l.Lock()
+	defer l.Unlock()
+	m.dev.observer.Looked()
+	f()
+}

@@ -163,23 +163,11 @@ func (m *MR) SGE(offset, length int) SGE {
 // only verbs it may call are posts; any other may deadlock, Do included.
 // f may be nil.
 func (m *MR) Do(f func()) {
-	if f == nil {
-		f = func() {}
-	}
-	if m.check() != nil { // no device moves its bytes
-		f()
-		return
-	}
-	l := m.dev.link
 	const sleepEvery, nap = 32, 10 * time.Microsecond
-	if l.SpinStopsClock && m.dev.looks.Add(1)%sleepEvery == 0 { // the caller may be in a loop
+	if m.check() == nil && m.dev.link.SpinStopsClock && m.dev.looks.Add(1)%sleepEvery == 0 { // the caller may be in a loop
 		time.Sleep(nap)
 	}
-	l.Poll()
-	l.Lock()
-	defer l.Unlock()
-	m.dev.observer.Looked()
-	f()
+	m.DoAwake(f)
 }
 
 // Close deregisters the region, waiting for a copy that is under way. Once it

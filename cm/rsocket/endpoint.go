@@ -130,7 +130,7 @@ func (e *endpoint) hello() hello {
 // takeOffer returns entry i of the table and clears it, so that no offer counts twice.
 func (e *endpoint) takeOffer(i int) (s span) {
 	entry := e.table.buf[i*spanSize:][:spanSize]
-	e.table.Do(func() {
+	e.table.DoAwake(func() {
 		s = parseSpan(entry, tableOrder)
 		clear(entry)
 	})
