@@ -33,7 +33,11 @@ type Conn struct {
 // newConn returns a connection that is ready to be given to the connection
 // manager. It must be started, or its endpoint closed.
 func newConn(dev *verbs.Device, cfg Config) (*Conn, error) {
-	c := &Conn{sendBuffer: firstSize(cfg.SendBuffer), tx: sender{mayGrow: cfg.SendBuffer == 0}, rx: receiver{mayGrow: cfg.ReceiveBuffer == 0}}
+	c := &Conn{
+		sendBuffer: firstSize(cfg.SendBuffer),
+		tx:         sender{longest: uint32(min(longestMessage, dev.Limits().MaxMessage)), mayGrow: cfg.SendBuffer == 0},
+		rx:         receiver{mayGrow: cfg.ReceiveBuffer == 0},
+	}
 	c.changed.L = &c.mu
 	if err := c.ep.open(dev, cfg, c); err != nil {
 		c.ep.close()

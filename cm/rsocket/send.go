@@ -9,7 +9,8 @@ import (
 
 // A sender is the state of the stream to the peer, and of the send queue.
 type sender struct {
-	writing bool // a Write is under way, and others wait for it
+	writing bool   // a Write is under way, and others wait for it
+	longest uint32 // message: longestMessage, or the device's limit
 
 	count, limit uint16 // data messages that have been posted, and that may be
 	// targets is what is left of the peer's offers, by their place in the table.
@@ -39,7 +40,8 @@ const (
 
 // Write implements net.Conn. It returns once the peer has room for all of b and the
 // bytes have left the process, so on a path without loss they arrive even if the
-// program exits at once. The bytes of concurrent calls are not mixed.
+// program exits at once. The bytes of concurrent calls are not mixed. Write may send
+// straight from b, but neither changes it nor keeps it.
 //
 // After a deadline or Close, the count is of the bytes that are in the stream, and
 // may be len(b). Some of them have then yet to leave.
@@ -131,7 +133,7 @@ func (c *Conn) checkWritable() error {
 func (c *Conn) send(b []byte) int {
 	s := &c.tx
 	target := &s.targets[s.current]
-	n := min(len(b), int(min(target.length, longestMessage)))
+	n := min(len(b), int(min(target.length, s.longest)))
 	if s.mayGrow && n > len(c.ep.out) && s.held <= s.head { // what is held does not wrap, and so keeps its place
 		c.ep.out, s.mayGrow = make([]byte, grownBuffer), false
 	}
