@@ -22,7 +22,8 @@ type Config struct {
 	// ReceiveBuffer is the most bytes that the peer can write before this side
 	// reads, and SendBuffer the most that await the peer's acknowledgement. Each
 	// is from 4 KiB to 256 MiB. Zero means 256 KiB at first, and 2 MiB once that
-	// direction carries a bulk transfer.
+	// direction carries a bulk transfer. A buffer never shrinks, and one whose size
+	// is given never grows.
 	ReceiveBuffer, SendBuffer int
 
 	// Timeout is how long the peer may be silent before the connection fails,

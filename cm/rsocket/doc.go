@@ -13,6 +13,9 @@
 // than 4791 has that port in the address's zone, as in "192.0.2.1%25udp5000:8080".
 // [Dial] takes this form, and so does a URL.
 //
+// A connection's buffers start at 256 KiB, and grow to 2 MiB for bulk transfers unless
+// [Config] gives their sizes.
+//
 // # Errors
 //
 // Errors other than io.EOF are of type *net.OpError, and with errors.Is match
