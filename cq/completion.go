@@ -71,6 +71,14 @@ type Sink interface {
 	Abandon(*Source)
 }
 
+// A RoomySink can tell its room beforehand. A QP then stores many messages in another process's memory at once, since
+// none of them will fail it by an overrun.
+type RoomySink interface {
+	Sink
+	// HasRoom reports whether the next n calls of Reserve will succeed.
+	HasRoom(n int) bool
+}
+
 // A Queue is one of the two work queues of a QP.
 type Queue uint8
 

@@ -52,10 +52,18 @@ func (k *Control) ReserveKnown() bool {
 
 // Reserve keeps room for a completion in a CQ of that depth, with so many entries unpolled, if there is any.
 func (k *Control) Reserve(unpolled, depth int) bool {
+	k.Recount(unpolled, depth)
+	return k.ReserveKnown()
+}
+
+// KnownRoom returns how many entries are known to be free, and needs only the device's lock.
+func (k *Control) KnownRoom() int { return k.room }
+
+// Recount learns the room in a CQ of that depth, with so many entries unpolled.
+func (k *Control) Recount(unpolled, depth int) {
 	if k.err == nil {
 		k.room = max(0, depth-unpolled-k.reserved)
 	}
-	return k.ReserveKnown()
 }
 
 // Lose says that there was no room for the completion of a request. The CQ has overrun, and fails for good.

@@ -108,6 +108,16 @@ func (r *Ring) reserveLocked() bool {
 	return r.control.Reserve(r.n, r.depth)
 }
 
+// HasRoom implements [RoomySink].
+func (r *Ring) HasRoom(n int) bool {
+	if r.control.KnownRoom() < n {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.control.Recount(r.n, r.depth)
+	}
+	return r.control.KnownRoom() >= n
+}
+
 // Lose implements [Sink]. r has overrun, and fails for good.
 func (r *Ring) Lose(s *Source, id uint64) error {
 	r.mu.Lock()

@@ -106,6 +106,7 @@ type forecast struct {
 	receives *RecvQueue
 	taken    bool     // the responder has the next receive
 	next     position // or else it is this one
+	used     int      // receives, each of which has a completion
 
 	acked   uint64
 	request position // that has that packet
@@ -121,9 +122,10 @@ func (f *forecast) add(p *link.Packet) bool {
 	case q.typ == UD:
 		return f.addDatagram(p)
 	case kind == wire.KindSend, kind == wire.KindWrite:
-		return f.addRequest(p)
+		// The completions of answers may take room in the same CQ.
+		return f.acked == q.comp.acked && !f.mayOverrun() && f.addRequest(p)
 	case kind == wire.KindReadResponse, kind == wire.KindAtomicAck:
-		return f.addAnswer(p)
+		return !f.mayOverrun() && f.addAnswer(p)
 	}
 	return false
 }
@@ -141,6 +143,16 @@ func (f *forecast) useReceive() {
 		f.next = f.receives.after(f.next)
 	}
 	f.taken = false
+	f.used++
+}
+
+// mayOverrun reports whether the completion of a receive so far might be lost. That fails a connected QP at once.
+func (f *forecast) mayOverrun() bool {
+	if f.used == 0 {
+		return false
+	}
+	sink, ok := f.q.rq.outlet.sink.(cq.RoomySink)
+	return !ok || !sink.HasRoom(f.used)
 }
 
 // keep returns a copy of b that lasts for the run.

@@ -23,6 +23,8 @@ type space struct {
 	bytes []byte
 	end   int
 	calls int
+
+	afterWrite func() // follows WritePieces, if set
 }
 
 var errUnmapped = errors.New("the memory is unmapped")
@@ -60,9 +62,15 @@ func (s *space) WriteAt(b []byte, offset int64) (int, error) {
 	return s.copy(b, offset, true)
 }
 
-func (s *space) Space() mr.Space                   { return s }
-func (s *space) ReadPieces(pieces []mr.Piece) int  { return s.copyPieces(pieces, false) }
-func (s *space) WritePieces(pieces []mr.Piece) int { return s.copyPieces(pieces, true) }
+func (s *space) Space() mr.Space                  { return s }
+func (s *space) ReadPieces(pieces []mr.Piece) int { return s.copyPieces(pieces, false) }
+
+func (s *space) WritePieces(pieces []mr.Piece) int {
+	if s.afterWrite != nil {
+		defer s.afterWrite()
+	}
+	return s.copyPieces(pieces, true)
+}
 
 // A process is a device whose one region is a space, at the same addresses.
 type process struct {
@@ -73,7 +81,7 @@ type process struct {
 	to     verbs.Dest
 }
 
-const spaceSize = 128 << 10
+const spaceSize, processCQDepth = 128 << 10, 4096
 
 // newProcesses returns two whose QPs can send to each other.
 func newProcesses(t *testing.T, n rig.Net, typ verbs.QPType, shared bool) (both [2]*process) {
@@ -81,7 +89,7 @@ func newProcesses(t *testing.T, n rig.Net, typ verbs.QPType, shared bool) (both 
 	for i := range both {
 		n.Addr = fmt.Sprintf("10.0.0.%d:4791", i+1)
 		p := &process{space: space{bytes: make([]byte, spaceSize), end: spaceSize}}
-		p.End = rig.NewEnd(t, n, rig.Options{DeferKeyErrors: true, CQDepth: 4096, QP: verbs.QPConfig{Type: typ}})
+		p.End = rig.NewEnd(t, n, rig.Options{DeferKeyErrors: true, CQDepth: processCQDepth, QP: verbs.QPConfig{Type: typ}})
 		rig.Fill(p.bytes, uint64(i))
 		var err error
 		p.region, err = p.PD.RegMemory(&p.space, 0, spaceSize, 0, rig.AllAccess)
@@ -152,7 +160,7 @@ func runBetweenProcesses(t *testing.T, seed uint64, lookAhead bool) (o outcome, 
 		ops, lengths = ops[:2], lengths[:5]
 	}
 	note := func(what ...any) { o.completions = append(o.completions, fmt.Sprint(what...)) }
-	wcs := make([]verbs.WC, 4096)
+	wcs := make([]verbs.WC, processCQDepth)
 	for round := range uint64(20) {
 		wrs := make([]verbs.SendWR, 1+random.IntN(12))
 		for i := range wrs {
@@ -229,6 +237,32 @@ func TestAChainIsCopiedInOneCallOnEachSide(t *testing.T) {
 			synctest.Wait()
 			assert.Equal(t, [2]int{1, 1}, [2]int{a.calls, b.calls}, "%v", c)
 			assert.Contains(t, string(b.bytes[3<<10:][:200]), string(a.bytes[3<<10:][:64]), "%v", c)
+		})
+	}
+}
+
+// write returns a WRITE of 64 bytes to the same address of the peer.
+func (p *process) write(to *process, addr uint64) verbs.SendWR {
+	return verbs.SendWR{Op: verbs.OpWrite, Flags: verbs.SendSignaled, SGL: []verbs.SGE{p.sge(addr, 64)}, RemoteAddr: addr, RKey: to.region.RKey()}
+}
+
+func TestNothingIsStoredBehindAnOverrun(t *testing.T) {
+	const depth, flag = 2, 1024
+	for _, typ := range []verbs.QPType{verbs.RC, verbs.UC} {
+		synctest.Test(t, func(t *testing.T) {
+			both := newProcesses(t, rig.Sim(), typ, false)
+			a, b := both[0], both[1]
+			require.NoError(t, b.CQ.Resize(depth))
+			var wrs []verbs.SendWR
+			for range depth + 1 {
+				wrs = append(wrs, verbs.SendWR{Op: verbs.OpSend, SGL: []verbs.SGE{a.sge(0, 64)}})
+				require.NoError(t, b.post(verbs.RecvWR{SGL: []verbs.SGE{b.sge(0, 64)}}))
+			}
+			before := string(b.bytes[flag:][:64])
+			require.NoError(t, a.QP.PostSend(append(wrs, a.write(b, flag))...))
+			synctest.Wait()
+			require.Equal(t, verbs.StateError, b.QP.State(), "%v", typ)
+			assert.True(t, before == string(b.bytes[flag:][:64]), "%v: the WRITE has landed", typ)
 		})
 	}
 }

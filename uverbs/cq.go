@@ -138,6 +138,17 @@ func (q *completionQueue) Reserve() bool {
 	return q.control.Reserve(int(q.queue.Len()), int(q.queue.Depth()))
 }
 
+var _ cq.RoomySink = (*completionQueue)(nil)
+
+func (q *completionQueue) HasRoom(n int) bool {
+	if q.control.KnownRoom() < n {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.control.Recount(int(q.queue.Len()), int(q.queue.Depth()))
+	}
+	return q.control.KnownRoom() >= n
+}
+
 func (q *completionQueue) Lose(s *cq.Source, id uint64) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
