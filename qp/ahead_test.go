@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -264,5 +265,26 @@ func TestNothingIsStoredBehindAnOverrun(t *testing.T) {
 			require.Equal(t, verbs.StateError, b.QP.State(), "%v", typ)
 			assert.True(t, before == string(b.bytes[flag:][:64]), "%v: the WRITE has landed", typ)
 		})
+	}
+}
+
+func TestAWriteThatHasLandedSurvivesTheEndOfItsKey(t *testing.T) {
+	both := newProcesses(t, rig.Sim(), verbs.RC, false)
+	a, b := both[0], both[1]
+	key, closed := b.region.LKey(), make(chan error, 1)
+	b.afterWrite = func() { // Close ends the key at once, and then waits for the batch
+		go func() { closed <- b.region.Close() }()
+		for err := error(nil); err == nil; runtime.Gosched() {
+			_, err = b.QP.Protocol().View().Check(key, 0, 0, 1)
+		}
+	}
+	require.NoError(t, a.QP.PostSend(a.write(b, 0), a.write(b, 1024)))
+	require.NoError(t, <-closed)
+	require.Equal(t, a.bytes[1024:][:64], b.bytes[1024:][:64])
+	for wcs, left := make([]verbs.WC, 1), 2; left > 0; {
+		n, err := a.CQ.Poll(wcs)
+		require.NoError(t, err)
+		require.Equal(t, verbs.StatusSuccess, wcs[0].Status)
+		left -= n
 	}
 }

@@ -134,7 +134,10 @@ func (r *responder) executeWrite(p *link.Packet) *nak {
 func (r *responder) write(p *link.Packet) *nak {
 	d, addr := r.q.dev, r.addr+uint64(r.done)
 	region, err := r.region(r.rkey, mr.RemoteWrite, addr, r.length-r.done)
-	if err == nil && !d.storedAhead() {
+	if d.storedAhead() { // under a key that was good then, even if it has been deregistered since
+		return nil
+	}
+	if err == nil {
 		if err = d.stores.Store(region, addr, p.Payload); err == nil && d.stores.Pending() {
 			err = d.flushStores(p)
 		}
