@@ -85,7 +85,7 @@ func (t *Table) NewPD() PD {
 // bytes at addr and grants need. Otherwise the error says which test failed.
 // Check takes no lock, writes nothing, and allocates only its error.
 func (t *Table) Check(key Key, pd PD, need Access, addr uint64, n uint32) (*Region, error) {
-	if r := t.find(key, pd, need, addr, n); r != nil {
+	if r := t.lookup(key); r.passes(key, pd, need, addr, n) { // not by find, which is not inlined
 		return r, nil
 	}
 	return t.check(key, pd, need, addr, n)
@@ -93,11 +93,14 @@ func (t *Table) Check(key Key, pd PD, need Access, addr uint64, n uint32) (*Regi
 
 // find is the common case of Check. It returns nil where that must look further.
 func (t *Table) find(key Key, pd PD, need Access, addr uint64, n uint32) *Region {
-	r := t.lookup(key)
-	if r != nil && r.key == key && r.open.Load() == uint64(pd) && pd != 0 && r.access&need == need && r.covers(addr, uint64(n)) {
+	if r := t.lookup(key); r.passes(key, pd, need, addr, n) {
 		return r
 	}
 	return nil
+}
+
+func (r *Region) passes(key Key, pd PD, need Access, addr uint64, n uint32) bool {
+	return r != nil && r.key == key && r.open.Load() == uint64(pd) && pd != 0 && r.access&need == need && r.covers(addr, uint64(n))
 }
 
 func (t *Table) check(key Key, pd PD, need Access, addr uint64, n uint32) (*Region, error) {
