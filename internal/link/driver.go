@@ -117,7 +117,7 @@ func (d *Driver) turn(now Instant) (sent int) {
 	for batches := 0; ; {
 		for ; d.runnable.Len() > 0 && batches < d.mostBatches && (batches < d.leastBatches || !d.gate.Wanted()); batches++ {
 			sent += d.step(now, d.next())
-			if d.doorbells.waiting() {
+			if d.doorbells.waiting() || now == Unread && sent >= BatchSize { // a long turn runs the timers, or the alarm would take it over
 				now = d.begin()
 				d.doorbells.answer()
 			}
