@@ -66,7 +66,8 @@ func call(ctx context.Context, o *offer, to Addr, start func(*connection, *offer
 		if err != nil {
 			return err
 		}
-		if err = start(c, &own); err != nil {
+		err = start(c, &own)
+		if err != nil {
 			c.id.Abandon(err)
 		}
 		own.Data = nil

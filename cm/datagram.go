@@ -84,7 +84,8 @@ func Join(qp *verbs.QP, group netip.AddrPort) (verbs.Dest, error) {
 		err = qp.Attach(group)
 	}
 	if err == nil {
-		if err = o.dev.ConnectionManager().Do(o.ready); err != nil {
+		err = o.dev.ConnectionManager().Do(o.ready)
+		if err != nil {
 			_ = qp.Detach(group) // fails only if the device has closed
 		}
 	}

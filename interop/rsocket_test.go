@@ -79,7 +79,8 @@ func (r rstream) play(t *testing.T, weCall bool, port uint16) string {
 		wait = start(t, inGuest(ctx, append(args, "-b", r.family.guest.String())...), "")
 		var err error
 		for { // it says nothing when it listens
-			if c, err = rsocket.Dial(ctx, dev, netip.AddrPortFrom(r.family.guest, port).String(), nil); !errors.Is(err, syscall.ECONNREFUSED) {
+			c, err = rsocket.Dial(ctx, dev, netip.AddrPortFrom(r.family.guest, port).String(), nil)
+			if !errors.Is(err, syscall.ECONNREFUSED) {
 				break
 			}
 			time.Sleep(100 * time.Millisecond)

@@ -138,7 +138,8 @@ func (r *responder) write(p *link.Packet) *nak {
 		return nil
 	}
 	if err == nil {
-		if err = d.stores.Store(region, addr, p.Payload); err == nil && d.stores.Pending() {
+		err = d.stores.Store(region, addr, p.Payload)
+		if err == nil && d.stores.Pending() {
 			err = d.flushStores(p)
 		}
 	}

@@ -267,7 +267,8 @@ func (r *responder) answer(out *link.Batch, reply *reply, most int) (err error) 
 	var data []byte // an atomic write and a flush get an empty READ response
 	mtu := int(q.mtu())
 	if reply.op == wire.ReadRequest && reply.length > 0 {
-		if data, err = r.read(out, reply, most); err != nil {
+		data, err = r.read(out, reply, most)
+		if err != nil {
 			return err
 		}
 	}

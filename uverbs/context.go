@@ -129,10 +129,12 @@ func (c *call) getContext(*noArgs) (out contextResponse, err error) {
 	if len(h.contexts) == mostContexts {
 		return out, abi.Failure(unix.ENOMEM, "this run has %d contexts open already", mostContexts)
 	}
-	if x.file, err = provider.NewFile(h.core.Dir); err != nil {
+	x.file, err = provider.NewFile(h.core.Dir)
+	if err != nil {
 		return out, fmt.Errorf("a context needs a file in /dev/shm: %w", err)
 	}
-	if err = h.watch(x); err != nil {
+	err = h.watch(x)
+	if err != nil {
 		x.file.Close()
 		return out, err
 	}

@@ -53,7 +53,8 @@ func (c *call) createCQ(in *cqArgs) (cqResponse, error) {
 		return cqResponse{}, err
 	}
 	q.control = cq.Control{OnOverrun: func(error) { q.ctx.async.put(q.userHandle, verbs.EventCQError) }, OnFire: q.fire}
-	if q.CQ, err = c.dev.CreateCQ(1, &verbs.CQConfig{Sink: q}); err != nil {
+	q.CQ, err = c.dev.CreateCQ(1, &verbs.CQConfig{Sink: q})
+	if err != nil {
 		q.queue.Close()
 		return cqResponse{}, err
 	}
@@ -72,7 +73,8 @@ func (c *call) createCQExtended(in *extendedCQArgs) (extended[cqResponse], error
 
 func (c *call) resizeCQ(in *resizeArgs) (resizeResponse, error) {
 	q, err := lookup[*completionQueue](c.deviceContext, in.Handle, "CQ")
-	if err = cmp.Or(err, cqDepth.check("cqe", in.Depth, 1)); err != nil {
+	err = cmp.Or(err, cqDepth.check("cqe", in.Depth, 1))
+	if err != nil {
 		return resizeResponse{}, err
 	}
 	spare, move, err := q.queue.Resize(c.Command, in.Depth)

@@ -74,7 +74,8 @@ func NewHost(report func(line string)) (*Host, error) {
 		core: core.Host{Dir: dir, Report: report}, dirLock: lock, closed: make(chan struct{}),
 		auditor: observe.NewAuditor(^observe.Check(0)), contexts: map[process.FileID]*deviceContext{},
 	}
-	if h.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+	h.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir), lock.Close())
 	}
 	h.cm = ucm.New(&h.core)
@@ -99,7 +100,8 @@ func (h *Host) Open(addr string, cfg verbs.Config) (*verbs.Device, error) {
 	}
 	dev.Observer().OtherProcess = true
 	d := &device{Device: core.NewDevice(dev, len(h.devices))}
-	if d.verbsFile, d.files, err = sysfs.Publish(&h.core, d.Device); err != nil {
+	d.verbsFile, d.files, err = sysfs.Publish(&h.core, d.Device)
+	if err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}
 	h.devices = append(h.devices, d)

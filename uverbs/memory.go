@@ -43,16 +43,19 @@ func (c *call) registerMR(in *regionArgs) (out regionResponse, err error) {
 	} else if (in.Start^in.IOVA)%pageSize != 0 {
 		return out, abi.Failure(unix.EINVAL, "the address %#x and the IOVA %#x are at different offsets in their pages", in.Start, in.IOVA)
 	}
-	if err = mr.CheckAccess(access); err != nil {
+	err = mr.CheckAccess(access)
+	if err != nil {
 		return out, err
 	}
-	if r.pd, err = lookup[*verbs.PD](c.deviceContext, in.PD, "PD"); err != nil {
+	r.pd, err = lookup[*verbs.PD](c.deviceContext, in.PD, "PD")
+	if err != nil {
 		return out, err
 	}
 	if r.end < r.start || r.onDemand && in.Length == 0 {
 		return out, abi.Failure(unix.EINVAL, "%d bytes at %#x are no range of memory", in.Length, in.Start)
 	}
-	if r.pages, err = c.usePages(); err != nil {
+	r.pages, err = c.usePages()
+	if err != nil {
 		return out, err
 	}
 	r.pages.writable = access&(verbs.AccessLocalWrite|verbs.AccessBind) != 0
@@ -96,7 +99,8 @@ func (c *call) advise() error {
 		return abi.Failure(unix.EOPNOTSUPP, "the advice is %d, and this device takes only those to prefetch", advice)
 	}
 	b := make([]byte, ranges.Length)
-	if _, err = c.caller.ReadAt(b, int64(ranges.Data)); err != nil {
+	_, err = c.caller.ReadAt(b, int64(ranges.Data))
+	if err != nil {
 		return err
 	}
 	for _, s := range abi.AppendSGEs(nil, b) {
@@ -143,7 +147,8 @@ func (c *call) allocMW(in *windowArgs) (out windowResponse, err error) {
 		return out, err
 	}
 	w := &window{ctx: c.deviceContext, typ: verbs.MWType(in.Type)}
-	if w.MW, err = pd.AllocMW(w.typ); err != nil {
+	w.MW, err = pd.AllocMW(w.typ)
+	if err != nil {
 		return out, err
 	}
 	c.windows[indexOf(w.RKey())] = w

@@ -114,7 +114,8 @@ func (c *call) openLayout(space *addressSpace) (err error) {
 	if len(h.withLayout) == most {
 		h.closeLayout(h.withLayout[0])
 	}
-	if space.layout, err = c.caller.OpenLayout(); err == nil {
+	space.layout, err = c.caller.OpenLayout()
+	if err == nil {
 		h.withLayout = append(h.withLayout, space)
 	}
 	return err
@@ -172,10 +173,12 @@ func (c *call) pin(p *pages, start, end uint64) (err error) {
 		return abi.Failure(unix.ENOMEM, "%d KiB on top of the %d that the process has registered exceed its memlock limit, which it has lowered to %d: raise ulimit -l",
 			size>>10, c.host.pinnedBy(p.space.pid)>>10, limit>>10)
 	}
-	if err = c.openLayout(p.space); err != nil {
+	err = c.openLayout(p.space)
+	if err != nil {
 		return err
 	}
-	if p.shared, err = c.caller.Check(p.space.layout, first, last, p.writable); err != nil {
+	p.shared, err = c.caller.Check(p.space.layout, first, last, p.writable)
+	if err != nil {
 		return err
 	}
 	var machine unix.Sysinfo_t

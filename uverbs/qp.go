@@ -63,15 +63,18 @@ func (c *call) createQP(in *qpArgs) (out qpResponse, err error) {
 		cfg.SRQ, q.sizes.RecvWR, q.sizes.RecvSGE = srq.SRQ, 0, 0
 	}
 	s := &q.sizes
-	if err = checkSizes(s); err != nil {
+	err = checkSizes(s)
+	if err != nil {
 		return out, err
 	}
-	if q.sends, q.receives, err = c.queues.NewQP(c.Command, s, cfg.SRQ != nil); err != nil {
+	q.sends, q.receives, err = c.queues.NewQP(c.Command, s, cfg.SRQ != nil)
+	if err != nil {
 		return out, err
 	}
 	cfg.MaxSendWR, cfg.MaxSendSGE, cfg.MaxInline = int(s.SendWR), int(s.SendSGE), int(s.Inline)
 	cfg.MaxRecvWR, cfg.MaxRecvSGE = int(s.RecvWR), int(s.RecvSGE)
-	if q.QP, err = pd.CreateQP(cfg); err != nil {
+	q.QP, err = pd.CreateQP(cfg)
+	if err != nil {
 		q.closeQueues()
 		return out, err
 	}

@@ -32,10 +32,12 @@ func (c *call) createSRQ(in *srqArgs) (out srqResponse, err error) {
 	if err != nil {
 		return out, err
 	}
-	if s.queue, err = c.queues.NewSRQ(c.Command, in.Attr.MaxWR, s.maxSGE); err != nil {
+	s.queue, err = c.queues.NewSRQ(c.Command, in.Attr.MaxWR, s.maxSGE)
+	if err != nil {
 		return out, err
 	}
-	if s.SRQ, err = pd.CreateSRQ(verbs.SRQConfig{MaxWR: max(leastTaken, int(s.queue.Depth())), MaxSGE: int(s.maxSGE)}); err != nil {
+	s.SRQ, err = pd.CreateSRQ(verbs.SRQConfig{MaxWR: max(leastTaken, int(s.queue.Depth())), MaxSGE: int(s.maxSGE)})
+	if err != nil {
 		s.queue.Close()
 		return out, err
 	}
@@ -66,7 +68,8 @@ func (c *call) modifySRQ(in *modifySRQArgs) (none, error) {
 		if err := srqDepth.check("max_wr", in.MaxWR, 1); err != nil {
 			return none{}, err
 		}
-		if next, move, err = s.queue.Resize(c.Command, in.MaxWR); err != nil {
+		next, move, err = s.queue.Resize(c.Command, in.MaxWR)
+		if err != nil {
 			return none{}, err
 		}
 		defer func() { next.Close() }() // or the old one, once it has been replaced

@@ -36,7 +36,8 @@ func (ch *CompChannel) String() string {
 func (ch *CompChannel) Next(ctx context.Context) (*CQ, error) {
 	var c *CQ
 	err := do(ch, "wait on completion channel", func() (err error) {
-		if c, err = ch.fired.Take(ctx, ch.dev.link); err == nil {
+		c, err = ch.fired.Take(ctx, ch.dev.link)
+		if err == nil {
 			c.fired.Store(false)
 		}
 		return err

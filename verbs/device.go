@@ -102,10 +102,12 @@ func open(local netip.AddrPort, cfg *Config) (d *Device, err error) {
 	if v := reflect.ValueOf(d.cfg.Network); v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errs.Invalid.Errorf("Network is a nil %v", v.Type())
 	}
-	if d.cfg.MoreAddrs, err = moreAddrs(local.Addr(), d.cfg.MoreAddrs); err != nil {
+	d.cfg.MoreAddrs, err = moreAddrs(local.Addr(), d.cfg.MoreAddrs)
+	if err != nil {
 		return nil, err
 	}
-	if d.cfg.Limits, err = d.cfg.Limits.withDefaults(); err == nil {
+	d.cfg.Limits, err = d.cfg.Limits.withDefaults()
+	if err == nil {
 		d.link, err = d.cfg.Network.Attach(link.Request{Addr: local, More: d.cfg.MoreAddrs})
 	}
 	if err != nil {

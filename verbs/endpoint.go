@@ -107,7 +107,8 @@ func parseEndpoint(text string) (Endpoint, error) {
 		if hex, ok := strings.CutPrefix(number, "0x"); ok {
 			digits, base = hex, 16
 		}
-		if values[name], err = strconv.ParseUint(digits, base, widths[i]); err != nil {
+		values[name], err = strconv.ParseUint(digits, base, widths[i])
+		if err != nil {
 			return Endpoint{}, errs.Invalid.Errorf("%s is %q, not a number of up to %d bits (decimal, or hexadecimal after 0x)", name, number, widths[i])
 		}
 	}

@@ -30,7 +30,8 @@ func (pd *PD) AllocMR(maxPages int) (*MR, error) {
 			return nil, err
 		}
 		m = &MR{dev: d}
-		if m.handle, err = d.keys.Alloc(pd.id, mr.FastReg, maxPages); err != nil {
+		m.handle, err = d.keys.Alloc(pd.id, mr.FastReg, maxPages)
+		if err != nil {
 			return nil, err
 		}
 		return m, pd.adopt(m)

@@ -99,7 +99,8 @@ func (m *MR) rereg(pd *PD, buf []byte, access Access) error {
 	}
 	g := &m.dev.objects
 	g.mu.Lock()
-	if err = g.checkOpen([]*object{&m.object, &pd.object}); err == nil {
+	err = g.checkOpen([]*object{&m.object, &pd.object})
+	if err == nil {
 		err = m.deregister()
 	}
 	if err == nil {

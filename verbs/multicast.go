@@ -49,7 +49,8 @@ func (q *QP) attach(group netip.AddrPort) error {
 	}
 	if err == nil {
 		var joined bool
-		if joined, err = a.join(); !joined {
+		joined, err = a.join()
+		if !joined {
 			_ = d.objects.close(&a.object, nil) // nothing uses an attachment
 		}
 	}

@@ -86,7 +86,8 @@ func TestRemovalUnderTraffic(t *testing.T) {
 			if err == nil && posted-completed < 8 {
 				// The last of each hundred waits for ever, or for the removal.
 				op := map[bool]verbs.Op{false: verbs.OpWrite, true: verbs.OpSend}[posted%100 == 99]
-				if err = a.QP.PostSend(a.WR(posted, op, 9000, b)); err == nil {
+				err = a.QP.PostSend(a.WR(posted, op, 9000, b))
+				if err == nil {
 					posted++
 				}
 			} else if wc := a.Next(); wc.Queue == verbs.RecvQueue {

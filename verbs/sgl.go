@@ -109,7 +109,8 @@ func (q *QP) writeInline(sgl []SGE, w *qp.Send) error {
 			w.Inline = append(w.Inline, s.Data...)
 		default:
 			w.Inline = w.Inline[:end]
-			if err = q.protocol.View().Read(w.Inline[done:], s.LKey, s.Addr); err != nil {
+			err = q.protocol.View().Read(w.Inline[done:], s.LKey, s.Addr)
+			if err != nil {
 				err = q.keyFault(w, StatusLocalProtection, fmt.Errorf("inline SGE %d (use Data for memory that is not registered): %w", i, err))
 			}
 		}

@@ -46,7 +46,8 @@ func (pd *PD) AllocMW(typ MWType) (*MW, error) {
 			return nil, err
 		}
 		w = &MW{dev: d, typ: typ}
-		if w.handle, err = d.keys.Alloc(pd.id, mr.Kind(typ), 0); err != nil {
+		w.handle, err = d.keys.Alloc(pd.id, mr.Kind(typ), 0)
+		if err != nil {
 			return nil, err
 		}
 		w.self = w

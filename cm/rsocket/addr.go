@@ -41,7 +41,8 @@ func resolve(ctx context.Context, dev *verbs.Device, suiting, addr string, udpPo
 		} else if suits(suiting, ip) {
 			local = ip
 		}
-		if err = address.CheckPeer("the host", local, ip); err != nil {
+		err = address.CheckPeer("the host", local, ip)
+		if err != nil {
 			err = invalid("addr is %q: %w", addr, err)
 		} else {
 			peers = append(peers, cm.Addr{Device: netip.AddrPortFrom(ip, udpPort), Port: port})

@@ -43,14 +43,16 @@ func newMachine(o *options, report func(string)) (m *machine, err error) {
 		report("-seed has no effect without -loss, -jitter, -link or -net sim")
 	}
 	var cfg verbs.Config
-	if cfg.Network, err = m.network(); err != nil {
+	cfg.Network, err = m.network()
+	if err != nil {
 		return nil, err
 	}
 	cfg.Network = jitter.Wrap(cfg.Network, o.seed, o.jitter)
 	if o.trace {
 		cfg.Logger = slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: trace.Data}))
 	}
-	if m.Host, err = uverbs.NewHost(report); err != nil {
+	m.Host, err = uverbs.NewHost(report)
+	if err != nil {
 		return nil, err
 	}
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -88,7 +90,8 @@ func (m *machine) network() (network transport.Network, err error) {
 		network = udp.New(nil)
 	}
 	if o.capture != "" {
-		if m.recorder, err = newRecorder(network, o.capture); err != nil {
+		m.recorder, err = newRecorder(network, o.capture)
+		if err != nil {
 			return nil, fmt.Errorf("-capture: %w", err)
 		}
 		network = m.recorder.network

@@ -82,7 +82,8 @@ func parseLink(text string) (l sim.Link, err error) {
 		return l, errors.New("want a rate in bits a second, and then perhaps a delay and a queue, as in 10Gb/s,5us,1MiB")
 	}
 	if len(parts) > 1 {
-		if l.Delay, err = parseTime(parts[1]); err != nil {
+		l.Delay, err = parseTime(parts[1])
+		if err != nil {
 			return l, fmt.Errorf("the delay is %q: %w", parts[1], err)
 		}
 	}

@@ -89,7 +89,8 @@ func parseOptions(args []string, stdout io.Writer) (*options, error) {
 		o.model, o.network = &links.Model, cmp.Or(o.network, onSim)
 		err = o.model.Check()
 	}
-	if err = cmp.Or(err, o.check(given), given.checkRepeats("addr", "fail", "policy", "rack")); err != nil {
+	err = cmp.Or(err, o.check(given), given.checkRepeats("addr", "fail", "policy", "rack"))
+	if err != nil {
 		return nil, err
 	}
 	o.idleSeed = given.has("seed") && !given.has("loss") && !given.has("jitter") && o.network != onSim
@@ -192,7 +193,8 @@ func (o *options) setJitter(text string) (err error) {
 	case "false":
 		o.jitter = 0
 	default:
-		if o.jitter, err = parseTime(text); err != nil {
+		o.jitter, err = parseTime(text)
+		if err != nil {
 			return err
 		}
 	}
@@ -225,7 +227,8 @@ func (o *options) setCapture(name string) error {
 
 func (o *options) addAddr(text string) error {
 	if network, err := netip.ParsePrefix(address.Trim(text)); err == nil {
-		if text, err = addressIn(network); err != nil {
+		text, err = addressIn(network)
+		if err != nil {
 			return err
 		}
 	}

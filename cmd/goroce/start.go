@@ -30,7 +30,8 @@ func lookPath(name string) (path string, err error) {
 	if _, set := os.LookupEnv("PATH"); set || strings.Contains(name, "/") {
 		return exec.LookPath(name)
 	}
-	if path, err = exec.LookPath("/bin/" + name); err == nil {
+	path, err = exec.LookPath("/bin/" + name)
+	if err == nil {
 		return path, nil
 	}
 	return exec.LookPath("/usr/bin/" + name)

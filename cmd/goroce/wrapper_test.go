@@ -38,7 +38,8 @@ func makeOrdinaryCalls() (exitCode int) {
 	}
 	socket, noSocket := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE)
 	err = errors.Join(err, noSocket, unix.Sendmsg(socket, make([]byte, unix.SizeofNlMsghdr), nil, nil, 0))
-	if err = errors.Join(err, unix.Kill(os.Getppid(), unix.SIGCONT)); err != nil {
+	err = errors.Join(err, unix.Kill(os.Getppid(), unix.SIGCONT))
+	if err != nil {
 		return fail(err)
 	}
 	return 0

@@ -42,7 +42,8 @@ func newClient(dev *verbs.Device, rotations int) (*client, error) {
 		return nil, err
 	}
 	// A failure completes every request of a chain, signalled or not.
-	if c.cq, err = dev.CreateCQ((chainLength+1)*numRegions, nil); err != nil {
+	c.cq, err = dev.CreateCQ((chainLength+1)*numRegions, nil)
+	if err != nil {
 		return nil, err
 	}
 	for range numQPs {

@@ -36,10 +36,12 @@ func newServer(dev *verbs.Device) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.sends, err = dev.CreateCQ(2, nil); err != nil {
+	s.sends, err = dev.CreateCQ(2, nil)
+	if err != nil {
 		return nil, err
 	}
-	if s.receives, err = dev.CreateCQ(numRegions, nil); err != nil {
+	s.receives, err = dev.CreateCQ(numRegions, nil)
+	if err != nil {
 		return nil, err
 	}
 	s.qp, err = pd.CreateQP(verbs.QPConfig{

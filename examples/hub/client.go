@@ -27,7 +27,8 @@ func newClientPD(dev *verbs.Device) (*verbs.PD, error) {
 // dial connects to the hub at to. pd is from newClientPD.
 func dial(ctx context.Context, pd *verbs.PD, to cm.Addr) (_ *client, err error) {
 	c := &client{}
-	if c.cq, err = pd.Device().CreateCQ(2, nil); err != nil {
+	c.cq, err = pd.Device().CreateCQ(2, nil)
+	if err != nil {
 		return nil, err
 	}
 	c.qp, err = pd.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: c.cq, RecvCQ: c.cq, MaxSendWR: 1, MaxRecvWR: 1, SignalAll: true})

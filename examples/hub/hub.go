@@ -51,17 +51,21 @@ type session struct {
 // newHub returns a hub that is listening. Closing dev frees it.
 func newHub(dev *verbs.Device, maxClients int) (_ *hub, err error) {
 	h := &hub{memory: make([]byte, buffers*requestSize), slots: make(chan struct{}, maxClients)}
-	if h.pd, err = dev.AllocPD(nil); err != nil {
+	h.pd, err = dev.AllocPD(nil)
+	if err != nil {
 		return nil, err
 	}
 	// With room for every receive and one reply to each client, it cannot overrun.
-	if h.cq, err = dev.CreateCQ(buffers+maxClients, nil); err != nil {
+	h.cq, err = dev.CreateCQ(buffers+maxClients, nil)
+	if err != nil {
 		return nil, err
 	}
-	if h.mr, err = h.pd.RegMR(h.memory, verbs.AccessLocalWrite); err != nil {
+	h.mr, err = h.pd.RegMR(h.memory, verbs.AccessLocalWrite)
+	if err != nil {
 		return nil, err
 	}
-	if h.srq, err = h.pd.CreateSRQ(verbs.SRQConfig{MaxWR: buffers}); err != nil {
+	h.srq, err = h.pd.CreateSRQ(verbs.SRQConfig{MaxWR: buffers})
+	if err != nil {
 		return nil, err
 	}
 	for id := range uint64(buffers) {

@@ -89,7 +89,8 @@ func (w *world) dial(m machine, n int) []*client {
 	w.t.Helper()
 	clients := make([]*client, n)
 	w.each(n, func(i int) (err error) {
-		if clients[i], err = dial(w.t.Context(), m.pd, w.hub.listener.Addr()); err == nil {
+		clients[i], err = dial(w.t.Context(), m.pd, w.hub.listener.Addr())
+		if err == nil {
 			w.t.Cleanup(func() { _ = clients[i].close() })
 		}
 		return err

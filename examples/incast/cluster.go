@@ -48,13 +48,16 @@ func newCluster(devices *verbs.DeviceSet, cfg *verbs.Config) (c *cluster, err er
 func (c *cluster) addHost() (h *host, err error) {
 	h = &host{}
 	n := len(c.devices.List()) + 1
-	if h.dev, err = c.devices.Add(fmt.Sprint("host", n), fmt.Sprint("10.0.0.", n), c.cfg); err != nil {
+	h.dev, err = c.devices.Add(fmt.Sprint("host", n), fmt.Sprint("10.0.0.", n), c.cfg)
+	if err != nil {
 		return nil, err
 	}
-	if h.pd, err = h.dev.AllocPD(nil); err != nil {
+	h.pd, err = h.dev.AllocPD(nil)
+	if err != nil {
 		return nil, err
 	}
-	if h.mr, err = h.pd.RegMR(make([]byte, bulkSize), verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
+	h.mr, err = h.pd.RegMR(make([]byte, bulkSize), verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
+	if err != nil {
 		return nil, err
 	}
 	h.cq, err = h.dev.CreateCQ(bulkDepth, &verbs.CQConfig{Timestamps: true})
@@ -67,10 +70,12 @@ func (h *host) createQP() (*verbs.QP, error) {
 
 func (c *cluster) addSender(size, depth int) (err error) {
 	s := &sender{}
-	if s.host, err = c.addHost(); err != nil {
+	s.host, err = c.addHost()
+	if err != nil {
 		return err
 	}
-	if s.qp, err = s.createQP(); err != nil {
+	s.qp, err = s.createQP()
+	if err != nil {
 		return err
 	}
 	target, err := c.receiver.createQP()

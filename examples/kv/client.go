@@ -25,7 +25,8 @@ func dial(ctx context.Context, dev *verbs.Device, server netip.AddrPort) (*clien
 	if err != nil {
 		return nil, err
 	}
-	if c.cq, err = dev.CreateCQ(1, nil); err != nil {
+	c.cq, err = dev.CreateCQ(1, nil)
+	if err != nil {
 		return nil, err
 	}
 	c.qp, err = pd.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: c.cq, RecvCQ: c.cq, MaxSendWR: 1, SignalAll: true})

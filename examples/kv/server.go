@@ -24,15 +24,18 @@ type server struct {
 func newServer(dev *verbs.Device, buckets, pageSize uint32) (_ *server, err error) {
 	s := &server{layout: layout{Magic: magic, Buckets: buckets, PageSize: pageSize}}
 	s.memory = make([]byte, uint64(buckets)*s.layout.bucketSize())
-	if s.pd, err = dev.AllocPD(nil); err != nil {
+	s.pd, err = dev.AllocPD(nil)
+	if err != nil {
 		return nil, err
 	}
 	const access = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite | verbs.AccessRemoteAtomic
-	if s.mr, err = s.pd.RegMR(s.memory, access); err != nil {
+	s.mr, err = s.pd.RegMR(s.memory, access)
+	if err != nil {
 		return nil, err
 	}
 	s.layout.Addr, s.layout.Key = s.mr.Addr(), s.mr.RKey()
-	if s.cq, err = dev.CreateCQ(1, nil); err != nil {
+	s.cq, err = dev.CreateCQ(1, nil)
+	if err != nil {
 		return nil, err
 	}
 	s.listener, err = cm.Listen(dev, cmPort, nil)
@@ -64,7 +67,8 @@ func (s *server) serve(ctx context.Context) error {
 func (s *server) serveClient(ctx context.Context, r *cm.Request, id uint64) (err error) {
 	l, p := s.layout, params
 	l.ClientID = id
-	if p.Data, err = binary.Append(nil, binary.BigEndian, l); err != nil {
+	p.Data, err = binary.Append(nil, binary.BigEndian, l)
+	if err != nil {
 		return err
 	}
 	qp, err := s.pd.CreateQP(verbs.QPConfig{Type: verbs.RC, SendCQ: s.cq, RecvCQ: s.cq})

@@ -49,7 +49,8 @@ func newEnd(dev *verbs.Device, opt options) (*end, error) {
 	}
 	e.send = verbs.SendWR{Op: verbs.OpSend, Flags: verbs.SendSignaled, SGL: []verbs.SGE{mr.SGE(0, opt.size)}}
 	e.recv = verbs.RecvWR{SGL: []verbs.SGE{mr.SGE(opt.size, header+opt.size)}}
-	if e.cq, err = dev.CreateCQ(2, nil); err != nil {
+	e.cq, err = dev.CreateCQ(2, nil)
+	if err != nil {
 		return nil, err
 	}
 	if err := e.createQP(pd); err != nil {
@@ -68,11 +69,13 @@ func (e *end) createQP(pd *verbs.PD) (err error) {
 		cfg.MTU = e.opt.mtu
 	}
 	if e.opt.kind.srq {
-		if cfg.SRQ, err = pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1}); err != nil {
+		cfg.SRQ, err = pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1})
+		if err != nil {
 			return err
 		}
 	}
-	if e.qp, err = pd.CreateQP(cfg); err != nil {
+	e.qp, err = pd.CreateQP(cfg)
+	if err != nil {
 		return err
 	}
 	e.receives = e.qp

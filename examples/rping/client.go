@@ -79,10 +79,12 @@ type client struct {
 // newClient returns a client that is not connected yet. Closing dev frees it.
 func newClient(dev *verbs.Device, size int) (_ *client, err error) {
 	c := &client{source: make([]byte, size), sink: make([]byte, size)}
-	if c.end, err = newEnd(dev); err != nil {
+	c.end, err = newEnd(dev)
+	if err != nil {
 		return nil, err
 	}
-	if c.sourceMR, err = c.pd.RegMR(c.source, verbs.AccessRemoteRead); err != nil {
+	c.sourceMR, err = c.pd.RegMR(c.source, verbs.AccessRemoteRead)
+	if err != nil {
 		return nil, err
 	}
 	c.sinkMR, err = c.pd.RegMR(c.sink, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)

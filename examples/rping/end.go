@@ -36,13 +36,16 @@ type end struct {
 // newEnd returns an end whose QP is ready to be connected.
 func newEnd(dev *verbs.Device) (_ *end, err error) {
 	e := new(end)
-	if e.pd, err = dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true}); err != nil {
+	e.pd, err = dev.AllocPD(&verbs.PDConfig{LocalDMAKey: true})
+	if err != nil {
 		return nil, err
 	}
-	if e.sends, err = dev.CreateCQ(1, nil); err != nil {
+	e.sends, err = dev.CreateCQ(1, nil)
+	if err != nil {
 		return nil, err
 	}
-	if e.receives, err = dev.CreateCQ(1, nil); err != nil {
+	e.receives, err = dev.CreateCQ(1, nil)
+	if err != nil {
 		return nil, err
 	}
 	e.qp, err = e.pd.CreateQP(verbs.QPConfig{

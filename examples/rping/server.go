@@ -33,7 +33,8 @@ func runServer(ctx context.Context, opt options, out *log.Logger) error {
 			return err
 		}
 		defer dev.Close()
-		if listeners[dev], err = cm.Listen(dev, uint16(opt.port), nil); err != nil {
+		listeners[dev], err = cm.Listen(dev, uint16(opt.port), nil)
+		if err != nil {
 			return err
 		}
 		out.Printf("listening on %v", listeners[dev].Addr())

@@ -109,7 +109,8 @@ func (w *world) answerRequest() {
 		err = r.Answer(w.freeQP(r.qpType).QP, nil)
 	default:
 		var c *cm.Conn
-		if c, err = r.Accept(w.freeQP(r.qpType).QP, w.someParams(r.qpType)); err == nil {
+		c, err = r.Accept(w.freeQP(r.qpType).QP, w.someParams(r.qpType))
+		if err == nil {
 			w.reached["accepted"]++
 			w.conns = append(w.conns, c)
 		}

@@ -48,7 +48,8 @@ func buildAndRun(m *testing.M) (err error) {
 	}
 	bin = *prebuilt
 	if bin == "" {
-		if bin, err = os.MkdirTemp("", "goroce-programs-"); err != nil {
+		bin, err = os.MkdirTemp("", "goroce-programs-")
+		if err != nil {
 			return err
 		}
 		defer os.RemoveAll(bin)

@@ -92,7 +92,8 @@ func readPcap(r *bufio.Reader, order binary.ByteOrder, take func(*frame) error) 
 	}
 	packets.SetSnaplen(maxFrame) // some writers exceed their own
 	for {
-		if header, err = peek(r, 16); header == nil || err != nil {
+		header, err = peek(r, 16)
+		if header == nil || err != nil {
 			return err
 		}
 		if size := order.Uint32(header[8:]); size > maxFrame {

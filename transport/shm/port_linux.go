@@ -87,7 +87,8 @@ func open(network string, req link.Request) (*link.Link, error) {
 }
 
 func (p *port) openWake() (err error) {
-	if p.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+	p.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
 		return err
 	}
 	return p.watch(p.wake, func() { _, _ = unix.Read(p.wake, p.scratch[:]) })
@@ -121,7 +122,8 @@ func (p *port) listenAll(req link.Request) (addrs []netip.AddrPort, err error) {
 			if port == 0 {
 				addr = netip.AddrPortFrom(addr.Addr(), uint16(firstDynamicPort+(start+i)%dynamicPorts))
 			}
-			if _, err = p.listen(addr, 0); port != 0 || !errors.Is(err, unix.EADDRINUSE) {
+			_, err = p.listen(addr, 0)
+			if port != 0 || !errors.Is(err, unix.EADDRINUSE) {
 				break
 			}
 		}
@@ -137,10 +139,12 @@ func (p *port) listenAll(req link.Request) (addrs []netip.AddrPort, err error) {
 }
 
 func (p *port) listen(addr netip.AddrPort, slot int) (fd int, err error) {
-	if fd, err = newSocket(); err != nil {
+	fd, err = newSocket()
+	if err != nil {
 		return 0, err
 	}
-	if err = unix.Bind(fd, p.socketName(addr, slot)); err == nil {
+	err = unix.Bind(fd, p.socketName(addr, slot))
+	if err == nil {
 		err = unix.Listen(fd, mostPeers)
 	}
 	if err != nil {

@@ -38,10 +38,12 @@ type ring struct {
 
 // newRing returns a descriptor for the receiver too, which the caller must close.
 func newRing() (r ring, fd int, err error) {
-	if fd, err = unix.MemfdCreate("goroce", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {
+	fd, err = unix.MemfdCreate("goroce", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
 		return r, 0, err
 	}
-	if err = unix.Ftruncate(fd, ringSize); err == nil {
+	err = unix.Ftruncate(fd, ringSize)
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
 	if err == nil {
@@ -56,7 +58,8 @@ func newRing() (r ring, fd int, err error) {
 func mapRing(fd int) (r ring, err error) {
 	var stat unix.Stat_t
 	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
-	if err = errors.Join(err, unix.Fstat(fd, &stat)); err != nil {
+	err = errors.Join(err, unix.Fstat(fd, &stat))
+	if err != nil {
 		return r, err
 	}
 	if seals&unix.F_SEAL_SHRINK == 0 || stat.Size != ringSize {

@@ -130,7 +130,8 @@ func (p *port) senderFor(to target) (*sender, error) {
 		return nil, err
 	}
 	s := &sender{target: to, socket: fd}
-	if err = s.connect(p.socketName(to.flow.Dst, to.slot)); err != nil {
+	err = s.connect(p.socketName(to.flow.Dst, to.slot))
+	if err != nil {
 		_ = unix.Close(fd)
 	} else {
 		err = p.watch(fd, func() { p.dropSender(s) }) // nothing arrives there but the end
@@ -152,7 +153,8 @@ func (s *sender) connect(to *unix.SockaddrUnix) (err error) {
 		return fmt.Errorf("another user has that address: %w", unix.EACCES)
 	}
 	var fd int
-	if s.ring, fd, err = newRing(); err != nil {
+	s.ring, fd, err = newRing()
+	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)

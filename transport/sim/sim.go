@@ -139,7 +139,8 @@ func (f *Network) Attach(req transport.Request) (*transport.Link, error) {
 		Window: 3 * link.BatchSize * link.Cost(1, wire.MaxPayload), LongWindow: 1 << 29,
 	}
 	if f.topology != nil {
-		if p.host, err = f.topology.newHost(addr, more); err != nil {
+		p.host, err = f.topology.newHost(addr, more)
+		if err != nil {
 			return nil, err
 		}
 		info.Egress = &p.host.Egress

@@ -74,10 +74,12 @@ func openNative(addr netip.AddrPort, iface localInterface, cfg Config, s *sleepe
 		room /= 2 // a datagram on its own is rounded up to a power of two
 	}
 	_, name := socketAddress(addr, iface.scope)
-	if err = unix.Bind(fd, name); err != nil {
+	err = unix.Bind(fd, name)
+	if err != nil {
 		return nil, bindError(addr, err)
 	}
-	if name, err = unix.Getsockname(fd); err != nil {
+	name, err = unix.Getsockname(fd)
+	if err != nil {
 		return nil, fmt.Errorf("read the socket's port: %w", err)
 	}
 	n.rx.init(n.gro)

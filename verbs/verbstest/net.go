@@ -116,7 +116,8 @@ const largestBuffer = 1 << 30
 
 func (n *Net) configure() (err error) {
 	o := &n.opts
-	if o.Seed, err = chooseSeed(o.Seed, n.t.Name()); err != nil {
+	o.Seed, err = chooseSeed(o.Seed, n.t.Name())
+	if err != nil {
 		return err
 	}
 	if e := explorationOf(n.t); e != nil && n.t == TB(e.outer) {

@@ -102,11 +102,13 @@ func (d *dialer) each(f func(number int) error) error {
 func (d *dialer) connect() error {
 	return d.each(func(number int) (err error) {
 		c := &d.conns[number]
-		if c.qp, err = d.createQP(number); err != nil {
+		c.qp, err = d.createQP(number)
+		if err != nil {
 			return err
 		}
 		params := cm.Params{Data: binary.BigEndian.AppendUint32(nil, uint32(number))}
-		if c.conn, err = cm.Connect(d.ctx, c.qp, d.server, &params); err != nil {
+		c.conn, err = cm.Connect(d.ctx, c.qp, d.server, &params)
+		if err != nil {
 			d.fail(1, err)
 		}
 		c.goroutines = d.sampleGoroutines()

@@ -67,7 +67,8 @@ func (a *acceptor) accept(ctx context.Context) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	c := &a.conns[number]
-	if c.qp, err = a.createQP(int(number)); err != nil {
+	c.qp, err = a.createQP(int(number))
+	if err != nil {
 		return err
 	}
 	c.goroutines = a.sampleGoroutines()

@@ -60,7 +60,8 @@ func TestFailedConnectsAreCounted(t *testing.T) {
 func TestMissingMessagesAreCounted(t *testing.T) {
 	r, err := withDialer(t, func(d *dialer) (_ Result, err error) {
 		// With an SRQ that is never filled, the client's QPs drop every echo.
-		if d.srq, err = d.pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1}); err != nil {
+		d.srq, err = d.pd.CreateSRQ(verbs.SRQConfig{MaxWR: 1})
+		if err != nil {
 			return Result{}, err
 		}
 		r := d.measure(threeConnections)

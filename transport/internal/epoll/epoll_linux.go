@@ -31,7 +31,8 @@ func New() (*Set, error) {
 	s := &Set{fd: fd, file: os.NewFile(uintptr(fd), "epoll")}
 	s.conn, err = s.file.SyscallConn()
 	// The deadline fails if Go's poller has refused the descriptor.
-	if err = errors.Join(blocking, err, s.file.SetReadDeadline(time.Time{})); err != nil {
+	err = errors.Join(blocking, err, s.file.SetReadDeadline(time.Time{}))
+	if err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("watch an epoll descriptor: %w", err)
 	}

@@ -31,7 +31,8 @@ func (h *Host) NewPipe(give func(end int) (int, error)) (p *Pipe, fd int, err er
 	defer unix.Close(ends[0])
 	var stat unix.Stat_t
 	_, err = unix.FcntlInt(uintptr(ends[1]), unix.F_SETPIPE_SZ, 2*os.Getpagesize())
-	if err = errors.Join(err, unix.SetNonblock(ends[1], true), unix.Fstat(ends[1], &stat)); err == nil {
+	err = errors.Join(err, unix.SetNonblock(ends[1], true), unix.Fstat(ends[1], &stat))
+	if err == nil {
 		fd, err = give(ends[0])
 	}
 	if err != nil {

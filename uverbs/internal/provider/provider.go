@@ -107,11 +107,13 @@ func NewFile(dir string) (f *File, err error) {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) // the arguments are good
 	f = &File{Shared: -1, SizeLimit: int(min(limit.Cur, math.MaxInt))}
-	if f.FD, err = unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err != nil {
+	f.FD, err = unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
+	if err != nil {
 		return nil, err
 	}
 	var stat unix.Stat_t
-	if err = unix.Fstat(f.FD, &stat); err == nil {
+	err = unix.Fstat(f.FD, &stat)
+	if err == nil {
 		f.Shared, err = unix.Open(f.Path(), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	}
 	if err != nil {

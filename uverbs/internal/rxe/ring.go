@@ -31,7 +31,8 @@ type ring struct {
 
 func (f *queues) newRing(capacity uint32, entrySize int) (r *ring, err error) {
 	r = &ring{queues: f, shift: bits.Len(uint(entrySize - 1)), mask: 1<<bits.Len32(capacity) - 1}
-	if r.space, err = f.allocate(ringEntries + int(r.mask+1)<<r.shift); err != nil {
+	r.space, err = f.allocate(ringEntries + int(r.mask+1)<<r.shift)
+	if err != nil {
 		return nil, err
 	}
 	r.store(ringShift, uint32(r.shift))

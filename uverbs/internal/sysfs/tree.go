@@ -67,7 +67,8 @@ func (t *tree) variable(path, text string) *variable {
 func (f *variable) set(text string) (err error) {
 	if len(text) < len(f.text) {
 		next := filepath.Join(filepath.Dir(f.path), ".next")
-		if err = writeLine(next, text, 0o644); err == nil {
+		err = writeLine(next, text, 0o644)
+		if err == nil {
 			err = os.Rename(next, f.path)
 		}
 	} else if text != f.text {

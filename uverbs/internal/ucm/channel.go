@@ -97,13 +97,16 @@ func (m *Manager) newChannel(from caller, give func(end int) (int, error)) (ch *
 		return nil, 0, abi.Failure(unix.ENOMEM, "this run has %d event channels already", mostChannels)
 	}
 	ch = &Channel{manager: m, ids: map[abi.Handle]*cmID{}}
-	if ch.owner.pid, ch.owner.name, err = from.Process(); err != nil {
+	ch.owner.pid, ch.owner.name, err = from.Process()
+	if err != nil {
 		return nil, 0, err
 	}
-	if ch.owner.credentials, err = from.Credentials(); err != nil {
+	ch.owner.credentials, err = from.Credentials()
+	if err != nil {
 		return nil, 0, err
 	}
-	if ch.pipe, fd, err = m.host.NewPipe(give); err != nil {
+	ch.pipe, fd, err = m.host.NewPipe(give)
+	if err != nil {
 		return nil, 0, err
 	}
 	m.channels[ch.pipe.ID] = ch

@@ -85,7 +85,8 @@ func (c *call) connect(id *cmID, in *connectArgs) error {
 	}
 	peer := id.findPeer(id.dev) // a listener may have come since
 	offer, err := c.offer(&in.Param, id.kind(mad.REQ, mad.SIDRReq))
-	if err = cmp.Or(err, address.CheckPeer("the destination", id.dev.IP(), peer.Addr())); err != nil {
+	err = cmp.Or(err, address.CheckPeer("the destination", id.dev.IP(), peer.Addr()))
+	if err != nil {
 		return err
 	}
 	cm := id.dev.ConnectionManager()
