@@ -26,10 +26,11 @@ type outcome struct {
 	counters    [2]map[string]uint64
 }
 
-// randomRun has two devices send each other a seed's requests, on three pairs of QPs. Some packets are
+// randomRun has two devices send each other a seed's requests, on pairs of QPs of each type. Some packets are
 // lost, some receives are late, and now and then a request is bad.
 func randomRun(t *testing.T, seed uint64, predict bool) (o outcome) {
-	const iova, size, pairs, rounds = 1 << 20, 64 << 10, 3, 150
+	const iova, size, pairs, rounds = 1 << 20, 64 << 10, 4, 200
+	const shared, datagrams = 1, 3 // the pairs that have an SRQ, and that are UD
 	random := rand.New(rand.NewPCG(seed, 0))
 	faults := fault.New(sim.New(&sim.Config{Seed: seed}), &fault.Config{Seed: seed})
 	faults.Add(fault.Loss(float64(seed%3) * 0.02))
@@ -37,6 +38,7 @@ func randomRun(t *testing.T, seed uint64, predict bool) (o outcome) {
 	var ends [2]*rig.End
 	var regions [2]*verbs.MR
 	var qps [2][]*verbs.QP
+	var receive [2][]func(...verbs.RecvWR) error
 	for i := range ends {
 		e := rig.NewEnd(t, rig.Net{Network: recorder, Addr: fmt.Sprintf("10.0.0.%d:4791", i+1)}, rig.Options{CQDepth: 4096, QP: verbs.QPConfig{MaxInline: 64}})
 		if !predict {
@@ -47,11 +49,20 @@ func randomRun(t *testing.T, seed uint64, predict bool) (o outcome) {
 		region, err := e.PD.RegMRIOVA(o.memory[i], iova, rig.AllAccess)
 		require.NoError(t, err)
 		ends[i], regions[i] = e, region
-		for _, e.Config.Type = range [pairs]verbs.QPType{verbs.RC, verbs.RC, verbs.UC} {
-			qps[i] = append(qps[i], e.NewQP())
+		srq, err := e.PD.CreateSRQ(verbs.SRQConfig{MaxWR: 32})
+		require.NoError(t, err)
+		for pair, typ := range [pairs]verbs.QPType{verbs.RC, verbs.RC, verbs.UC, verbs.UD} {
+			e.Config.Type, e.Config.SRQ = typ, nil
+			if pair == shared {
+				e.Config.SRQ = srq
+			}
+			q := e.NewQP()
+			qps[i], receive[i] = append(qps[i], q), append(receive[i], q.PostRecv)
 		}
+		receive[i][shared] = srq.PostRecv
+		require.NoError(t, qps[i][datagrams].Ready())
 	}
-	for i := range pairs {
+	for i := range datagrams {
 		rig.Connect(t, qps[0][i], qps[1][i])
 	}
 	ops := []verbs.Op{verbs.OpSend, verbs.OpSendImm, verbs.OpWrite, verbs.OpWrite, verbs.OpWriteImm, verbs.OpRead, verbs.OpFetchAdd}
@@ -75,10 +86,13 @@ func randomRun(t *testing.T, seed uint64, predict bool) (o outcome) {
 			if random.IntN(300) == 0 {
 				wr.RKey++
 			}
+			if pair == datagrams {
+				wr.Op, wr.SGL[0].Length, wr.To = ops[i%2], wr.SGL[0].Length%4096, qps[1-from][pair].Endpoint().Dest()
+			}
 			wrs[i] = wr
 		}
 		for range random.IntN(4) {
-			note("receive", qps[1-from][pair].PostRecv(verbs.RecvWR{ID: round, SGL: []verbs.SGE{{Addr: somewhere(), Length: 9000, LKey: regions[1-from].LKey()}}}))
+			note("receive", receive[1-from][pair](verbs.RecvWR{ID: round, SGL: []verbs.SGE{{Addr: somewhere(), Length: 9000, LKey: regions[1-from].LKey()}}}))
 		}
 		note("post", qps[from][pair].PostSend(wrs...))
 		time.Sleep(time.Duration(random.IntN(3)*random.IntN(3)) * 10 * time.Millisecond)
@@ -87,7 +101,7 @@ func randomRun(t *testing.T, seed uint64, predict bool) (o outcome) {
 			n, err := e.CQ.Poll(wcs)
 			require.NoError(t, err)
 			for _, wc := range wcs[:n] {
-				note(fmt.Sprint(round, wc.QPN, wc.ID, wc.Status, wc.Op, wc.ByteLen, wc.Imm), wc.Cause)
+				note(fmt.Sprint(round, wc.QPN, wc.ID, wc.Status, wc.Op, wc.ByteLen, wc.Imm, wc.From), wc.Cause)
 			}
 		}
 	}
